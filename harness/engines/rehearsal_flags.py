@@ -1,6 +1,7 @@
 """What SGLang needs to serve a cut-down model on whatever hardware is at hand."""
 
 from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG
+from harness.engines.log_lines import ARGUMENT_DUMP
 from harness.spec.flags import Flags, parse_flags
 from harness.spec.variant import Variant
 
@@ -77,3 +78,10 @@ def shared_gpu_flags() -> Flags:
 def posing_env(node: int) -> dict[str, str]:
     """NCCL refuses two ranks of one host on one GPU, so each rank poses as a host."""
     return {"NCCL_HOSTID": f"rehearsal-node{node}"}
+
+
+def cue_to_start(node: int, variant: Variant, flags: Flags) -> str | None:
+    """Under DP attention every launcher checks that the first one's ports are free, then dumps its
+    arguments. On one machine the first must not take those ports before that."""
+    is_dump_logged = "".join(flags.get("--log-level", ())).lower() in ("", "info", "debug")
+    return ARGUMENT_DUMP if node == 0 and variant.dp > 1 and is_dump_logged else None

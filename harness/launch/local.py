@@ -32,6 +32,7 @@ class Command:
     reads_stdin: bool = False  # ours, unless that is a terminal
     cwd: Path | None = None
     stop_signal: int = signal.SIGTERM
+    cue: str | None = None  # it starts once every other command has printed this
 
 
 class ProcessTree:
@@ -70,6 +71,7 @@ class ProcessTree:
                     "log": str(command.log),
                     "cwd": command.cwd and str(command.cwd),
                     "stop_signal": command.stop_signal,
+                    "cue": command.cue,
                 }
                 for command in self.commands
             ],

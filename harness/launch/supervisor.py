@@ -91,10 +91,10 @@ class Supervisor:
         # Orphans become our children, so neither setsid nor a double fork escapes.
         prctl(PR_SET_CHILD_SUBREAPER, 1)
         try:
-            for index, command in enumerate(self._job["commands"]):
-                self._start(index, command)
-            noted = time.monotonic()
+            waiting, noted = dict(enumerate(self._job["commands"])), time.monotonic()
             while not self._stopping and os.getppid() == self._job["parent"]:
+                for index in [index for index in waiting if self._has_its_cue(waiting[index])]:
+                    self._start(index, waiting.pop(index))
                 self._tick()
                 if time.monotonic() - noted > SHARED_MEMORY_INTERVAL_S:  # a crash gives no notice
                     self._shared_memory.take_note()
@@ -108,6 +108,12 @@ class Supervisor:
         self._stopping = True
         if number == signal.SIGUSR1:
             self._job["grace_s"] = 0
+
+    def _has_its_cue(self, command: dict[str, Any]) -> bool:
+        if not (cue := command["cue"]):
+            return True
+        logs = [Path(other["log"]) for other in self._job["commands"] if other is not command]
+        return all(log.exists() and cue.encode() in log.read_bytes() for log in logs)
 
     def _start(self, index: int, command: dict[str, Any]) -> None:
         log = Log(command["log"], self._job["secrets"], self._job["mask"])

@@ -57,6 +57,7 @@ class Launcher:
     argv: list[str]
     env: dict[str, str]  # what it adds to its node's own
     node: str | None = None
+    cue: str | None = None  # it starts once the node's other launchers have printed this
 
     def whole_env(self) -> dict[str, str]:
         # Without bytecode on disk, every rank would compile SGLang afresh at every start.

@@ -58,8 +58,11 @@ class Station:
         needs, gpus, folder = self.needs, self.seat.gpus, self.folder
         recorder = FlightRecorder(folder)
         recording = recorder.env(on_request=not needs.has_replicas) if gpus else {}
-        logs = (folder / file_of_node(SERVER_LOG, n) for n in range(len(launchers)))
-        commands = [Command(one.argv, recording | one.whole_env(), next(logs)) for one in launchers]
+        logs = [folder / file_of_node(SERVER_LOG, n) for n in range(len(launchers))]
+        commands = [
+            Command(launcher.argv, recording | launcher.whole_env(), log, cue=launcher.cue)
+            for launcher, log in zip(launchers, logs, strict=True)
+        ]
         with ExitStack() as stack:
             if free_gib := needs.free_gib:
                 log = folder / BALLAST_LOG

@@ -41,8 +41,10 @@ class Plan:
         # On one machine, gloo carries too little of a GPU run to be worth steering.
         interface = seat.interface if seat.node or not self.gpu_count else None
         env = command.address_env(seat.address, interface) | self.env
+        cue = None
         if self.shares_gpus:
             env |= rehearsal_flags.posing_env(index)
+            cue = rehearsal_flags.cue_to_start(index, self.variant, self.flags)
             gpus = [gpus[index % len(gpus)]] if gpus else []
         if gpus:
             # Indices, because SGLang parses them as numbers; in bus order, as NVML counts them.
@@ -51,4 +53,4 @@ class Plan:
         flags = {"--model-path": (self.model_path,), **self.flags}
         flags |= command.address_flags(self.variant, seat.address, seat.ports, index)
         flags |= command.rendezvous_flags(self.variant, head.address, head.ports, index, len(seats))
-        return Launcher(command.launch_argv(self.engine.python, flags), env, seat.node)
+        return Launcher(command.launch_argv(self.engine.python, flags), env, seat.node, cue)

@@ -133,6 +133,18 @@ def test_only_visible_gpus_are_used(box):
     assert [start["gpus"] for start in box.starts()] == ["5"]
 
 
+def test_on_one_gpu_dp_attentions_first_launcher_waits_for_the_others_to_check_its_ports(box):
+    box.register("Variant(tp=2, dp=2)")
+    box.run("run", "--rehearse", FAKE_GPUS="1", FAKE_FAULT="late-peers")
+    assert [start["argv"][-1] for start in box.starts()] == ["1", "0"]  # --node-rank
+
+
+def test_a_launcher_that_fails_before_the_first_has_started_is_diagnosed(box):
+    box.register("Variant(tp=2, dp=2, args=['--once'])")  # it needs a value
+    box.run("run", "--rehearse", FAKE_GPUS="1", code=1)
+    assert box.attempts()[0]["diagnosis"]["category"] == "bad-config"
+
+
 def test_a_rehearsal_lists_substitutions_and_skips_what_needs_weights(box):
     body = GENERATES + "def test_answers(server): checks.answers(server)"
     box.register("Variant(tp=4)", body, model="Model('deepseek-ai/DeepSeek-V3')")

@@ -48,8 +48,11 @@ class Handler(BaseHTTPRequestHandler):
             memory.hold(usage.free_under_load_gib)
         if body.get("text") == ["oom"]:
             print(f"Scheduler hit an exception: Traceback (most recent call last):\n{OOM}")
-        if body.get("text") in (["oom"], ["freeze"]):
+        if body.get("text") in (["oom"], ["freeze"], ["babble"]):
             frozen.set()
+        while body.get("text") == ["babble"]:
+            print(f"queue report at {time.time()}")
+            time.sleep(0.1)
         if body.get("text") == ["die"]:
             print("RuntimeError: told to die")
             os._exit(1)
@@ -67,6 +70,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+if args.fault == "late-peers" and args.node_rank:
+    time.sleep(1)
 gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
 start = {"pid": os.getpid(), "port": args.port, "gpus": gpus, "argv": sys.argv[1:]}
 with (state / "starts").open("a") as starts:
