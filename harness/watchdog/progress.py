@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
+from harness.engines.log_lines import BATCH_LINE
 from harness.watchdog.roster import Member, stat_fields
 
 MIN_IO_BYTES = 1 << 20
@@ -22,9 +23,12 @@ _CHATTER = re.compile(
     rb'"GET /|"POST [^"]*" [45]|Health check failed|[Ww]atchdog (timeout|caught)|Pyspy|py-spy'
     rb"|\[W\d{4} |\b([Ss]till waiting|[Ww]aiting (for|on)|[Rr]etrying|[Hh]eartbeat)\b"
 )
+_BATCH_OR_PROGRESS_BAR = re.compile(BATCH_LINE.encode() + rb"|\d%\|")
 
 
-def shows_progress(output: bytes) -> bool:
+def shows_progress(output: bytes, is_serving: bool) -> bool:
+    if is_serving:  # it can be asked for a token, so other lines need not be taken on trust
+        return _BATCH_OR_PROGRESS_BAR.search(output) is not None
     return any(line.strip() and not _CHATTER.search(line) for line in output.splitlines())
 
 

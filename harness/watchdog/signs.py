@@ -93,7 +93,7 @@ class Lookout:
                 new = (hit.signature for hit in scanner.hits if hit not in known)
                 if any(signature.fatal and signature.role in STRENGTH for signature in new):
                     self._fatal_at = now
-                if shows_progress(output):
+                if shows_progress(output, is_serving=bool(self.probe)):
                     self.quiet_s = 0
         if now - self._metered_at > min(1, self.stall_s / 4):
             self._metered_at = now

@@ -24,7 +24,8 @@ def test_next(server):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "category", "workers"), [("oom", "gpu-oom", 0), ("freeze", "stall", 1)]
+    ("prompt", "category", "workers"),
+    [("oom", "gpu-oom", 0), ("freeze", "stall", 1), ("babble", "stall", 0)],
 )
 def test_a_blocked_test_is_ended_with_the_cause(box, prompt, category, workers):
     box.register(body=STUBBORN.format(prompt=prompt))

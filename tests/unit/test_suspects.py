@@ -50,10 +50,18 @@ def test_compiling_in_process_is_work_only_while_it_runs():
 
 
 def test_a_stuck_servers_chatter_is_no_progress():
-    assert not shows_progress(b'Health check failed.\n\n127.0.0.1 - "GET /metrics HTTP/1.1" 200')
-    assert not shows_progress(b"waiting for rank 1")
-    assert shows_progress(b"test_watchdog.py PASSED")
-    assert shows_progress(b"Decode batch, #running-req: 1")
+    def in_start_up_and_in_service(output):
+        return shows_progress(output, is_serving=False), shows_progress(output, is_serving=True)
+
+    for output, expected in {
+        b'Health check failed.\n\n127.0.0.1 - "GET /metrics HTTP/1.1" 200': (False, False),
+        b"waiting for rank 1": (False, False),
+        b"test_watchdog.py PASSED": (True, False),
+        b'127.0.0.1 - "POST /generate HTTP/1.1" 200': (True, False),  # a stream's headers
+        b"Decode batch, #running-req: 1": (True, True),
+        b"DeepGEMM warmup:  12%|#2        | 1966/16384": (True, True),
+    }.items():
+        assert in_start_up_and_in_service(output) == expected, output
 
 
 def test_flight_recorder_dumps_are_read_as_data_only(tmp_path):
