@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 from harness import TINY_MOE
 
 T = TypeVar("T")
@@ -24,6 +26,17 @@ pytestmark = register(Model({model!r}), variants=[{variant}], runners=[{runner!r
 def test_holds(server):
     Path("ready").touch()
     {body}
+"""
+GPU_TEST = """
+from pathlib import Path
+from harness import *
+
+pytestmark = register(
+    Model({model!r}, args={flags!r}),
+    runners=["1-gpu-h100", "1-gpu-h200"],
+    suite="bench",
+    mem_fraction={fraction},
+)
 """
 
 
@@ -44,6 +57,13 @@ def wait_for(condition: Callable[[], T | None], timeout_s: float = 900) -> T:
             raise TimeoutError(f"still waiting after {timeout_s:g} s")
         time.sleep(0.01)
     return value
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def server_log(project: Path) -> str:

@@ -1,4 +1,4 @@
-"""A real OOM and a real NCCL hang, on one GPU. Needs SGLang and torch in this Python.
+"""Real OOMs and a real NCCL hang, on one GPU. Needs SGLang and torch in this Python.
 
 usage: gpu_faults.py WORK_DIR MODEL [SERVER_FLAG...]     for a model that fills a third of the GPU
 """
@@ -11,20 +11,18 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import Targets
+from common import GPU_TEST, Targets
 
-TEST = """
-from harness import *
+GENERATES = "def test_generates(server): checks.generates(server)"
+# Another process takes the headroom of a server that is up, and then the load comes.
+OVERLOADS = """
+from harness.host.gpus import visible_gpus
+from harness.nodes.ballast import hold_memory
+from harness.serving.load import apply_load
 
-pytestmark = register(
-    Model({model!r}, args={flags!r}),
-    runners=["1-gpu-h100", "1-gpu-h200"],
-    suite="faults",
-    mem_fraction=0.995,
-)
-
-def test_generates(server):
-    checks.generates(server)
+def test_overloads(server):
+    with hold_memory(visible_gpus(), 0.1, Path("ballast.log"), []):
+        apply_load(server)
 """
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
@@ -41,9 +39,20 @@ def report_of(command: str, *args: str) -> Any:
     return json.loads(harness(command, "--json", *args))
 
 
-def check_oom(targets: Targets) -> None:
-    print(harness("run"))
+def result_of(test: str) -> Any:
+    print(harness("run", f"registered/{test}.py"))
     (result,) = json.loads(Path("out/results.json").read_text())["results"]
+    return result
+
+
+def check_oom_in_service(targets: Targets) -> None:
+    result = result_of("test_overload")
+    targets.equal("no headroom under load", result["diagnosis"]["category"], "gpu-oom")
+    targets.equal("it was serving", "while serving" in result["message"], True)
+
+
+def check_oom(targets: Targets) -> None:
+    result = result_of("test_oom")
     targets.equal("too high a fraction", result["diagnosis"]["category"], "gpu-oom")
     evidence = f"out/{result['attempt']}"
     targets.equal("repro of the evidence", report_of("repro", evidence)["reproduced"], True)
@@ -66,13 +75,16 @@ def check_hang(targets: Targets, timeout_s: int, stall_s: int, category: str) ->
 
 def main(work: Path, model: str, flags: list[str]) -> None:
     (work / "registered").mkdir(parents=True)
-    (work / "registered/test_oom.py").write_text(TEST.format(model=model, flags=flags))
+    for name, fraction, body in [("oom", 0.995, GENERATES), ("overload", 0.8, OVERLOADS)]:
+        header = GPU_TEST.format(model=model, flags=flags, fraction=fraction)
+        (work / f"registered/test_{name}.py").write_text(header + body)
     os.chdir(work)
     os.environ.update(LOOPBACK)
     targets = Targets()
     check_hang(targets, timeout_s=10, stall_s=60, category="collective-timeout")
     check_hang(targets, timeout_s=90, stall_s=8, category="stall")
     check_oom(targets)
+    check_oom_in_service(targets)
     targets.exit()
 
 

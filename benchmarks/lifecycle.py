@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import psutil
-from common import COMMAND, Targets, server_log, start_run, wait_for
+from common import COMMAND, Targets, is_alive, server_log, start_run, wait_for
 
 from harness.engines.log_lines import READY_LINE
 
@@ -45,13 +45,6 @@ def measure_server(project: Path, variant: str, workers: int) -> tuple[float, fl
         killed = time.monotonic()
     wait_for(lambda: not any(map(is_alive, family)), 60)
     return lag_s, time.monotonic() - killed
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def main() -> None:
