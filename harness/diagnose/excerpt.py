@@ -8,11 +8,14 @@ from harness.diagnose.ranks import label_in_prefix
 
 MAX_LINE_BYTES = 4096  # each side of the match
 MAX_WRAPS = 8
+MAX_STATEMENT_LINES = 12
 CONTEXT_BYTES = 1 << 16
 
 _TRACEBACK = b"Traceback (most recent call last)"
 _CHAINED = re.compile(rb"During handling of the above|The above exception was the direct")
 _FRAME = re.compile(r'File "(?:[^"]*/)?([^"/]+)", line \d+, in ([\w<>.]+)')
+# Where the failed code begins: at a frame's function, or at the line that pytest marks.
+_STATEMENT = re.compile(r"\d[,:] in (?=\w)|(?<!\S)>   ")
 _EXCEPTION = re.compile(
     r"(Error|Exception|Expired|Timeout|Iteration|Unsupported|Fail(ed|ure)|Exceeded|NotFound)(:|$)"
 )
@@ -77,6 +80,13 @@ class Excerpt:
         start, end = self._line_around(at)
         before = window[slice(*self._line_around(start - 1))] if start else b""
         return Traceback(_decode(window[start:end]), _decode(before), site)
+
+    @cached_property
+    def statement(self) -> str:
+        """The code that raised this line's error, if the log shows it just above."""
+        above = _decode(self._window[max(self.start - MAX_LINE_BYTES, 0) : self.start])
+        _, *statements = _STATEMENT.split("\n".join(above.splitlines()[-MAX_STATEMENT_LINES:]))
+        return statements[-1] if statements else ""
 
     def _innermost_frame(self, lines: list[str]) -> str | None:
         label = label_in_prefix(self.line)

@@ -47,13 +47,13 @@ def is_excused(hit: Hit, excerpt: Excerpt, excuses: Matcher) -> bool:
 def is_explained_better(excerpt: Excerpt, matcher: Matcher) -> bool:
     """Whether a line that looks like any error is also a known one."""
     known = (s for s in matcher.matching(excerpt.line, *excerpt.unwrapped) if s.role in STRENGTH)
-    return any(s.role != "error" and _is_within(s, excerpt) for s in known)
+    return any(s.role != "error" and _fits_traceback(s, excerpt) for s in known)
 
 
 def confirm(signature: Signature, excerpt: Excerpt, source: str, line: int) -> Hit | None:
     match = signature.search(excerpt.line)
     match = match or next(filter(None, map(signature.search, excerpt.unwrapped)), None)
-    if not match or not _is_within(signature, excerpt):
+    if not match or not _fits_traceback(signature, excerpt):
         return None
     traceback = excerpt.traceback
     # From the start of the message to just past the match, which may itself hold a label.
@@ -75,7 +75,9 @@ def confirm(signature: Signature, excerpt: Excerpt, source: str, line: int) -> H
     )
 
 
-def _is_within(signature: Signature, excerpt: Excerpt) -> bool:
+def _fits_traceback(signature: Signature, excerpt: Excerpt) -> bool:
+    if signature.statement and not re.search(signature.statement, excerpt.statement):
+        return False
     if not signature.within:
         return True
     file = excerpt.traceback.site.partition(":")[0] if excerpt.traceback else ""

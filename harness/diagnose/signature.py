@@ -44,6 +44,7 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
     advice: str | list[str] = ""
     facts: list[str] = []
     within: list[str] = []
+    statement: str = ""
     blames: Literal["reporter", "peer", "nobody"] = "reporter"
     fatal: bool = False
     retry: bool = False
@@ -97,6 +98,7 @@ def load_signatures(own: Iterable[Path] = ()) -> list[Signature]:
 def check_signature(signature: Signature, file: Path) -> None:
     try:
         signature.patterns, signature.fact_patterns  # noqa: B018 (compiles them)
+        re.compile(signature.statement)
         missed = [
             text
             for text in as_list(signature.example)

@@ -178,6 +178,16 @@ def test_older_oom_layouts(layout):
         (f"[moe-harness] stopping every process\n{crash('KeyError: 1')}", "none"),
         ("Port 30001 is already in use, trying 30002", "none"),
         ("[W socket.cpp:436] failed to bind (errno: 98 - Address already in use).", "none"),
+        ("Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 13", "none"),
+        ("ibgda.cpp:1385: NULL value cannot allocate mlx5dv_devx_uar", "none"),
+        ("SGLANG_K3_GEMM_AR requires SM100+; disabled.", "none"),
+        ("Worker VllmWorkerProcess pid 7 died, exit code: -15", "none"),
+        ("Decode transfer failed for request rank=0: Aborted by AbortReq.", "none"),
+        ("RuntimeError: No valid triton configs. OutOfMemoryError: out of resource", "none"),
+        # ... and the same words where they matter
+        ("Worker VllmWorkerProcess pid 7 died, exit code: -11", "rank-died"),
+        ("InductorError: RuntimeError: No valid triton configs.", "jit-compile"),
+        (f"ValueError: audio is not supported\n{crash(OOM)}", "gpu-oom"),
         # A warning excuses only its own message, and the traceback that it announces
         (f"WARNING:root:no flash_attn\n{crash(OOM).partition('exception: ')[2]}", "gpu-oom"),
         (f"[rank2]: {OOM}host:1:2 [0] NCCL INFO comm 0x1", "gpu-oom"),
@@ -233,6 +243,36 @@ def test_known_bad_hosts(text, category, advice):
     found = diagnose(text)
     assert found.category == category
     assert re.search(advice, found.advice)
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "category"),
+    [
+        ('self.assertGreater(metrics["score"], 90)', "71.2 not greater than 90", "accuracy"),
+        ("self.assertGreaterEqual(acc, 90)", "71 not greater than or equal to 90", "accuracy"),
+        ("self.assertLess(ttft, 0.5)", "0.7 not less than 0.5", "performance"),
+        ("self.assertGreater(speedup, 0.9)", "0.7 not greater than 0.9", "performance"),
+        ("assert matches > 70", "assert 68 > 70", "accuracy"),
+        ("assert throughput >= 900", "assert 812.5 >= 900", "performance"),
+        ("assert len(replies) > 2", "assert 1 > 2", "unknown"),
+    ],
+)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        'File "/accuracy/test_a.py", line 7, in test_a\n    {}\nAssertionError: {}',
+        "test_a.py:7: in test_a\n    {}\nE   AssertionError: {}",
+        "        latency, score = run()\n>       {}\nE       AssertionError: {}",
+    ],
+    ids=["unittest", "pytest-short", "pytest-long"],
+)
+def test_the_source_line_says_what_was_compared(layout, source, error, category):
+    assert diagnose(layout.format(source, error)).category == category
+
+
+def test_an_xid_that_may_be_survived_is_not_fatal():
+    assert not any(s.fatal for s in rules().findings.matching("Xid (GPU 0): 145,"))
+    assert any(s.fatal for s in rules().findings.matching("Xid (GPU 0): 79,"))
 
 
 def test_among_several_logs_the_earliest_cause_wins():

@@ -126,6 +126,7 @@ def test_a_project_adds_signatures(diagnose, tmp_path):
         ("bad-config", "bad-confg", "did you mean bad-config"),
         ("abc expired", "abc is fine", "does not match its example"),
         ("expired'", "(expired'", "bad pattern"),
+        ("source =", "statement = '('\nsource =", "bad pattern"),
         ("expired'", r"expired|\d+'", "literal characters"),
         ('source = "our licence server"', "", "missing required field `source`"),
     ],
