@@ -184,6 +184,7 @@ def test_older_oom_layouts(layout):
         ("Worker VllmWorkerProcess pid 7 died, exit code: -15", "none"),
         ("Decode transfer failed for request rank=0: Aborted by AbortReq.", "none"),
         ("RuntimeError: No valid triton configs. OutOfMemoryError: out of resource", "none"),
+        ("[rank0]:No valid triton configs. OutOfMemoryError: out of resource", "none"),
         # ... and the same words where they matter
         ("Worker VllmWorkerProcess pid 7 died, exit code: -11", "rank-died"),
         ("InductorError: RuntimeError: No valid triton configs.", "jit-compile"),
@@ -285,6 +286,10 @@ def test_torch_multiprocessing_names_its_rank():
     traceback = crash(OOM).partition("exception: ")[2]
     text = f"-- Process 1 terminated with the following error:\n{traceback}"
     assert verdict(text)[:2] == ("gpu-oom", 1)
+
+
+def test_a_rank_label_in_capitals():
+    assert verdict(f"[RANK 7] {OOM}")[:2] == ("gpu-oom", 7)
 
 
 def test_a_rank_that_lost_the_store_is_not_blamed():
