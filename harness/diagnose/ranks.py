@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 _PART = r"(?:DP|PP|TP|EP|ATTN_CP|MOE_DP)\d+"
 _PARTS = re.compile(rf"(?:[ _]{_PART})+(?=[ \]]|$)")
-_ENGINE_PREFIX = re.compile(rf"(?:\d:\d\d(?:[.,]\d+)?|\((?:Ray)?Worker)((?:[ _]{_PART})+)[ \]]")
+_ENGINE_PREFIX = re.compile(
+    rf"(?:\d:\d\d(?:[.,]\d+)?|\((?:Ray|Vllm)?Worker)((?:[ _]{_PART})+)[ \]]"
+)
 _TORCH_PREFIX = re.compile(r"(?:\[rank ?|Rank |RANK |Worker rank=)(\d+)(?:\]| pid=)")
 
 

@@ -288,8 +288,13 @@ def test_torch_multiprocessing_names_its_rank():
     assert verdict(text)[:2] == ("gpu-oom", 1)
 
 
-def test_a_rank_label_in_capitals():
-    assert verdict(f"[RANK 7] {OOM}")[:2] == ("gpu-oom", 7)
+@pytest.mark.parametrize("prefix", ["[RANK 7]", "(VllmWorker TP7 pid=9)", "(Worker_TP7_EP7 pid=9)"])
+def test_other_rank_prefixes(prefix):
+    assert verdict(f"{prefix} {OOM}")[:2] == ("gpu-oom", 7)
+
+
+def test_a_variants_name_is_no_rank():
+    assert verdict(f"FAILED test_glm.py::test_gsm8k[TP8] - {OOM}")[:2] == ("gpu-oom", None)
 
 
 def test_a_rank_that_lost_the_store_is_not_blamed():
