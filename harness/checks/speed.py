@@ -1,10 +1,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean, median, stdev
+from typing import NoReturn
 
 import pytest
 
-from harness.checks.stopwatch import Shape, Speed, time_batch
+from harness.checks.stopwatch import Shape, Speed, send_batch, time_batch
 from harness.serving.server import Server
 from harness.spec.errors import InputError
 from harness.spec.per_runner import PerRunner
@@ -39,6 +40,8 @@ def throughput(
     check_count("repeats", repeats)
     given = {"output_tps": min_output_tps, "input_tps": min_input_tps}
     limits = _limits(server, given | {"ttft_ms": max_ttft_ms, "itl_ms": max_itl_ms})
+    if server.mode == "rehearsal":
+        _rehearse(server, [shape.batch_size for shape in shapes])
     speeds, faults, logbook = {}, [], server.logbook
     for shape in shapes:
         time_batch(server, shape)  # the first of a shape compiles kernels
@@ -67,6 +70,14 @@ def usual_range(past: Sequence[float]) -> tuple[float, float]:
     return mean - slack, mean + slack
 
 
+def _rehearse(server: Server, batch_sizes: Sequence[int]) -> NoReturn:
+    """Few tokens, since a step takes up to a second when eight ranks share a GPU."""
+    for size in batch_sizes:
+        send_batch(server, Shape(size, input_len=128, output_len=3))
+    sizes = ", ".join(map(str, batch_sizes))
+    pytest.skip(f"batches of {sizes} were served, but a rehearsal's speed means nothing")
+
+
 def _bounds(
     server: Server, shape: Shape, limits: Mapping[str, float]
 ) -> Iterator[tuple[str, float, str]]:
@@ -87,7 +98,7 @@ def _limits(server: Server, given: Mapping[str, Limit]) -> dict[str, float]:
         if not isinstance(limit, int | float) or not limit > 0:
             raise InputError(f"the limit on {name} must be a positive number, not {limit!r}")
         limits[name] = limit
-    return {} if server.mode == "rehearsal" else limits  # they are the full model's
+    return limits
 
 
 def _shapes(

@@ -43,6 +43,13 @@ class Speed:
 
 def time_batch(server: Server, shape: Shape) -> tuple[float, float]:
     """Seconds until the last first token, and from then to the end."""
+    prefill_s, decode_s = send_batch(server, shape)
+    if not decode_s:
+        raise InputError(f"all {shape.output_len} tokens came at once; raise output_len")
+    return prefill_s, decode_s
+
+
+def send_batch(server: Server, shape: Shape) -> tuple[float, float]:
     parameters = {"temperature": 0, "max_new_tokens": shape.output_len, "ignore_eos": True}
     body = {"input_ids": _prompts(server, shape), "sampling_params": parameters}
     lengths: dict[int, int] = {}
@@ -54,8 +61,6 @@ def time_batch(server: Server, shape: Shape) -> tuple[float, float]:
     if list(lengths.values()) != [shape.output_len] * shape.batch_size:
         wanted = f"{shape.batch_size} replies of {shape.output_len} tokens"
         pytest.fail(f"wrong output: asked for {wanted}, and got lengths {list(lengths.values())}")
-    if end == prefilled:
-        raise InputError(f"all {shape.output_len} tokens came at once; raise output_len")
     return prefilled - start, end - prefilled
 
 

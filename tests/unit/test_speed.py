@@ -67,6 +67,16 @@ def test_without_a_limit_it_is_judged_by_this_runners_past_and_its_noise(server,
         assert checks.throughput(server, **SMALL)[1].output_tps == 100
 
 
+def test_a_rehearsal_serves_each_batch_size_once_and_times_nothing(scripted, tmp_path):
+    server = scripted.as_fixture(tmp_path, mode="rehearsal")
+    with pytest.raises(pytest.skip.Exception, match="batches of 1, 8 were served"):
+        checks.throughput(server, batch_sizes=[8, 1], output_len=512, min_output_tps=1e9)
+
+    bodies = scripted.bodies("/generate")
+    sent = [(len(body["input_ids"]), body["sampling_params"]["max_new_tokens"]) for body in bodies]
+    assert (sent, server.logbook.metrics) == ([(1, 3), (8, 3)], {})
+
+
 def test_a_misspelt_runner_lifts_no_limit(server):
     with pytest.raises(InputError, match="did you mean cpu"):
         checks.throughput(server, **SMALL, min_output_tps={"cpuu": 1e9})
