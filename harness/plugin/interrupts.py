@@ -11,6 +11,12 @@ from harness.plugin.context import Context
 from harness.plugin.noticeboard import Cancellation
 
 
+class Cancelled(KeyboardInterrupt):
+    """Under this name pytest reports it in one line, without a pointer into our code."""
+
+    __module__ = "builtins"
+
+
 class Interrupts:
     def __init__(self, context: Context) -> None:
         self.received: signal.Signals | None = None
@@ -41,7 +47,8 @@ class Interrupts:
         if self.received and self._context.is_worker:
             return
         self.received = signal.Signals(number)
-        raise KeyboardInterrupt(self.received.name)
+        is_command = self._context.option.moe_registered_only
+        raise (Cancelled if is_command else KeyboardInterrupt)(self.received.name)
 
     def _follow(self, controller: int) -> None:
         """Left to xdist, a worker would go on serving for up to 15 s after its controller."""

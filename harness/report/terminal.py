@@ -36,8 +36,9 @@ def closing_report(run: Run, out: Path) -> str:
     by_launch = _grouped(run.results, lambda result: result.launch or result.id)
     rows = (_row(name, results, run) for name, results in by_launch.items())
     lines = [table(("launch", "result", "tests", "start", "fraction"), rows), ""]
-    if notes := Counter(r.message for r in run.results if r.outcome in ("skipped", "not-run")):
-        lines += [*(f"{count} skipped: {why}" for why, count in notes.items()), ""]
+    left_out = (r for r in run.results if r.outcome in ("skipped", "not-run"))
+    if by_reason := _grouped(left_out, lambda result: (result.outcome, result.message)):
+        lines += [*(f"{_tally(group)}: {why}" for (_, why), group in by_reason.items()), ""]
     attempts = run.attempts.values()
     warnings = [f"warning: {a.launch}: {w}" for a in attempts for w in a.warnings]
     warnings += dict.fromkeys(f"host warning {w}" for a in attempts for w in a.host_warnings)

@@ -20,7 +20,8 @@ def test_a_signal_leaves_nothing_behind(box, ending, workers):
 
     # A terminal sends Ctrl-C to the whole group; a CI runner may signal only the one process.
     (os.killpg if ending == signal.SIGINT else os.kill)(harness.pid, ending)
-    box.finish(harness, -ending if ending == signal.SIGKILL else 128 + ending)
+    result = box.finish(harness, -ending if ending == signal.SIGKILL else 128 + ending)
+    assert "--full-trace" not in result.stdout
 
     wait_until(lambda: not any(map(is_running, family)))
     assert box.held_leases() == []
@@ -64,6 +65,7 @@ def test_memory_that_never_returns_stops_the_run_with_one_error(box, workers):
     result = box.run("run", "-n", workers, code=3)
 
     assert list(box.outcomes().values()) == ["passed", "not-run", "not-run", "error"]
+    assert "2 not run: " in result.stdout
     assert result.stdout.count("GPU 0 has 40.0 GiB held") == 1
     assert (len(box.starts()), box.junit().errors, box.junit().failures) == (1, 1, 0)
 
