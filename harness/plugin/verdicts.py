@@ -3,17 +3,20 @@
 import os
 import signal
 import threading
-from collections.abc import Generator, Iterator
+import traceback
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
 import pytest
 
-from harness.diagnose.diagnosis import diagnose_failure
+from harness.diagnose.diagnosis import failure_diagnoser
+from harness.diagnose.signature import Signature
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
 from harness.plugin.servers import Servers
 from harness.serving.server import DEATH_NOTICE_S, Server
 from harness.spec.errors import HarnessError, InfrastructureError
+from harness.spec.records import Diagnosis
 from harness.spec.secrets import Secrets
 from harness.watchdog.watchdog import TICK_S
 
@@ -74,7 +77,7 @@ class Verdicts:
             report.longrepr = str(error)  # it explains itself; our frames would only bury that
             diagnosis = attempts[-1].diagnosis if attempts else None
         if report.failed:
-            diagnosis = diagnosis or diagnose_failure(message, settings.signatures)
+            diagnosis = diagnosis or _diagnose(call, message, settings.signatures)
         _hide_secrets(report, secrets)
         Finding(
             attempts=[attempt.folder for attempt in attempts],
@@ -121,6 +124,19 @@ def _first_line(call: pytest.CallInfo[None]) -> str:
     error = call.excinfo.value
     is_verdict = isinstance(error, HarnessError | pytest.fail.Exception)
     return (str(error) if is_verdict else call.excinfo.exconly(tryshort=True)).partition("\n")[0]
+
+
+def _diagnose(
+    call: pytest.CallInfo[None], message: str, signatures: Sequence[Signature]
+) -> Diagnosis:
+    diagnose = failure_diagnoser(signatures)
+    if call.excinfo and call.excinfo.errisinstance(AssertionError):
+        # Only the code says whether two numbers are scores or speeds.
+        (frame,) = traceback.format_tb(call.excinfo.tb, limit=-1)
+        found = diagnose(f"{frame}E   {message}")
+        if found.category in ("accuracy", "performance"):
+            return found
+    return diagnose(message)
 
 
 def _hide_secrets(report: pytest.TestReport, secrets: Secrets) -> None:

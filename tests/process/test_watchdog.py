@@ -104,6 +104,23 @@ def test_retries_follow_the_category(box):
     assert (box.out / "junit.xml").read_text().count('name="flaky"') == 2
 
 
+def test_a_failed_comparison_is_filed_by_what_it_compared(box):
+    body = """
+        def test_a(server):
+            score = 71.2
+            assert score > 90
+        def test_b(server):
+            latency_s = 0.7
+            assert latency_s < 0.5
+        def test_c(server):
+            assert server.url == "elsewhere"
+    """
+    box.register(body=body)
+    box.run("run", code=1)
+    categories = [result["diagnosis"]["category"] for result in box.results().values()]
+    assert categories == ["accuracy", "performance", "unknown"]
+
+
 def test_a_hub_outage_is_retried_a_bounded_number_of_times(box):
     class Down(BaseHTTPRequestHandler):
         def do_GET(self):
