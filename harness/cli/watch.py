@@ -1,6 +1,7 @@
 """Run any command under the watchdog, and explain its failure or its hang."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -13,6 +14,13 @@ STALL_S = 300
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.declare(parser.add_argument, "--stall", "--out", "--signatures")
+    parser.add_argument(
+        "--timeout",
+        type=options.positive,
+        default=math.inf,
+        metavar="SECONDS",
+        help="treat it as hung after this long, whatever it prints",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
@@ -34,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
 
     signatures = project_signatures(Path.cwd(), args.moe_signatures)
     out, stall_s = Path(args.moe_out or "out"), args.moe_stall or STALL_S
-    verdict, folder = watch_command(argv, out, signatures, stall_s, echo)
+    verdict, folder = watch_command(argv, out, signatures, stall_s, echo, args.timeout)
     if verdict:
         print(f"\n{describe_verdict(verdict)}\nevidence: {near(folder)}", file=sys.stderr)
     if args.json:

@@ -68,6 +68,7 @@ def watch_command(
     signatures: Sequence[Signature],
     stall_s: float,
     echo: Callable[[bytes], object],
+    timeout_s: float = math.inf,
 ) -> tuple[Verdict | None, Path]:
     """The verdict, which is None if the command succeeded, and the folder of evidence."""
     if not shutil.which(argv[0]):
@@ -75,7 +76,8 @@ def watch_command(
     gpus, secrets = visible_gpus(), Secrets.among(os.environ, _options_in(argv))
     folder = new_attempt_folder(out.absolute() / "watch")
     command = Command(argv, os.environ, folder / "output.log", reads_stdin=True)
-    return Watch(signatures, gpus, stall_s, echo).run(command, secrets), folder
+    watch = Watch(signatures, gpus, stall_s, echo, timeout_s=timeout_s)
+    return watch.run(command, secrets), folder
 
 
 def _options_in(argv: Sequence[str]) -> dict[str, str]:

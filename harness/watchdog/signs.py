@@ -26,7 +26,7 @@ PROBE_AFTER_S = 10.0
 
 @dataclass(frozen=True)
 class Sign:
-    kind: Literal["failure", "stopped", "stall"]
+    kind: Literal["failure", "stopped", "stall", "timeout"]
     note: str | None = None  # for the log, if it does not show this already
     quiet_s: float = 0
 

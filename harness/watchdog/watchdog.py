@@ -55,7 +55,7 @@ class Watchdog:
 
     def report(self, note: str, is_hang: bool = False) -> Verdict | None:
         """Give the verdict on trouble that the caller has seen."""
-        self._sign = self._sign or Sign("stopped" if is_hang else "failure", note)
+        self._sign = self._sign or Sign("timeout" if is_hang else "failure", note)
         return self.await_verdict()
 
     def await_verdict(self, patience_s: float = 0) -> Verdict | None:

@@ -96,6 +96,15 @@ def test_a_fatal_line_ends_a_command_only_if_it_lingers(project):
     assert report["outcome"] == "passed"
 
 
+def test_a_hang_that_keeps_printing_is_examined_at_the_timeout(project):
+    fault = "while True: print('tick'); time.sleep(0.1)"
+    job = project.write("job.py", JOB.format(fault=fault).replace("time.sleep(2)", "pass"))
+    result = project.run("watch", "--json", "--timeout=2", "--", sys.executable, job, code=1)
+
+    report = json.loads(result.stdout)
+    assert (report["outcome"], report["diagnosis"]["rank"]) == ("hung", 2)
+
+
 def test_a_silent_exit_is_still_explained(project):
     report, _ = watch(project, "sh", "-c", "exit 7")
     assert report["diagnosis"]["category"] == "unknown"
