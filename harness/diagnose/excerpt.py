@@ -16,6 +16,9 @@ _CHAINED = re.compile(rb"During handling of the above|The above exception was th
 _FRAME = re.compile(r'File "(?:[^"]*/)?([^"/]+)", line \d+, in ([\w<>.]+)')
 # Where the failed code begins: at a frame's function, or at the line that pytest marks.
 _STATEMENT = re.compile(r"\d[,:] in (?=\w)|(?<!\S)>   ")
+_UNITTEST_FRAME = re.compile(r'unittest/case\.py", line \d+, in (?:_?\w*[Aa]ssert|fail)')
+# An exception that nobody caught has a traceback from the start of its process or thread.
+_ENTRY_POINTS = ("<module>", "_run_module_as_main", "_bootstrap", "_bootstrap_inner")
 _EXCEPTION = re.compile(
     r"(Error|Exception|Expired|Timeout|Iteration|Unsupported|Fail(ed|ure)|Exceeded|NotFound)(:|$)"
 )
@@ -30,6 +33,7 @@ class Traceback:
     header: str
     line_before: str
     site: str  # the innermost frame, without its line number
+    was_caught: bool
 
 
 class Excerpt:
@@ -79,13 +83,19 @@ class Excerpt:
             at = outer
         start, end = self._line_around(at)
         before = window[slice(*self._line_around(start - 1))] if start else b""
-        return Traceback(_decode(window[start:end]), _decode(before), site)
+        outermost = _FRAME.search(_decode(window[at : at + MAX_LINE_BYTES]))
+        was_caught = bool(outermost and outermost[2] not in _ENTRY_POINTS)
+        return Traceback(_decode(window[start:end]), _decode(before), site, was_caught)
 
     @cached_property
     def statement(self) -> str:
         """The code that raised this line's error, if the log shows it just above."""
         above = _decode(self._window[max(self.start - MAX_LINE_BYTES, 0) : self.start])
-        _, *statements = _STATEMENT.split("\n".join(above.splitlines()[-MAX_STATEMENT_LINES:]))
+        above = above.rpartition(_TRACEBACK.decode())[2]
+        above = "\n".join(above.splitlines()[-MAX_STATEMENT_LINES:])
+        if helper := _UNITTEST_FRAME.search(above):  # the test's own line comes before these
+            above = above[: helper.start()].rpartition("\n")[0]
+        _, *statements = _STATEMENT.split(above)
         return statements[-1] if statements else ""
 
     def _innermost_frame(self, lines: list[str]) -> str | None:

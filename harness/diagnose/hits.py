@@ -40,7 +40,12 @@ def is_excused(hit: Hit, excerpt: Excerpt, excuses: Matcher) -> bool:
         return True
     if not (traceback := excerpt.traceback) or _is_crash(traceback.header):
         return False
-    follows_warning = any(s.role == "warning" for s in excuses.matching(traceback.line_before))
+    # An optional import may be announced in any words.
+    is_optional = traceback.was_caught and hit.signature.category == "import-error"
+    follows_warning = any(
+        s.role == "warning" or (is_optional and s.id == "logged-as-warning")
+        for s in excuses.matching(traceback.line_before)
+    )
     return follows_warning or bool(excuses.matching(traceback.header))
 
 
