@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from signal import SIGABRT
 
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import Layout
@@ -33,7 +34,7 @@ def named_culprit(hit: Hit, hits: Sequence[Hit]) -> str | None:
 def blame(cause: Hit, hits: Sequence[Hit], layout: Layout) -> tuple[str | None, Hit | None]:
     """The label of the rank at fault, and the hit that shows it if that is not `cause`."""
     if cause.signature.blames == "reporter":
-        return cause.label, None
+        return (cause.label, None) if cause.label else _aborted(cause, hits)
     if label := named_culprit(cause, hits):
         return label, None
     if cause.signature.role == "observed" and "pid" in cause.facts:  # a process that is no rank
@@ -47,6 +48,16 @@ def blame(cause: Hit, hits: Sequence[Hit], layout: Layout) -> tuple[str | None, 
         silent = set(range(layout.size or 0)) - set(map(layout.global_rank, reporters(hits)))
         if len(silent) == 1 and reporters(hits):
             return f"rank {silent.pop()}", None
+    return None, None
+
+
+def _aborted(cause: Hit, hits: Sequence[Hit]) -> tuple[str | None, Hit | None]:
+    """A C++ exception has no label, but the launcher says which rank it ended."""
+    if cause.signature.role == "error" and cause.signature.fatal:
+        for hit in hits:
+            if hit.quote.source == cause.quote.source and hit.facts.get("exit_code") == -SIGABRT:
+                label = named_culprit(hit, hits)
+                return (label, hit) if label not in reporters(hits) else (None, None)
     return None, None
 
 

@@ -77,7 +77,9 @@ class Scanner:
         role = signature.role
         if role in PHASES:
             return True
-        is_dying = role in ("death", "secondary") or (role == "fallout" and signature.fatal)
+        is_dying = role in ("death", "secondary") or (
+            role in ("error", "fallout") and signature.fatal
+        )
         if self._is_over or (self._is_stopping and is_dying):
             return False
         # A hit that can no longer be the cause matters only if it says something about ranks.

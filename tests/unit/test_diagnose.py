@@ -35,6 +35,12 @@ OOM = (
 CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [{}]:3854"
 LAUNCH = "server_args=ServerArgs(model_path='a/b', mem_fraction_static=0.9, tp_size=8, dp_size=1)"
 READY = "The server is fired up and ready to roll!"
+VLLM_STOPS = "[shutdown] API server: shutdown triggered"
+OPTIONAL_IMPORT = (
+    "WARNING:root:using eager attention\nTraceback (most recent call last):\n"
+    '  File "job.py", line 7, in {}\n'
+    "ModuleNotFoundError: No module named 'flash_attn'"
+)
 TIMEOUT = (
     "[Rank {}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)"
 )
@@ -185,7 +191,15 @@ def test_older_oom_layouts(layout):
         ("Decode transfer failed for request rank=0: Aborted by AbortReq.", "none"),
         ("RuntimeError: No valid triton configs. OutOfMemoryError: out of resource", "none"),
         ("[rank0]:No valid triton configs. OutOfMemoryError: out of resource", "none"),
+        (f"{VLLM_STOPS}\nEngineDeadError: EngineCore encountered an issue.", "none"),
+        ("SIGTERM received. signum=None\n  what():  map::at", "none"),
+        ("[W socket.cpp:697] (errno: 97 - Address family not supported by protocol).", "none"),
+        (OPTIONAL_IMPORT.format("load_kernels"), "none"),
         # ... and the same words where they matter
+        (f"EngineDeadError: EngineCore encountered an issue.\n{VLLM_STOPS}", "rank-died"),
+        (f"{VLLM_STOPS}\nvLLM API server version 0.10.0\nEngineDeadError", "rank-died"),
+        (OPTIONAL_IMPORT.format("<module>"), "import-error"),
+        ("n:7:9 [0] misc/socket.cc:9 NCCL WARN bind failed: Address already in use", "port-in-use"),
         ("Worker VllmWorkerProcess pid 7 died, exit code: -11", "rank-died"),
         ("InductorError: RuntimeError: No valid triton configs.", "jit-compile"),
         (f"ValueError: audio is not supported\n{crash(OOM)}", "gpu-oom"),
@@ -262,10 +276,13 @@ def test_known_bad_hosts(text, category, advice):
     "layout",
     [
         'File "/accuracy/test_a.py", line 7, in test_a\n    {}\nAssertionError: {}',
+        'File "/accuracy/test_a.py", line 7, in test_a\n    {}\n'
+        'File "/speed/unittest/case.py", line 9, in assertLess\n    self.fail(text)\n'
+        'File "/speed/unittest/case.py", line 3, in fail\n    raise failure\nAssertionError: {}',
         "test_a.py:7: in test_a\n    {}\nE   AssertionError: {}",
         "        latency, score = run()\n>       {}\nE       AssertionError: {}",
     ],
-    ids=["unittest", "pytest-short", "pytest-long"],
+    ids=["unittest", "unittest-retried", "pytest-short", "pytest-long"],
 )
 def test_the_source_line_says_what_was_compared(layout, source, error, category):
     assert diagnose(layout.format(source, error)).category == category
@@ -300,6 +317,21 @@ def test_a_variants_name_is_no_rank():
 def test_a_rank_that_lost_the_store_is_not_blamed():
     text = "[rank0]: DistBackendError: retrieving from [3] via c10d key-value store by key '0'"
     assert verdict(text)[:2] == ("network-fault", None)
+
+
+@pytest.mark.parametrize(
+    ("error", "signature", "rank"),
+    [
+        ("map::at", "native-exception", 1),
+        ("op.preamble.length <= op.nbytes. 400 vs 48", "collective-mismatch", None),
+    ],
+)
+def test_a_native_exception_explains_the_abort_after_it(error, signature, rank):
+    found = diagnose(
+        f"terminate called after throwing an instance of 'E'\n  what():  {error}\n"
+        f"[rank0]: {CLOSED.format('127.0.0.1')}\nfailed (exitcode: -6) local_rank: 1 (pid: 7)"
+    )
+    assert (found.signature, found.rank) == (signature, rank)
 
 
 def test_torchruns_local_rank_becomes_global():
