@@ -21,6 +21,7 @@ from harness.spec.errors import InfrastructureError, InputError
 DEFAULT_PORTS = "20000-32000"
 PORTS_PER_LEASE = 64
 POLL_INTERVAL_S = 0.1
+PORTS_TIMEOUT_S = 75.0  # a closed connection keeps its port for 60 s
 LEASE_TIMEOUT_S = 4 * 3600.0
 
 
@@ -58,7 +59,7 @@ class Leases:
                 self._make_folder()
                 gpus = self._wait_for_gpus(candidates, count, say) if count else {}
                 locks = [held.enter_context(lock) for lock in gpus.values()]
-                ports, port_lock = self._take_ports()
+                ports, port_lock = self._wait_for_ports(say)
                 locks.append(held.enter_context(port_lock))
                 for lock in locks:
                     lock.sign(note)
@@ -142,13 +143,26 @@ class Leases:
         names = ", ".join(sorted(filter(None, notes)))
         return f"held by {names}" if names else "an earlier request goes first"
 
-    def _take_ports(self) -> tuple[range, Lock]:
+    def _wait_for_ports(self, say: Callable[[str], None]) -> tuple[range, Lock]:
+        deadline = time.monotonic() + min(self.timeout_s, PORTS_TIMEOUT_S)
+        if not (taken := self._take_ports()):
+            say("waiting for a block of ports; MOE_HARNESS_PORTS widens the range")
+        while not taken:
+            if time.monotonic() > deadline:
+                raise InfrastructureError(
+                    "no block of ports is free; MOE_HARNESS_PORTS widens the range"
+                )
+            time.sleep(POLL_INTERVAL_S)
+            taken = self._take_ports()
+        return taken
+
+    def _take_ports(self) -> tuple[range, Lock] | None:
         for block in port_blocks():
             if lock := try_lock(self.folder / f"ports-{block.start}.lock"):
                 if all(map(_is_free, block)):
                     return block, lock
                 lock.release()
-        raise InfrastructureError("no block of ports is free; MOE_HARNESS_PORTS widens the range")
+        return None
 
 
 def _is_free(port: int) -> bool:

@@ -42,7 +42,8 @@ class Weights:
         folder = self._local_folder()
         if not folder or not (missing := missing_part(folder, not self.is_dummy)):
             return folder
-        problem = f"{folder} lacks {missing}" if folder.is_dir() else f"{folder} is not a folder"
+        fault = f"lacks {missing}" if folder.is_dir() else "does not exist"
+        problem = f"the model folder {folder} {fault}"
         if self._mapped_folder():
             raise InfrastructureError(
                 f"{problem}, yet {self.runner.name} maps {self.model.id} to it"

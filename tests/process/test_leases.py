@@ -112,3 +112,13 @@ def test_a_port_in_use_without_a_lease_is_avoided(leases):
         port = lease.ports[40]
     with socket.create_server(("127.0.0.1", port)), leases.hold([], 0, "b", str) as lease:
         assert port not in lease.ports
+
+
+def test_ports_that_are_busy_for_a_while_are_waited_for(leases, monkeypatch):
+    with leases.hold([], 0, "a", str) as lease:
+        monkeypatch.setenv("MOE_HARNESS_PORTS", f"{lease.ports.start}-{lease.ports.stop}")
+    with (
+        socket.create_server(("127.0.0.1", lease.ports[40])) as squatter,
+        leases.hold([], 0, "b", lambda message: squatter.close()) as later,
+    ):
+        assert (later.ports, squatter.fileno()) == (lease.ports, -1)

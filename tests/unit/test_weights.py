@@ -29,6 +29,22 @@ def test_a_missing_shard_is_named(tmp_path):
     assert missing_part(folder, needs_weights=False) is None
 
 
+@pytest.mark.parametrize(
+    "content", ["", "version https://git-lfs.github.com/spec/v1\noid sha256:0"]
+)
+def test_a_placeholder_is_not_weights(tmp_path, content):
+    (write_model(tmp_path / "m") / "model.safetensors").write_text(content)
+    assert missing_part(tmp_path / "m", needs_weights=True) == "weights"
+
+
+@pytest.mark.parametrize("weight_map", [None, [], {"a": 1}])
+def test_a_broken_index_is_named(tmp_path, weight_map):
+    folder = write_model(tmp_path / "m")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    with pytest.raises(InputError, match=r"index\.json: Expected .*weight_map"):
+        missing_part(folder, needs_weights=True)
+
+
 def test_a_runner_maps_a_model_to_a_folder(tmp_path):
     latest, pinned = write_model(tmp_path / "latest"), write_model(tmp_path / "v1")
     folders, said = {"a/b": str(latest), "a/b@v1": "v1"}, []
@@ -40,9 +56,9 @@ def test_a_runner_maps_a_model_to_a_folder(tmp_path):
 
 
 def test_a_missing_folder_is_the_fault_of_whoever_named_it(tmp_path):
-    with pytest.raises(InfrastructureError, match="gone is not a folder, yet box maps a/b to it"):
+    with pytest.raises(InfrastructureError, match="gone does not exist, yet box maps a/b to it"):
         weights(tmp_path, Model("a/b"), **{"a/b": "gone"}).fetch(print)
-    with pytest.raises(InputError, match="gone is not a folder"):
+    with pytest.raises(InputError, match="gone does not exist"):
         weights(tmp_path, Model("./gone")).fetch(print)
     with pytest.raises(InputError, match="neither a hub id"):
         weights(tmp_path, Model("a/b/c")).fetch(print)
