@@ -11,7 +11,7 @@ from harness.host.gpus import Gpu
 from harness.host.leases import Leases
 from harness.memory.flag_reader import FlagReader
 from harness.provision.weights import Weights
-from harness.spec.flags import Flags, parse_flags
+from harness.spec.flags import Flags, overlay, parse_flags
 from harness.spec.per_runner import pick
 from harness.spec.records import Fraction, Mode
 from harness.spec.registration import Launch
@@ -64,7 +64,8 @@ class Settings:
         return self.runner.nodes_for(launch.variant.ranks) if self.uses_slurm else 1
 
     def user_flags(self, launch: Launch) -> Flags:
-        return parse_flags(self.runner.args) | launch.flags(self.target(launch)) | self.engine_flags
+        of_test = launch.flags(self.target(launch))
+        return overlay(parse_flags(self.runner.args), of_test, self.engine_flags)
 
     def user_env(self, launch: Launch) -> dict[str, str]:
         return self.runner.env | launch.env(self.target(launch))
@@ -72,9 +73,11 @@ class Settings:
     def fraction(self, launch: Launch) -> Fraction:
         """The one that someone gave by hand, if anyone did."""
         target = self.target(launch)
+        of_model, of_variant = map(_fraction_in, launch.model_and_variant_flags(target))
         sources = [
             ("command line", _fraction_in(self.engine_flags)),
-            ("test", launch.mem_fraction(target) or _fraction_in(launch.flags(target))),
+            ("test", pick(launch.variant.mem_fraction, target) or of_variant),
+            ("test", pick(launch.registration.mem_fraction, target) or of_model),
             (RUNNER_PROFILE, _fraction_in(parse_flags(self.runner.args))),
         ]
         chosen = (Fraction(value, source) for source, value in sources if value)

@@ -26,6 +26,14 @@ def parse_flags(args: Sequence[str]) -> Flags:
     return flags
 
 
+def overlay(*layers: Flags) -> Flags:
+    """Later layers win, and come last, so that they also beat another spelling of their flag."""
+    flags: Flags = {}
+    for layer in layers:
+        flags = {name: values for name, values in flags.items() if name not in layer} | layer
+    return flags
+
+
 def render_flags(flags: Mapping[str, Sequence[str]]) -> list[str]:
     words = []
     for name, values in flags.items():

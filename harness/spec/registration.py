@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.spec.errors import InputError
-from harness.spec.flags import Flags, parse_flags
+from harness.spec.flags import Flags, overlay, parse_flags
 from harness.spec.model import Model
 from harness.spec.per_runner import PerRunner, env_by_runner, pick, runners_named
 from harness.spec.validation import check_fraction, check_runner_names, check_seconds
@@ -71,16 +71,14 @@ class Launch:
         return self.variant.runners or self.registration.runners
 
     def flags(self, runner: str) -> Flags:
-        model, variant = (pick(part.args, runner) or () for part in (self.model, self.variant))
-        return parse_flags(model) | parse_flags(variant)
+        return overlay(*self.model_and_variant_flags(runner))
+
+    def model_and_variant_flags(self, runner: str) -> list[Flags]:
+        return [parse_flags(pick(part.args, runner) or ()) for part in (self.model, self.variant)]
 
     def env(self, runner: str) -> dict[str, str]:
         model, variant = (env_by_runner(part.env) for part in (self.model, self.variant))
         return {**(pick(model, runner) or {}), **(pick(variant, runner) or {})}
-
-    def mem_fraction(self, runner: str) -> float | None:
-        own = pick(self.variant.mem_fraction, runner)
-        return own or pick(self.registration.mem_fraction, runner)
 
     def est_time(self, runner: str) -> float:
         return pick(self.registration.est_time, runner) or DEFAULT_EST_TIME_S

@@ -67,7 +67,6 @@ def test_values_are_picked_per_runner_and_the_variant_wins():
     assert launch.flags("x") == {"--a": ("1",), "--b": ("2",)}
     assert launch.flags("y") == {"--a": ("1",), "--b": ("1",)}
     assert (launch.env("x"), launch.env("y")) == ({"K": "x", "V": "1"}, {"K": "any", "V": "1"})
-    assert (launch.mem_fraction("x"), launch.mem_fraction("y")) == (0.9, 0.8)
     assert (launch.est_time("x"), launch.est_time("y")) == (5, 600)
     assert launch.runners_named() == {"cpu", "x", "y"}
 

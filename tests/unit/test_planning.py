@@ -30,10 +30,10 @@ def plan(tmp_path, monkeypatch):
     runner = load_runners(tmp_path)["8-gpu-h200"]
     machine = Settings(tmp_path, tmp_path, runner, GPUS, Leases(tmp_path, 1))
 
-    def make(variant, version="1.0.1", model=DEEPSEEK, has_flashmla=True, **settings):
+    def make(variant, version="1.0.1", model=DEEPSEEK, has_flashmla=True, of_file=None, **settings):
         engine = Engine(Path("python3"), Version(version), has_flashmla=has_flashmla)
         monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
-        registration = Registration(Model(model), [variant], ["8-gpu-h200"], "s")
+        registration = Registration(Model(model), [variant], ["8-gpu-h200"], "s", 1, of_file)
         launch = Launch("f.py", registration, variant)
         return planning.make_plan(launch, replace(machine, **settings), print, dry_run=True)
 
@@ -100,6 +100,24 @@ def test_the_fraction_comes_from_the_first_source_that_has_one(plan):
     assert plan(mine).fraction == Fraction(0.9, "test")
     assert plan(mine, engine_flags=override).fraction == Fraction(0.8, "command line")
     assert "--mem-fraction-static 0.8 " in command(plan(mine, engine_flags=override))
+
+
+@pytest.mark.parametrize(
+    ("own", "fraction"),
+    [
+        ({"mem_fraction": {"8-gpu-h200": 0.6}}, 0.6),
+        ({"args": ["--mem-fraction-static=0.6"]}, 0.6),
+        ({"mem_fraction": {"8-gpu-b200": 0.6}}, 0.9),
+    ],
+)
+def test_a_variants_fraction_beats_its_files(plan, own, fraction):
+    assert plan(Variant(**own), of_file=0.9).fraction == Fraction(fraction, "test")
+
+
+def test_the_command_line_beats_any_spelling_of_its_flag(plan):
+    variant = Variant(args=["--cuda-graph-max-bs-decode=4", "--cuda-graph-max-bs=5"])
+    flags = plan(variant, engine_flags=parse_flags(["--cuda-graph-max-bs-decode=8"])).flags
+    assert flags["--cuda-graph-max-bs-decode"] == ("8",)
 
 
 def test_ranks_that_share_gpus_pose_as_nodes(plan):
