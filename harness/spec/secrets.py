@@ -16,6 +16,8 @@ _SECRET_NAME = re.compile(
 )
 # SSH_AUTH_SOCK and HF_TOKEN_PATH say where a secret is, not what.
 _POINTER_NAME = re.compile(r"[_-](PATH|FILE|DIR|SOCK)$", re.IGNORECASE)
+# A short number under any other such name is a setting, as in MAX_TOKEN_NUM=32768.
+_SURELY_SECRET_NAME = re.compile(r"(API[_-]?KEY|PASSWORD|SECRET)$", re.IGNORECASE)
 _HARMLESS_VALUE = re.compile(r"[\d.]{0,7}|true|false|yes|none|auto", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # Hiding a shorter text wherever it occurs would shred a log.
@@ -61,6 +63,7 @@ class Secrets:
 def _secrets_in(name: str, values: Iterable[str]) -> Iterator[str]:
     is_secret = _SECRET_NAME.search(name) and not _POINTER_NAME.search(name)
     for value in values:
-        parts = [value] if is_secret and not _HARMLESS_VALUE.fullmatch(value) else []
+        is_pin = value.isdigit() and _SURELY_SECRET_NAME.search(name)
+        parts = [value] if is_secret and (is_pin or not _HARMLESS_VALUE.fullmatch(value)) else []
         parts += _URL_CREDENTIALS.findall(value)
         yield from (part for part in parts if len(part) >= _MIN_LENGTH)

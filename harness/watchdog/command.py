@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,16 +73,26 @@ def watch_command(
     """The verdict, which is None if the command succeeded, and the folder of evidence."""
     if not shutil.which(argv[0]):
         raise InputError(f"{argv[0]}: no such command")
-    gpus, secrets = visible_gpus(), Secrets.among(os.environ, _options_in(argv))
+    gpus, secrets = visible_gpus(), Secrets.among(os.environ, *_options_in(argv))
     folder = new_attempt_folder(out.absolute() / "watch")
     command = Command(argv, os.environ, folder / "output.log", reads_stdin=True)
     watch = Watch(signatures, gpus, stall_s, echo, timeout_s=timeout_s)
     return watch.run(command, secrets), folder
 
 
-def _options_in(argv: Sequence[str]) -> dict[str, str]:
+def _options_in(words: Sequence[str]) -> Iterator[dict[str, str]]:
     """Each `--name value`, `name=value` and bearer token, in a shell's script too."""
-    words = [word.strip("'\";") for word in " ".join(argv).split()]
-    pairs = {word: value for word, value in itertools.pairwise(words) if word.startswith("--")}
-    tokens = {f"{v}-token": v for word, v in itertools.pairwise(words) if word == "Bearer"}
-    return pairs | tokens | dict(word.split("=", 1) for word in words if "=" in word)
+    for word, following in itertools.pairwise([*(word.strip("'\";") for word in words), ""]):
+        name, equals, value = word.partition("=")
+        if word == "Bearer":
+            yield {"token": following}
+        elif equals and " " not in name:
+            yield {name: value}
+        elif word.startswith("--"):
+            yield {word: following}
+    for word in words:
+        try:
+            parts = shlex.split(word)
+        except ValueError:
+            parts = word.split()
+        yield from _options_in(parts) if len(parts) > 1 else ()

@@ -64,7 +64,12 @@ class Inquest:
         if sign.kind == "failure":
             reading = self._read()
             dead = self._silent_death(reading)
-            if dead or not reading.cause:
+            # Python's code for an uncaught exception, whose traceback need not name the rank.
+            has_raised = dead and dead.exit_code == 1 and _is_plain_error(reading.cause)
+            if dead and has_raised:
+                reading.diagnosis.rank_label = dead.label
+                reading.diagnosis.rank = (self.layout or Layout()).global_rank(dead.label)
+            elif dead or not reading.cause:
                 self._note(f"died: {_describe_death(dead)}" if dead else self._describe_exit())
                 reading = self._read()
             verdict = Verdict(reading.diagnosis)
@@ -125,7 +130,7 @@ class Inquest:
         ]
         first = [member for member in dead if member.died_at == dead[0].died_at]
         # When the launcher fails by itself, the deaths are its doing.
-        if cause and cause.signature.role in ("verdict", "error") and self.job.exit_codes():
+        if _is_plain_error(cause) and self.job.exit_codes():
             return None
         return first[0] if len(first) == 1 else None
 
@@ -151,6 +156,10 @@ def _is_decisive(cause: Hit | None) -> bool:
         return False
     is_crash = cause.signature.role == "error" and cause.ended_a_rank
     return is_crash or STRENGTH[cause.signature.role] <= STRENGTH["timeout"]
+
+
+def _is_plain_error(cause: Hit | None) -> bool:
+    return cause is not None and cause.signature.role in ("verdict", "error")
 
 
 def _describe_death(member: Member) -> str:

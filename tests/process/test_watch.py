@@ -45,6 +45,7 @@ def watch(project, *command, stall=2, code=1):
         ("pass", 3, "hung", "stall", []),
         ("os.kill(os.getpid(), signal.SIGSTOP)", 60, "hung", "stall", [2]),
         ("os.kill(os.getpid(), signal.SIGKILL)", 60, "failed", "rank-died", [2]),
+        ("raise KeyError('topk_idx')", 60, "failed", "unknown", [2]),
     ],
 )
 def test_the_rank_at_fault_is_named(project, fault, stall, outcome, category, ranks):
@@ -82,6 +83,8 @@ def test_a_failure_is_diagnosed_and_the_output_passed_on(project):
         "-c",
         "echo 'CUDA out of memory.'; exit 3 # --api-key sesame1",
         "Bearer sesame2",
+        *("--password", "open sesame3"),
+        "login --password 'open sesame4'",
     )
     assert (report["outcome"], report["diagnosis"]["category"]) == ("failed", "gpu-oom")
     assert text.startswith("CUDA out of memory.\n")

@@ -15,6 +15,7 @@ from harness.spec.secrets import Secrets
         ("AWS_SECRET_ACCESS_KEY", "abcdef", "<hidden>"),
         ("PGPASSWORD", "abcdef", "<hidden>"),
         ("--api-key", "abcdef", "<hidden>"),
+        ("--api-key", "123456", "<hidden>"),
         ("PIP_INDEX_URL", "https://me:p@ss@example.com/x", "https://<hidden>@example.com/x"),
         ("--max-total-tokens", "32768", "32768"),
         ("SGLANG_MAX_TOKEN_NUM", "32768", "32768"),
