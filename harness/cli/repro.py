@@ -48,16 +48,16 @@ def execute(args: argparse.Namespace) -> int:
 
     preview, text = replay.preview(), sys.stderr if args.json else sys.stdout
     print(describe_preview(replay, preview), file=text, flush=True)
-    if not args.moe_dry_run:
-        replay.check_possible()
-        try:
+    try:
+        if not args.moe_dry_run:
+            replay.check_possible()
             for number in range(1, args.repeat + 1):
                 say = progress.about(f"run {number} of {args.repeat}")
                 diagnosis = replay.run_once(say, keep_pass=args.repeat == 1)
                 say(diagnosis.category if diagnosis else "passed")
-        finally:  # an interrupted hunt still has a result
-            if replay.tally.runs:
-                print(describe_outcome(replay), file=text)
-    if args.json:
-        print_json(outcome_as_json(replay, preview))
+    finally:  # an interrupted hunt still has a result
+        if replay.tally.runs:
+            print(describe_outcome(replay), file=text)
+        if args.json and (replay.tally.runs or args.moe_dry_run):
+            print_json(outcome_as_json(replay, preview))
     return ExitCode.FAILED if replay.tally.failures else ExitCode.OK

@@ -16,7 +16,7 @@ from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.server import Server
 from harness.spec.errors import HarnessError, HostUnusableError, NodeLostError, ServerError
-from harness.spec.records import Attempt
+from harness.spec.records import Attempt, Diagnosis
 from harness.spec.registration import Launch
 
 NOT_RUN = "not run: the machine is unusable"
@@ -29,7 +29,7 @@ SERVERS = pytest.StashKey["Servers"]()
 class Servers:
     def __init__(self, context: Context, interrupts: Interrupts) -> None:
         self._context, self._interrupts = context, interrupts
-        self._attempts: dict[Launch, list[Attempt]] = {}
+        self._evidence: dict[Launch | None, list[Evidence]] = {}
 
     def provide(self, launch: Launch) -> Iterator[Server]:
         context = self._context
@@ -45,7 +45,7 @@ class Servers:
                 if context.option.moe_keep_server:
                     self._keep(server, say)
         except HostUnusableError as error:
-            context.board.post(Halt(launch.id, str(error), self._attempts[launch][-1].folder))
+            context.board.post(Halt(launch.id, str(error), self.attempts_of(launch)[-1].folder))
             if server is None:
                 if isinstance(error.__context__, ServerError):  # the start had failed already
                     raise error.__context__ from None
@@ -54,10 +54,10 @@ class Servers:
     def _start(self, launch: Launch, stack: ExitStack, say: Say) -> Server:
         """Tries again only where the cause has nothing to do with the code under test."""
         context, option = self._context, self._context.option
-        attempts = self._attempts[launch] = []
+        attempts = self._evidence[launch] = []
         while True:
             evidence = Evidence(launch, context.settings)
-            attempts.append(evidence.attempt)
+            attempts.append(evidence)
             try:
                 if context.external:
                     return stack.enter_context(
@@ -99,4 +99,8 @@ class Servers:
             pytest.skip(NOT_RUN)
 
     def attempts_of(self, launch: Launch | None) -> list[Attempt]:
-        return self._attempts.get(launch, []) if launch else []
+        return [evidence.attempt for evidence in self._evidence.get(launch, [])]
+
+    def record_failed_test(self, launch: Launch | None, diagnosis: Diagnosis) -> None:
+        for evidence in self._evidence.get(launch, [])[-1:]:
+            evidence.record_failed_test(diagnosis)

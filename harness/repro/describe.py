@@ -20,6 +20,8 @@ def describe_preview(replay: Replay, preview: Preview) -> str:
     for name, values in preview.withheld.items():
         flag = shlex.join(render_flags({name: values}))
         lines += [f"withheld, as it may run code or touch files: {flag}  (--allow={name})"]
+    for name, value in preview.withheld_variables.items():
+        lines += [f"withheld, unless you export it: {name}={shlex.quote(value)}"]
     rows = preview.host_differences
     lines += ["", table(("", "original", "here"), rows) if rows else "no known difference in hosts"]
     # The text came from a log, which could hold terminal escapes.
@@ -63,6 +65,7 @@ def outcome_as_json(replay: Replay, preview: Preview) -> dict[str, Any]:
         "interval": failure_rate_interval(tally.failures, tally.runs),
         "command": preview.command,
         "withheld": list(preview.withheld),
+        "withheld_variables": preview.withheld_variables,
         "host_differences": {name: pair for name, *pair in preview.host_differences},
         "original": msgspec.to_builtins(replay.original.diagnosis),
         "diagnosis": msgspec.to_builtins(failure and failure.diagnosis),

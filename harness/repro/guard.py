@@ -8,13 +8,23 @@ from pathlib import Path
 import msgspec
 
 from harness.engines.command import OWNED_FLAGS
+from harness.serving.evidence import NOT_RECORDED
 from harness.spec.files import convert, read_toml
 from harness.spec.flags import Flags
+from harness.spec.secrets import HIDDEN
 
 _FLAG = re.compile(r"--[a-z0-9-]+")
 _PLAIN_VALUE = re.compile(r"\w[\w.+,-]*|-\d+")
 _NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
-_TUNING_VARIABLE = re.compile(r"(SGLANG|SGL|NCCL|NVSHMEM|DEEPEP|EP|PYTORCH)_\w+")
+_TUNING_VARIABLE = re.compile(
+    r"(SGLANG|SGL|NCCL|TORCH_NCCL|NVSHMEM|DEEPEP|EP|PYTORCH)_\w+"
+    r"|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING|DEVICE_MAX_CONNECTIONS)"
+)
+# They say where a launch ran, not how.
+_PLACEMENT_VARIABLE = re.compile(
+    r"PATH|LANG|CI|no_proxy|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER)|SGLANG_HOST_IP"
+    r"|(LC|SLURM|MOE_HARNESS|HF)_\w+"
+)
 _RISKY_VARIABLE = re.compile(
     r"PLUGIN|PATH|DIR|FILE|_SO_|_LIB|EXTERNAL|PLATFORM|HOST|IFNAME|_NET\b|BOOTSTRAP"
 )
@@ -47,6 +57,17 @@ def vet_env(env: Mapping[str, str]) -> dict[str, str]:
         if _TUNING_VARIABLE.fullmatch(name)
         and not _RISKY_VARIABLE.search(name)
         and _PLAIN_SETTING.fullmatch(value)
+    }
+
+
+def variables_left_out(original: Mapping[str, str], here: Mapping[str, str]) -> dict[str, str]:
+    """Those of the original that the replay lacks, or has another value for."""
+    return {
+        name: value
+        for name, value in original.items()
+        if value not in (here.get(name), NOT_RECORDED)
+        and not (value == HIDDEN and name in here)
+        and not _PLACEMENT_VARIABLE.fullmatch(name)
     }
 
 

@@ -18,7 +18,7 @@ from harness.spec.errors import InputError
 from harness.spec.files import read_json, read_record
 from harness.spec.flags import Flags, parse_flags
 from harness.spec.model import Model
-from harness.spec.records import Attempt, Diagnosis, Run
+from harness.spec.records import Attempt, Diagnosis
 from harness.spec.variant import Variant
 
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/(\w+)")
@@ -67,7 +67,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         name[2:].replace("-", "_"): int(values[0]) if values and values[0].isdigit() else True
         for name, values in flags.items()
     }
-    diagnosis = attempt.diagnosis or _failure_of_test(folder, attempt)
+    diagnosis = attempt.diagnosis or attempt.test_diagnosis
     recorded = folder / "environment.json"
     has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
     return Original(
@@ -83,15 +83,6 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         cluster=attempt.runner if attempt.nodes else None,
         host=describe_host(_optional_json(folder / "versions.json")),
     )
-
-
-def _failure_of_test(folder: Path, attempt: Attempt) -> Diagnosis | None:
-    """A test may have failed on a healthy server, which only the run's results show."""
-    out = str(folder.resolve()).removesuffix(attempt.folder)
-    if not (file := Path(out, "results.json")).is_file():
-        return None
-    results = read_record(file, Run).results
-    return next((r.diagnosis for r in results if r.attempt == attempt.folder and r.diagnosis), None)
 
 
 def _from_log(source: str, signatures: Sequence[Signature]) -> Original:

@@ -12,13 +12,14 @@ from harness.host.gpus import driver_version
 from harness.nodes.machines import Seat
 from harness.provision.cache import Say
 from harness.repro import workload
-from harness.repro.guard import vet_env, vet_flags
+from harness.repro.guard import variables_left_out, vet_env, vet_flags
 from harness.repro.hosts import describe_host, differences
 from harness.repro.original import Original
 from harness.serving.evidence import Evidence, versions_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.planning import make_plan
+from harness.serving.server import Server
 from harness.serving.settings import Settings
 from harness.serving.shell import preview_shell
 from harness.spec.errors import InfrastructureError, InputError, ServerError
@@ -48,6 +49,7 @@ class Preview:
     command: str
     host_differences: list[tuple[str, str, str]]
     withheld: Flags
+    withheld_variables: dict[str, str]
     workload: str
     notes: list[str]
 
@@ -91,6 +93,7 @@ class Replay:
             preview_shell(plan, settings, settings.secrets(launch, os.environ)),
             differences(self.original.host, here),
             self._withheld,
+            variables_left_out(self.original.env, plan.launchers([seat])[0].whole_env()),
             work,
             [*notes, *plan.substitutions],
         )
@@ -125,9 +128,17 @@ class Replay:
         try:
             with serve(self._launch, self._settings, evidence, say) as server:
                 if self.original.was_serving and self._tests:
-                    return workload.run_tests(self._tests, server, evidence)
+                    return self._run_tests(self._tests, server, evidence)
                 if self.original.was_serving:
                     apply_load(server)
         except ServerError:
             return evidence.attempt.diagnosis
         return None
+
+    def _run_tests(self, launch_id: str, server: Server, evidence: Evidence) -> Diagnosis | None:
+        """The original's failure if it is among them, or else the first."""
+        failures = workload.run_tests(launch_id, server, evidence)
+        same = [f for f in failures if f.fingerprint == self.original.diagnosis.fingerprint]
+        if diagnosis := next(iter(same or failures), None):
+            evidence.record_failed_test(diagnosis)
+        return diagnosis

@@ -20,10 +20,10 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
     return launch_id if is_ours and file.is_file() else None
 
 
-def run_tests(launch_id: str, server: Server, evidence: Evidence) -> Diagnosis | None:
-    """The first failure. In a process of its own, which the server's doom can end."""
+def run_tests(launch_id: str, server: Server, evidence: Evidence) -> list[Diagnosis]:
+    """The failures. In a process of its own, which the server's doom can end."""
     out = evidence.folder / ".tests"
-    argv = [sys.executable, "-m", "harness", "run", "-x", f"--server-url={server.url}"]
+    argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
     argv += [f"--out={out}", f"./{launch_id}"]
     command = Command(argv, os.environ, evidence.folder / ".tests.log")
     with ProcessTree([command], evidence.secrets) as tree:
@@ -34,4 +34,4 @@ def run_tests(launch_id: str, server: Server, evidence: Evidence) -> Diagnosis |
     if codes[0] not in (0, 1):
         raise InputError(f"the tests of {launch_id} could not be run; see {command.log}")
     results = convert(read_json(file := out / "results.json"), Run, file).results
-    return next((result.diagnosis for result in results if result.diagnosis), None)
+    return [result.diagnosis for result in results if result.diagnosis]

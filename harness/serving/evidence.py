@@ -17,7 +17,7 @@ from harness.serving.plan import Plan
 from harness.serving.settings import Settings
 from harness.serving.shell import as_shell
 from harness.spec.files import folder_of_test, new_attempt_folder, write_json, writing_evidence_to
-from harness.spec.records import Attempt
+from harness.spec.records import Attempt, Diagnosis
 from harness.spec.registration import Launch
 from harness.watchdog.inquest import Verdict, add_note
 
@@ -100,6 +100,10 @@ class Evidence:
             verdict = Verdict(diagnose_failure(message, self._signatures))
         attempt.state, attempt.error = "failed", message
         attempt.diagnosis, attempt.suspects = verdict.diagnosis, verdict.suspects
+        self.save()
+
+    def record_failed_test(self, diagnosis: Diagnosis) -> None:
+        self.attempt.test_diagnosis = self.attempt.test_diagnosis or diagnosis
         self.save()
 
     def save(self) -> None:

@@ -66,6 +66,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     error: str | None = None
     diagnosis: Diagnosis | None = None
     suspects: list[Suspect] = []
+    test_diagnosis: Diagnosis | None = None  # of the first test that failed on a healthy server
     engine_version: str | None = None
     url: str | None = None
     external: bool = False  # the server was already running

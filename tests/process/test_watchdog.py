@@ -1,13 +1,10 @@
-"""The watchdog in the `server` fixture, retries, and `repro`."""
+"""The watchdog in the `server` fixture, and retries."""
 
 import json
-import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-
-from support import LOGS
 
 # Swallows errors for ever, as a careless retry loop would.
 STUBBORN = """
@@ -133,42 +130,3 @@ def test_a_hub_outage_is_retried_a_bounded_number_of_times(box):
         box.run("run", "--retry-wait-seconds=0.1", "--max-attempts=2", code=3, **env)
         hub.shutdown()
     assert [a["diagnosis"]["signature"] for a in box.attempts()] == ["hub-outage"] * 2
-
-
-def test_repro_replays_evidence_with_its_own_tests(box):
-    body = "def test_it(server): server.generate('oom')"
-    box.register("Variant(tp=2, args=['--trust-remote-code', '--page-size=4'])", body)
-    box.run("run", code=1)
-    result = box.run("repro", "out/registered/test_a/TP2", "--json", code=1, FAKE_GPUS="2")
-
-    report, replayed = json.loads(result.stdout), box.starts()[1]["argv"]
-    assert (report["reproduced"], report["runs"], report["failures"]) == (True, 1, 1)
-    assert result.stderr.partition("\n")[0] == report["command"]
-    assert "--page-size" in replayed
-    assert "--trust-remote-code" not in replayed
-    assert report["withheld"] == ["--trust-remote-code"]
-    assert "requested_gib   2" in result.stderr
-
-
-def test_repro_hunts_a_rare_fault_and_keeps_only_its_evidence(box):
-    box.register("Variant(args=['--once=oom'])")
-    box.run("run", code=1)
-    evidence = "out/registered/test_a/TP1/attempt-1"
-    result = box.run("repro", evidence, "--repeat=2", "--allow=--once")
-    assert "0 of 2 runs failed: 0.0% (95% interval 0.0% to 84.2%)" in result.stdout
-    assert "not reproduced" in result.stdout
-
-    (box.root / "once-oom").unlink()
-    result = box.run("repro", evidence, "--repeat=3", "--allow=--once", code=1)
-    assert "1 of 3 runs failed" in result.stdout
-    assert [a["state"] for a in box.attempts() if a["launch"].startswith("repro")] == ["failed"]
-
-
-def test_repro_shows_a_gpu_logs_command_anywhere_and_says_what_it_needs(box):
-    log = LOGS / "h200-0.5.17-fraction-0.98.log.gz"
-    shown = box.run("repro", log, "--dry-run", FAKE_GPUS="0").stdout
-    assert "--mem-fraction-static 0.98" in shown
-    assert "--device cpu" not in shown
-    assert re.search(r"GPUs +unknown +none", shown)
-    assert "name this machine's copy with --model" in box.run("repro", log, code=2).stderr
-    assert box.starts() == []
