@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.plugin.choices import out_folder
+    from harness.report.claim import claim_out_folder
     from harness.report.progress import Progress
     from harness.report.results import results_file, set_results_aside
     from harness.suites.execution import run_scope
@@ -52,9 +53,11 @@ def execute(args: argparse.Namespace) -> int:
     forwarded += [f"--numprocesses={args.n}"] if args.n else []
     forwarded += [f"-k={args.k}"] if args.k else []
     forwarded += ["-x"] if args.x else []
-    out = out_folder(args, Path.cwd())
-    is_needed = args.failed and results_file(args.failed).parent.resolve() == out.resolve()
-    if not (args.moe_dry_run or is_needed):
-        set_results_aside(out)
+    if not args.moe_dry_run:
+        wanted = out_folder(args, Path.cwd())
+        if (out := claim_out_folder(wanted, is_chosen=bool(args.moe_out))) != wanted:
+            args.moe_out = str(out)
+        if not (args.failed and results_file(args.failed).parent.resolve() == out.resolve()):
+            set_results_aside(out)
     say = Progress().say
     return run_scope(choose_scope(args, say), forwarded, say)

@@ -10,6 +10,7 @@ import pytest
 from harness.plugin.choices import out_folder, settings_from
 from harness.plugin.marker import MARKER
 from harness.plugin.noticeboard import Noticeboard
+from harness.report.claim import claim_out_folder
 from harness.report.progress import Progress
 from harness.serving.external import ExternalServer
 from harness.serving.logbook import Logbook
@@ -21,7 +22,7 @@ from harness.spec.records import Mode
 from harness.spec.registration import Launch, Registration
 from harness.spec.runner import Runner, load_runners
 
-RUN_ID = "moe_harness_run_id"
+RUN_ID, OUT = "moe_harness_run_id", "moe_harness_out"
 
 CONTEXT = pytest.StashKey["Context"]()
 
@@ -29,9 +30,16 @@ CONTEXT = pytest.StashKey["Context"]()
 class Context:
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.option = config, config.option
-        self.is_worker = hasattr(config, "workerinput")
-        self.run_id: str = getattr(config, "workerinput", {}).get(RUN_ID) or uuid.uuid4().hex
-        self.out = out_folder(self.option, config.rootpath)
+        from_controller = getattr(config, "workerinput", {})
+        self.is_worker = bool(from_controller)
+        self.run_id: str = from_controller.get(RUN_ID) or uuid.uuid4().hex
+        self.out = Path(from_controller.get(OUT) or out_folder(self.option, config.rootpath))
+        self.owns_results = not self.is_worker and _is_a_run_of_ours(config)
+        if self.owns_results:
+            try:
+                self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
         self.board = Noticeboard(self.out / f".run-{self.run_id}")
         self.progress = Progress()
         self.logbook = Logbook()
@@ -74,6 +82,16 @@ class Context:
         """The shipped smoke test goes by the name it has in the harness's own checkout."""
         is_shipped = path.is_relative_to(shipped("registered"))
         return os.path.relpath(path, shipped("") if is_shipped else self.config.rootpath)
+
+
+def _is_a_run_of_ours(config: pytest.Config) -> bool:
+    """As far as the arguments show. A run of a project's other tests must leave out/ alone."""
+    option, folder = config.option, config.invocation_params.dir
+    if option.collectonly or option.moe_dry_run or option.help:
+        return False
+    paths = (Path(os.path.normpath(folder / arg)) for arg in config.args)
+    names_ours = any(path.is_relative_to(config.rootpath / "registered") for path in paths)
+    return bool(names_ours or option.moe_registered_only or option.moe_out or option.moe_suite)
 
 
 def launch_of(item: pytest.Item) -> Launch | None:

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from harness.plugin.context import RUN_ID, Context
+from harness.plugin.context import OUT, RUN_ID, Context
 from harness.plugin.noticeboard import Manifest
 from harness.plugin.preflight import Preflight
 
@@ -17,6 +17,15 @@ class LaunchScheduling(LoadScopeScheduling):  # type: ignore[misc]
     ) -> None:
         super().__init__(config, log)
         self._launches = launches
+
+    def remove_node(self, node: object) -> str | None:
+        """xdist would give a test that killed its worker to the next, and each starts a server."""
+        units = self.assigned_work[node].values()
+        unfinished = [(unit, test) for unit in units for test in unit if not unit[test]]
+        for unit, test in unfinished[:1]:
+            unit[test] = True
+        super().remove_node(node)
+        return str(unfinished[0][1]) if unfinished else None
 
     def _split_scope(self, nodeid: str) -> str:
         if launch := self._launches().get(nodeid):
@@ -33,7 +42,7 @@ class Distribution:
         self._context, self._preflight = context, preflight
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[RUN_ID] = self._context.run_id
+        node.workerinput |= {RUN_ID: self._context.run_id, OUT: str(self._context.out)}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_node_collection_finished(self) -> None:

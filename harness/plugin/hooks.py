@@ -12,7 +12,7 @@ from harness.plugin.distribution import Distribution
 from harness.plugin.dry_run import DryRun
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.logbooks import Logbooks
-from harness.plugin.marker import MARKER
+from harness.plugin.marker import MARKER, NEEDS_REGISTRATION
 from harness.plugin.preflight import Preflight
 from harness.plugin.recorder import Recorder
 from harness.plugin.selection import Selection, paths_to_collect
@@ -22,6 +22,14 @@ from harness.plugin.verdicts import Verdicts
 from harness.serving.server import Server
 from harness.spec.errors import InputError
 from harness.spec.registration import Launch
+
+_FOR_OUR_OWN_SERVERS = (
+    "--rehearse",
+    "--dry-run",
+    "--keep-server",
+    "--mem-fraction-static",
+    "--free-gib",
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,7 +56,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     option = config.option
     if option.moe_server_url:
-        for flag in ("--rehearse", "--dry-run", "--keep-server", "--mem-fraction-static"):
+        for flag in _FOR_OUR_OWN_SERVERS:
             if getattr(option, options.destination(flag)):
                 raise pytest.UsageError(f"--server-url starts no server, so {flag} cannot apply")
     if option.moe_dry_run or option.moe_keep_server:
@@ -86,5 +94,5 @@ def server(request: pytest.FixtureRequest) -> Iterator[Server]:
     __tracebackhide__ = True
     launch = getattr(request, "param", None)
     if not isinstance(launch, Launch):
-        raise InputError("`server` needs `pytestmark = register(...)` in the test's file")
+        raise InputError(NEEDS_REGISTRATION)
     yield from request.config.stash[SERVERS].provide(launch)

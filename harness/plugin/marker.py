@@ -8,6 +8,7 @@ from harness.spec.registration import DEFAULT_EST_TIME_S, Registration
 from harness.spec.variant import Variant
 
 MARKER = "moe_harness"
+NEEDS_REGISTRATION = "`server` needs `pytestmark = register(...)` in the test's file"
 
 
 def register(

@@ -43,7 +43,7 @@ OPTIONS = {
     "--rehearse": _switch("run a cut-down model with dummy weights on whatever GPUs there are"),
     "--dry-run": _switch("print each launch command and start nothing"),
     "--keep-server": _switch("leave the server up after its tests, until Ctrl-C"),
-    "--server-url": _value("URL", "test a server that is already running"),
+    "--server-url": _value("URL", "test a server that is already running", type=name),
     "--engine-python": _value("PYTHON", "the Python that has SGLang"),
     "--engine-version": _value("VERSION", "write the flags of this SGLang release"),
     "--engine-arg": _value(

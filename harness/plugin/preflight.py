@@ -36,6 +36,8 @@ class Preflight:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(node.path)]
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if str(call.excinfo.value).startswith("import file mismatch"):
+            cause = "another test file has this name; rename one, or give their folders __init__.py"
         message = f"{self._context.relative_name(node.path)}{''.join(lines[-1:])}: {cause}"
         if isinstance(error, InputError) or self._option.moe_registered_only:
             report.longrepr = message

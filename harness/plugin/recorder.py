@@ -49,8 +49,8 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not (result := self._results.get(report.nodeid)):
             return
-        finding = Finding.of(report)
-        result.seconds = round(result.seconds + report.duration, 3)
+        finding, is_subtest = Finding.of(report), hasattr(report, "context")
+        result.seconds = round(result.seconds + (0 if is_subtest else report.duration), 3)
         result.attempt = finding.attempts[-1] if finding.attempts else result.attempt
         if report.passed and report.when != "call":
             return
@@ -58,6 +58,8 @@ class Recorder:
         result.metrics |= finding.metrics
         result.notes, result.quarantine = result.notes + finding.notes, finding.quarantine
         result.parities += finding.parities
+        if is_subtest and not (has_failed or result.is_waiting):  # the test has yet to finish
+            return
         # The first failure stands; a failure in teardown overturns anything else.
         if is_pending(result) or (has_failed and result.outcome not in FAILURES):
             result.outcome, result.message = _verdict(report, finding)
@@ -70,6 +72,11 @@ class Recorder:
             self.save()
             if self._context.option.moe_registered_only and result.attempt:
                 self._context.progress.say(f"{result.outcome.upper()}  {result.id}")
+
+    @property
+    def has_unfinished_tests(self) -> bool:
+        results = map(self._results.get, self._preflight.manifest.launches)
+        return any(map(is_pending, filter(None, results)))
 
     def finish(self, interrupted: bool) -> None:
         if self._live:

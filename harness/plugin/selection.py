@@ -3,15 +3,18 @@
 import argparse
 import os
 import re
-from collections.abc import Generator
+from collections import defaultdict
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import pytest
 
 from harness.plugin.context import Context, launch_of
+from harness.plugin.marker import NEEDS_REGISTRATION
 from harness.spec.errors import InputError, suggest
 from harness.spec.files import shipped
 from harness.spec.registration import SMOKE_SUITE, Launch
+from harness.spec.secrets import Secrets
 
 _LAUNCH_ID = re.compile(r"(?P<path>[^:]+\.py)\[(?P<variant>[^\]]+)\]")
 
@@ -37,7 +40,9 @@ class Selection:
         self._folder = context.config.invocation_params.dir
         self._args: list[str] = []
         self.suites: set[str] = set()  # all that were collected, chosen or not
-        self.variants: set[str] = set()
+        self._variants: dict[Path, set[str]] = defaultdict(set)  # by file
+        self._unregistered: list[str] = []
+        self._hide: Callable[[str], str] = str
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -57,9 +62,13 @@ class Selection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         launches = self._context.launches_of(metafunc.definition)
+        self._hide = Secrets.among(os.environ if launches else {}).hide
         if launches and "server" in metafunc.fixturenames:
             names = [launch.variant.name for launch in launches]
             metafunc.parametrize("server", launches, ids=names, indirect=True, scope="module")
+
+    def pytest_make_parametrize_id(self, val: object) -> str | None:
+        return hidden if isinstance(val, str) and (hidden := self._hide(val)) != val else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -68,8 +77,9 @@ class Selection:
         for item in items:
             for launch in self._context.launches_of(item):
                 self.suites.add(launch.registration.suite)
-                self.variants.add(launch.variant.name)
+                self._variants[item.path].add(launch.variant.name)
         if unwanted := {item for item in items if not self._is_wanted(item)}:
+            self._unregistered = sorted(item.nodeid for item in unwanted if self._is_stray(item))
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
@@ -80,11 +90,22 @@ class Selection:
         items.sort(key=lambda item: position[launch_of(item) or item])
 
     def check_names(self) -> None:
-        """A misspelt variant must not quietly shrink the run."""
-        in_ids = [m["variant"] for arg in self._args if (m := _LAUNCH_ID.fullmatch(arg))]
-        for name in [*in_ids, *(self._option.moe_variant or [])]:
-            if name not in self.variants:
-                raise InputError(f"no variant is named {name}; {suggest(name, self.variants)}")
+        """A slip must not quietly shrink the run."""
+        if self._unregistered:
+            raise InputError(f"{self._unregistered[0]}: {NEEDS_REGISTRATION}")
+        for match in filter(None, map(_LAUNCH_ID.fullmatch, self._args)):
+            known = self._variants[self._absolute(match["path"])]
+            _check_variant(match["variant"], known, f"{match['path']}: ")
+        for name in self._option.moe_variant or []:
+            _check_variant(name, set().union(*self._variants.values()))
+
+    def _is_stray(self, item: pytest.Item) -> bool:
+        is_among_ours = item.path.is_relative_to(item.config.rootpath / "registered")
+        takes_server = "server" in getattr(item, "fixturenames", ())
+        return is_among_ours and takes_server and not self._context.launches_of(item)
+
+    def _absolute(self, path: str) -> Path:
+        return Path(os.path.normpath(self._folder / path))
 
     def _is_wanted(self, item: pytest.Item) -> bool:
         option, launch = self._option, launch_of(item)
@@ -103,9 +124,14 @@ class Selection:
     def _covers(self, arg: str, item: pytest.Item) -> bool:
         match, launch = _LAUNCH_ID.fullmatch(arg), launch_of(item)
         path, _, name = (match["path"] if match else arg).partition("::")
-        if not item.path.is_relative_to(os.path.normpath(self._folder / path)):
+        if not item.path.is_relative_to(self._absolute(path)):
             return False
         if match:
             return launch is not None and launch.variant.name == match["variant"]
         own_name = item.nodeid.partition("::")[2]
         return not name or own_name == name or own_name.startswith((f"{name}[", f"{name}::"))
+
+
+def _check_variant(name: str, known: set[str], where: str = "") -> None:
+    if name not in known:
+        raise InputError(f"{where}no variant is named {name}; {suggest(name, known)}")

@@ -32,10 +32,13 @@ class RunSession:
         self.recorder = recorder
 
     def pytest_sessionstart(self) -> None:
-        option = self._option
-        is_run = not (option.collectonly or option.moe_dry_run or option.moe_only_launch)
-        if is_run and (self._is_command or option.moe_out) and not self._context.is_worker:
+        # With --only-launch, the command has done this, and may have added results since.
+        if self._context.owns_results and not self._option.moe_only_launch:
             set_results_aside(self._context.out)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if self._is_command and isinstance(report.longrepr, tuple) and not self._context.is_worker:
+            self._context.progress.say(f"{report.nodeid}  {report.longrepr[2]}")
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -70,7 +73,8 @@ class RunSession:
             yield
         finally:
             if not self._context.is_worker:
-                is_cut_short = exitstatus == pytest.ExitCode.INTERRUPTED and not session.testsfailed
+                is_explained = session.testsfailed or self._option.setuponly
+                is_cut_short = self.recorder.has_unfinished_tests and not is_explained
                 self.recorder.finish(bool(self._interrupts.received) or is_cut_short)
                 self._context.board.take_down()
                 session.exitstatus = self._exit_code = self._final_exit_code(exitstatus)

@@ -5,7 +5,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -15,7 +15,7 @@ from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
 from harness.plugin.servers import Servers
 from harness.serving.server import DEATH_NOTICE_S, Server
-from harness.spec.errors import HarnessError, InfrastructureError
+from harness.spec.errors import HarnessError, InfrastructureError, ServerError
 from harness.spec.records import Diagnosis
 from harness.spec.secrets import Secrets
 from harness.watchdog.watchdog import TICK_S
@@ -34,8 +34,7 @@ class Verdicts:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        server = getattr(item, "funcargs", {}).get("server")
-        if not isinstance(server, Server):
+        if not (server := _server_of(item)):
             return (yield)
         with _ended_by_doom(server):
             yield
@@ -51,12 +50,16 @@ class Verdicts:
         may_use = fixturedef.argname != "server" and (is_later or "server" in fixturedef.argnames)
         if not may_use or not isinstance(server := request.getfixturevalue("server"), Server):
             return (yield)
+        # Finalizers run last to first, so these two enclose the fixture's own teardown.
+        request.addfinalizer((teardown := ExitStack()).close)
         with _ended_by_doom(server):
-            return (yield)
+            value = yield
+        request.addfinalizer(lambda: teardown.enter_context(_watching_teardown(server)))
+        return value
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
-        if isinstance(server := pyfuncitem.funcargs.get("server"), Server):
+        if server := _server_of(pyfuncitem):
             server.check_alive()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -73,11 +76,14 @@ class Verdicts:
             del report.wasxfail
         secrets = settings.secrets(launch or launches[0], os.environ)
         message, diagnosis = secrets.hide(_first_line(call)) if report.failed else "", None
+        if report.failed and (server := _server_of(item)) and (loss := _loss_of(server)):
+            error, message = loss, str(loss).partition("\n")[0]  # whatever came of it
         if report.failed and isinstance(error, HarnessError):
             report.longrepr = str(error)  # it explains itself; our frames would only bury that
             diagnosis = attempts[-1].diagnosis if attempts else None
-        if report.failed:
-            diagnosis = diagnosis or _diagnose(call, message, settings.signatures)
+        if report.failed and not diagnosis:
+            diagnosis = _diagnose(call, message, settings.signatures)
+            self._servers.record_failed_test(launch, diagnosis)
         _hide_secrets(report, secrets)
         Finding(
             attempts=[attempt.folder for attempt in attempts],
@@ -88,10 +94,33 @@ class Verdicts:
         return report
 
 
+def _server_of(item: pytest.Item) -> Server | None:
+    server = getattr(item, "funcargs", {}).get("server")
+    return server if isinstance(server, Server) else None
+
+
+def _loss_of(server: Server) -> HarnessError | None:
+    try:
+        server.check_alive()
+    except HarnessError as error:
+        return error
+    return None
+
+
+@contextmanager
+def _watching_teardown(server: Server) -> Iterator[None]:
+    was_alive = not _loss_of(server)  # else a test has failed for it already
+    # An ordinary error, or pytest would skip the rest of the teardown.
+    with _interrupted_on_doom(server, ServerError("the server is lost")):
+        yield
+    if was_alive:
+        server.check_alive()
+
+
 @contextmanager
 def _ended_by_doom(server: Server) -> Iterator[None]:
     try:
-        with _interrupted_on_doom(server):
+        with _interrupted_on_doom(server, _Doomed()):
             yield
     except (_Doomed, Exception, pytest.fail.Exception, pytest.skip.Exception):
         server.check_alive(DEATH_NOTICE_S)  # its verdict says more than a dropped connection
@@ -99,7 +128,7 @@ def _ended_by_doom(server: Server) -> Iterator[None]:
 
 
 @contextmanager
-def _interrupted_on_doom(server: Server) -> Iterator[None]:
+def _interrupted_on_doom(server: Server, error: BaseException) -> Iterator[None]:
     """A signal breaks into whatever the test is blocked in."""
     thread, is_armed = threading.current_thread(), True
     if thread is not threading.main_thread():  # then only the kill frees it
@@ -108,14 +137,16 @@ def _interrupted_on_doom(server: Server) -> Iterator[None]:
 
     def interrupt(number: int, frame: object) -> None:
         if is_armed:
-            raise _Doomed
+            raise error
 
-    signal.signal(_DOOM_SIGNAL, interrupt)  # left in place: a late signal must not kill us
+    outer = signal.signal(_DOOM_SIGNAL, interrupt)
     try:
         with server.on_doom(lambda: signal.pthread_kill(thread.ident or 0, _DOOM_SIGNAL)):
             yield
     finally:
         is_armed = False
+        if callable(outer):  # else ours stays: a late signal must not kill us
+            signal.signal(_DOOM_SIGNAL, outer)
 
 
 def _first_line(call: pytest.CallInfo[None]) -> str:
@@ -145,4 +176,6 @@ def _hide_secrets(report: pytest.TestReport, secrets: Secrets) -> None:
         report.longrepr = path, line, secrets.hide(reason)
     elif report.longrepr and (hidden := secrets.hide(report.longreprtext)) != report.longreprtext:
         report.longrepr = hidden
+    if hasattr(report, "wasxfail"):
+        report.wasxfail = secrets.hide(report.wasxfail)
     report.sections = [(title, secrets.hide(text)) for title, text in report.sections]

@@ -74,13 +74,14 @@ class Server(Client):
     @contextmanager
     def on_doom(self, notify: Callable[[], None]) -> Iterator[None]:
         """Have the watchdog's thread call `notify` if it reaches a verdict meanwhile."""
-        if self._watchdog:
-            self._watchdog.on_verdict = notify
+        if not (watchdog := self._watchdog):
+            yield
+            return
+        outer, watchdog.on_verdict = watchdog.on_verdict, notify
         try:
             yield
         finally:
-            if self._watchdog:
-                self._watchdog.on_verdict = None
+            watchdog.on_verdict = outer
 
     def _failure(self, message: str) -> ServerError:
         self.check_alive(DEATH_NOTICE_S)

@@ -22,6 +22,8 @@ import pytest
         ("Variant()", ["--frobnicate"], "unrecognized arguments: --frobnicate"),
         ("Variant()", ["--out=model/config.json"], "cannot write to"),
         ("Variant()", ["--server-url=x", "--rehearse"], "--rehearse cannot apply"),
+        ("Variant()", ["--server-url=x", "--free-gib=9"], "--free-gib cannot apply"),
+        ("Variant()", ["--server-url="], "must be a name"),
         ("Variant(), Variant(tp=2)", ["--keep-server"], "keeps one server, and 2 are selected"),
     ],
 )
@@ -37,6 +39,11 @@ def test_refusals(box, variants, args, cause):
 def test_a_machine_that_is_not_its_profile_is_at_fault(box, gpus, cause):
     box.register("Variant(tp=8)")
     assert cause in box.refusal("run", "--runner=8-gpu-h200", code=3, FAKE_GPUS=gpus)
+
+
+def test_two_files_of_one_name_get_advice(box):
+    box.register(name="h200/test_a"), box.register(name="b200/test_a")
+    assert "another test file has this name" in box.refusal("list")
 
 
 def test_an_ascii_terminal_gets_escapes_and_no_traceback(project):

@@ -165,6 +165,11 @@ def test_missing_weights_are_found_before_any_lease(box):
     assert not (box.root / "leases").exists()
 
 
+def test_a_missing_model_folder_has_a_category(box):
+    box.register(model="Model('./gone')")
+    assert "failed (model-download)" in box.run("run", code=1).stdout
+
+
 def test_the_plugin_leaves_other_projects_alone(project):
     project.write("test_plain.py", "def test_plain(): pass\ndef test_lost(server): pass")
     result = project.run("-n2", program="pytest", code=1)
@@ -172,3 +177,15 @@ def test_the_plugin_leaves_other_projects_alone(project):
     assert "1 passed, 1 error" in result.stdout
     assert "`server` needs `pytestmark = register(...)`" in result.stdout
     assert not project.out.exists()
+
+
+def test_secrets_stay_out_of_ids_and_reasons(box):
+    body = """
+        import os
+        @pytest.mark.parametrize("token", [os.environ["MY_TOKEN"]])
+        def test_it(server, token): pytest.xfail(f"denied for {token}")
+    """
+    box.register(body=body)
+    result = box.run("run", code=5, MY_TOKEN="sesame123")
+    assert box.results()["test_it[TP1-<hidden>]"]["message"].endswith("denied for <hidden>")
+    assert "sesame" not in result.stdout + result.stderr + (box.out / "junit.xml").read_text()
