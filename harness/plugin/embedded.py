@@ -1,6 +1,7 @@
 """pytest, run inside the command."""
 
 import contextlib
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,7 @@ def collect(args: Sequence[str]) -> Collected:
 
 
 def _pytest(args: Sequence[str], observer: _Observer) -> int:
+    gc.freeze()  # or pytest's final collections walk all that was imported, several times
     code = pytest.main([*_QUIET, _ALREADY_IMPORTED, *args], plugins=[observer])
     if code == pytest.ExitCode.USAGE_ERROR:  # pytest.main reports 4 whatever the session says
         return observer.session.exitstatus if observer.session else ExitCode.BAD_INPUT

@@ -16,8 +16,8 @@ JOB = """
 import os, signal, subprocess, sys, time
 
 def all_reduce():
-    while True:
-        pass  # as NCCL does
+    spins = {spins} and os.environ["RANK"] == "0"  # as NCCL does; one rank is enough
+    while True: spins or time.sleep(600)
 
 def load_data():
     time.sleep(600)
@@ -28,7 +28,6 @@ if "RANK" not in os.environ:
 if os.environ["RANK"] == "2":
     time.sleep(2)
     {fault}
-os.nice(19)
 all_reduce()
 """
 
@@ -49,7 +48,7 @@ def watch(project, *command, stall=2, code=1):
     ],
 )
 def test_the_rank_at_fault_is_named(project, fault, stall, outcome, category, ranks):
-    job = project.write("job.py", JOB.format(fault=fault))
+    job = project.write("job.py", JOB.format(fault=fault, spins=stall < 60))
     report, text = watch(project, sys.executable, job, stall=stall)
 
     assert (report["outcome"], report["diagnosis"]["category"]) == (outcome, category)
@@ -101,7 +100,7 @@ def test_a_fatal_line_ends_a_command_only_if_it_lingers(project):
 
 def test_a_hang_that_keeps_printing_is_examined_at_the_timeout(project):
     fault = "while True: print('tick'); time.sleep(0.1)"
-    job = project.write("job.py", JOB.format(fault=fault).replace("time.sleep(2)", "pass"))
+    job = project.write("job.py", JOB.format(fault=fault, spins=False).replace("time.sleep(2)", "pass"))
     result = project.run("watch", "--json", "--timeout=2", "--", sys.executable, job, code=1)
 
     report = json.loads(result.stdout)
