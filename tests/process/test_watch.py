@@ -100,7 +100,9 @@ def test_a_fatal_line_ends_a_command_only_if_it_lingers(project):
 
 def test_a_hang_that_keeps_printing_is_examined_at_the_timeout(project):
     fault = "while True: print('tick'); time.sleep(0.1)"
-    job = project.write("job.py", JOB.format(fault=fault, spins=False).replace("time.sleep(2)", "pass"))
+    job = project.write(
+        "job.py", JOB.format(fault=fault, spins=False).replace("time.sleep(2)", "pass")
+    )
     result = project.run("watch", "--json", "--timeout=2", "--", sys.executable, job, code=1)
 
     report = json.loads(result.stdout)

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.diagnose.signature import load_signatures
-from harness.repro.guard import vet_env, vet_flags
+from harness.repro.guard import variables_left_out, vet_env, vet_flags
 from harness.repro.original import read_original
 from harness.repro.rate import failure_rate_interval
 from harness.repro.workload import local_tests
@@ -79,6 +79,13 @@ def test_ordinary_flags_and_variables_pass():
         ["LD_PRELOAD", "PYTHONPATH", "NCCL_NET_PLUGIN", "NCCL_NET", "SGLANG_PLUGINS"], "x"
     )
     assert vet_env(risky | {"NCCL_ALGO": "Ring", "SGLANG_X": "/a"}) == {"NCCL_ALGO": "Ring"}
+
+
+def test_only_variables_that_could_matter_are_listed_as_left_out():
+    noise = {"NVIDIA_REQUIRE_CUDA": "cuda>=13", "PATH": "/opt", "EDITOR": "<not recorded>"}
+    lost = {"LD_PRELOAD": "x.so", "NVIDIA_TF32_OVERRIDE": "0"}
+    kept = {"NCCL_ALGO": "Ring"}
+    assert variables_left_out(noise | lost | kept, kept) == lost
 
 
 def test_evidence_can_name_only_the_projects_own_registered_tests(tmp_path):
