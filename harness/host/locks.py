@@ -39,6 +39,14 @@ def try_lock(path: Path) -> Lock | None:
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     with suppress(PermissionError):  # another user's file, which they have opened up already
         os.fchmod(fd, 0o666)
+    return _try_flock(fd)
+
+
+def try_lock_folder(folder: Path) -> Lock | None:
+    return _try_flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def _try_flock(fd: int) -> Lock | None:
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

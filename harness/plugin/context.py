@@ -90,7 +90,8 @@ def _is_a_run_of_ours(config: pytest.Config) -> bool:
     if option.collectonly or option.moe_dry_run or option.help:
         return False
     paths = (Path(os.path.normpath(folder / arg)) for arg in config.args)
-    names_ours = any(path.is_relative_to(config.rootpath / "registered") for path in paths)
+    ours = config.rootpath / "registered"
+    names_ours = ours.is_dir() and any(p.is_relative_to(ours) or p in ours.parents for p in paths)
     return bool(names_ours or option.moe_registered_only or option.moe_out or option.moe_suite)
 
 

@@ -8,10 +8,10 @@ import pytest
 from support import WAITS, descendants, is_running, wait_until
 
 UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--uts"]
-# Each has its own host name, and sees the machine's lease folder under a path of its own.
+# Each has its own host name and out/, and sees the machine's lease folder under a path of its own.
 ENTRYPOINT = """
-hostname "$0" && mkdir -p leases "$0" && mount --bind leases "$0" &&
-exec "$@" --lease-dir="$0" --out="out-$0"
+hostname "$0" && mkdir -p leases out "$0" "out-$0" &&
+mount --bind leases "$0" && mount --bind "out-$0" out && exec "$@" --lease-dir="$0" --out=out
 """
 
 
