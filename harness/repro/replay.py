@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,7 +20,6 @@ from harness.serving.evidence import Evidence, versions_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.planning import make_plan
-from harness.serving.server import Server
 from harness.serving.settings import Settings
 from harness.serving.shell import preview_shell
 from harness.spec.errors import InfrastructureError, InputError, ServerError
@@ -125,20 +125,15 @@ class Replay:
         return diagnosis
 
     def _attempt(self, evidence: Evidence, say: Say) -> Diagnosis | None:
-        try:
-            with serve(self._launch, self._settings, evidence, say) as server:
-                if self.original.was_serving and self._tests:
-                    return self._run_tests(self._tests, server, evidence)
-                if self.original.was_serving:
-                    apply_load(server)
-        except ServerError:
-            return evidence.attempt.diagnosis
-        return None
-
-    def _run_tests(self, launch_id: str, server: Server, evidence: Evidence) -> Diagnosis | None:
-        """The original's failure if it is among them, or else the first."""
-        failures = workload.run_tests(launch_id, server, evidence)
+        """The original's failure if it came back, or else the server's, or else a test's."""
+        with suppress(ServerError), serve(self._launch, self._settings, evidence, say) as server:
+            if self.original.was_serving and self._tests:
+                workload.run_tests(self._tests, server, evidence)
+            elif self.original.was_serving:
+                apply_load(server)
+        failures = list(filter(None, [evidence.attempt.diagnosis, *workload.failures_in(evidence)]))
         same = [f for f in failures if f.fingerprint == self.original.diagnosis.fingerprint]
-        if diagnosis := next(iter(same or failures), None):
+        diagnosis = next(iter(same or failures), None)
+        if diagnosis and not evidence.attempt.diagnosis:
             evidence.record_failed_test(diagnosis)
         return diagnosis

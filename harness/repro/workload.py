@@ -9,8 +9,10 @@ from harness.launch.local import Command, ProcessTree
 from harness.serving.evidence import Evidence
 from harness.serving.server import Server
 from harness.spec.errors import InputError
-from harness.spec.files import convert, read_json
+from harness.spec.files import read_record
 from harness.spec.records import Diagnosis, Run
+
+_OUT = ".tests"
 
 
 def local_tests(launch_id: str | None, root: Path) -> str | None:
@@ -20,11 +22,10 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
     return launch_id if is_ours and file.is_file() else None
 
 
-def run_tests(launch_id: str, server: Server, evidence: Evidence) -> list[Diagnosis]:
-    """The failures. In a process of its own, which the server's doom can end."""
-    out = evidence.folder / ".tests"
+def run_tests(launch_id: str, server: Server, evidence: Evidence) -> None:
+    """In a process of its own, which the server's doom can end."""
     argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
-    argv += [f"--out={out}", f"./{launch_id}"]
+    argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]
     command = Command(argv, os.environ, evidence.folder / ".tests.log")
     with ProcessTree([command], evidence.secrets) as tree:
         while not (codes := tree.exit_codes()):
@@ -33,5 +34,10 @@ def run_tests(launch_id: str, server: Server, evidence: Evidence) -> list[Diagno
     server.check_alive(1 if codes[0] else 0)
     if codes[0] not in (0, 1):
         raise InputError(f"the tests of {launch_id} could not be run; see {command.log}")
-    results = convert(read_json(file := out / "results.json"), Run, file).results
+
+
+def failures_in(evidence: Evidence) -> list[Diagnosis]:
+    """Of the tests that finished, if any ran."""
+    file = evidence.folder / _OUT / "results.json"
+    results = read_record(file, Run).results if file.exists() else []
     return [result.diagnosis for result in results if result.diagnosis]

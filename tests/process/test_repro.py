@@ -51,6 +51,7 @@ def test_an_attempts_folder_is_enough_to_replay_a_failed_test(box):
     body = """
         def test_other(server): assert 1 == 2
         def test_it(server): checks.answers(server, expected="Rome")
+        def test_later(server): server.generate("die")
     """
     box.register(body=body)
     box.run("run", "-k", "test_it", code=1)
