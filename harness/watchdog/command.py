@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 import shlex
 import shutil
 import time
@@ -24,6 +25,8 @@ from harness.watchdog.inquest import Verdict
 from harness.watchdog.job import LocalJob
 from harness.watchdog.signs import COMMAND_PATIENCE_S
 from harness.watchdog.watchdog import TICK_S, Watchdog
+
+_QUOTED_VALUE = re.compile(r"""(--[\w-]+|\w+(?==))[ =](['"])(.*?)\2""")
 
 
 @dataclass(frozen=True)
@@ -80,19 +83,12 @@ def watch_command(
     return watch.run(command, secrets), folder
 
 
-def _options_in(words: Sequence[str]) -> Iterator[dict[str, str]]:
+def _options_in(argv: Sequence[str]) -> Iterator[dict[str, str]]:
     """Each `--name value`, `name=value` and bearer token, in a shell's script too."""
-    for word, following in itertools.pairwise([*(word.strip("'\";") for word in words), ""]):
-        name, equals, value = word.partition("=")
-        if word == "Bearer":
-            yield {"token": following}
-        elif equals and " " not in name:
-            yield {name: value}
-        elif word.startswith("--"):
-            yield {word: following}
-    for word in words:
-        try:
-            parts = shlex.split(word)
-        except ValueError:
-            parts = word.split()
-        yield from _options_in(parts) if len(parts) > 1 else ()
+    words = [word.strip("'\";") for word in " ".join(argv).split()]
+    pairs = [*itertools.pairwise(words), *itertools.pairwise(argv)]
+    yield from ({name: value} for name, value in pairs if re.fullmatch(r"--\S+", name))
+    yield from ({"token": value} for word, value in pairs if word == "Bearer")
+    assignments = [*words, *(arg for arg in argv if arg.startswith("--"))]
+    yield from (dict([word.split("=", 1)]) for word in assignments if "=" in word)
+    yield from ({match[1]: match[3]} for arg in argv for match in _QUOTED_VALUE.finditer(arg))

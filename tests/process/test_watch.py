@@ -83,11 +83,13 @@ def test_a_failure_is_diagnosed_and_the_output_passed_on(project):
         "echo 'CUDA out of memory.'; exit 3 # --api-key sesame1",
         "Bearer sesame2",
         *("--password", "open sesame3"),
-        "login --password 'open sesame4'",
+        "HF_TOKEN=sesame4 login --password 'open sesame5'",
+        'run("serve --api-key sesame6 --tp 2"); H="Authorization: Bearer sesame7";',
     )
     assert (report["outcome"], report["diagnosis"]["category"]) == ("failed", "gpu-oom")
     assert text.startswith("CUDA out of memory.\n")
-    assert "sesame" not in (project.out / "watch/attempt-1/command.sh").read_text()
+    script = (project.out / "watch/attempt-1/command.sh").read_text()
+    assert ("sesame" in script, "HF_TOKEN=<hidden> login" in script) == (False, True)
 
 
 def test_a_fatal_line_ends_a_command_only_if_it_lingers(project):
