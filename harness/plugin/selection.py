@@ -3,18 +3,16 @@
 import argparse
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
 from harness.plugin.context import Context, launch_of
-from harness.plugin.marker import NEEDS_REGISTRATION
+from harness.plugin.marker import NEEDS_REGISTRATION, register
 from harness.spec.errors import InputError, suggest
 from harness.spec.files import shipped
 from harness.spec.registration import SMOKE_SUITE, Launch
-from harness.spec.secrets import Secrets
 
 _LAUNCH_ID = re.compile(r"(?P<path>[^:]+\.py)\[(?P<variant>[^\]]+)\]")
 
@@ -40,9 +38,8 @@ class Selection:
         self._folder = context.config.invocation_params.dir
         self._args: list[str] = []
         self.suites: set[str] = set()  # all that were collected, chosen or not
-        self._variants: dict[Path, set[str]] = defaultdict(set)  # by file
+        self._variants: dict[Path, set[str]] = {}  # of each file that has tests
         self._unregistered: list[str] = []
-        self._hide: Callable[[str], str] = str
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -62,22 +59,19 @@ class Selection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         launches = self._context.launches_of(metafunc.definition)
-        self._hide = Secrets.among(os.environ if launches else {}).hide
         if launches and "server" in metafunc.fixturenames:
             names = [launch.variant.name for launch in launches]
             metafunc.parametrize("server", launches, ids=names, indirect=True, scope="module")
-
-    def pytest_make_parametrize_id(self, val: object) -> str | None:
-        return hidden if isinstance(val, str) and (hidden := self._hide(val)) != val else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None]:
         for item in items:
+            variants = self._variants.setdefault(item.path, set())
             for launch in self._context.launches_of(item):
                 self.suites.add(launch.registration.suite)
-                self._variants[item.path].add(launch.variant.name)
+                variants.add(launch.variant.name)
         if unwanted := {item for item in items if not self._is_wanted(item)}:
             self._unregistered = sorted(item.nodeid for item in unwanted if self._is_stray(item))
             config.hook.pytest_deselected(items=list(unwanted))
@@ -94,15 +88,15 @@ class Selection:
         if self._unregistered:
             raise InputError(f"{self._unregistered[0]}: {NEEDS_REGISTRATION}")
         for match in filter(None, map(_LAUNCH_ID.fullmatch, self._args)):
-            known = self._variants[self._absolute(match["path"])]
-            _check_variant(match["variant"], known, f"{match['path']}: ")
+            if (known := self._variants.get(self._absolute(match["path"]))) is not None:
+                _check_variant(match["variant"], known, f"{match['path']}: ")
         for name in self._option.moe_variant or []:
             _check_variant(name, set().union(*self._variants.values()))
 
     def _is_stray(self, item: pytest.Item) -> bool:
-        is_among_ours = item.path.is_relative_to(item.config.rootpath / "registered")
+        could_register = getattr(getattr(item, "module", None), "register", None) is register
         takes_server = "server" in getattr(item, "fixturenames", ())
-        return is_among_ours and takes_server and not self._context.launches_of(item)
+        return could_register and takes_server and not self._context.launches_of(item)
 
     def _absolute(self, path: str) -> Path:
         return Path(os.path.normpath(self._folder / path))

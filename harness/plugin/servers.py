@@ -2,13 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 import pytest
 
-from harness.plugin.context import Context
+from harness.plugin.context import Context, launch_of
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.noticeboard import Halt
 from harness.provision.cache import Say
@@ -18,6 +20,7 @@ from harness.serving.server import Server
 from harness.spec.errors import HarnessError, HostUnusableError, NodeLostError, ServerError
 from harness.spec.records import Attempt, Diagnosis
 from harness.spec.registration import Launch
+from harness.watchdog.watchdog import TICK_S
 
 NOT_RUN = "not run: the machine is unusable"
 MAX_ATTEMPTS = 3
@@ -30,6 +33,8 @@ class Servers:
     def __init__(self, context: Context, interrupts: Interrupts) -> None:
         self._context, self._interrupts = context, interrupts
         self._evidence: dict[Launch | None, list[Evidence]] = {}
+        self._started: dict[Launch | None, Server] = {}
+        self._endings: dict[Launch | None, Callable[[], None]] = {}
 
     def provide(self, launch: Launch) -> Iterator[Server]:
         context = self._context
@@ -39,9 +44,11 @@ class Servers:
         server = None
         try:
             with ExitStack() as stack:
-                server = self._start(launch, stack, say)
+                server = self._started[launch] = self._start(launch, stack, say)
                 server.logbook = context.logbook
                 yield server
+                with suppress(HarnessError):  # time to notice what the last teardown did to it
+                    server.check_alive(2 * TICK_S)
                 if context.option.moe_keep_server:
                     self._keep(server, say)
         except HostUnusableError as error:
@@ -94,9 +101,29 @@ class Servers:
         if self._context.launches_of(item) and not item.get_closest_marker("skip"):
             self._skip_if_halted()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object], request: Any) -> None:
+        if isinstance(launch := getattr(request, "param", None), Launch):
+            self._endings.setdefault(launch, partial(fixturedef.finish, request))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None]:
+        """pytest would end a launch in the next one's set-up, and blame that for any error."""
+        try:
+            return (yield)
+        finally:
+            is_last = not nextitem or launch_of(nextitem) is not launch_of(item)
+            if is_last and (end := self._endings.pop(launch_of(item), None)):
+                end()
+
     def _skip_if_halted(self) -> None:
         if self._context.board.read(Halt):
             pytest.skip(NOT_RUN)
+
+    def server_of(self, launch: Launch | None) -> Server | None:
+        return self._started.get(launch)
 
     def attempts_of(self, launch: Launch | None) -> list[Attempt]:
         return [evidence.attempt for evidence in self._evidence.get(launch, [])]

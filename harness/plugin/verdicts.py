@@ -5,7 +5,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
@@ -50,12 +50,20 @@ class Verdicts:
         may_use = fixturedef.argname != "server" and (is_later or "server" in fixturedef.argnames)
         if not may_use or not isinstance(server := request.getfixturevalue("server"), Server):
             return (yield)
-        # Finalizers run last to first, so these two enclose the fixture's own teardown.
-        request.addfinalizer((teardown := ExitStack()).close)
         with _ended_by_doom(server):
-            value = yield
-        request.addfinalizer(lambda: teardown.enter_context(_watching_teardown(server)))
-        return value
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        server = self._servers.server_of(launch_of(item))
+        # A known loss has failed a test already, and a kept server is the user's to end.
+        if not server or server.is_known_lost or self._context.option.moe_keep_server:
+            return (yield)
+        # An ordinary error, or pytest would skip the rest of the teardown.
+        with _interrupted_on_doom(server, ServerError("the server is lost")):
+            yield
+        server.check_alive()
+        return None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
@@ -76,7 +84,7 @@ class Verdicts:
             del report.wasxfail
         secrets = settings.secrets(launch or launches[0], os.environ)
         message, diagnosis = secrets.hide(_first_line(call)) if report.failed else "", None
-        if report.failed and (server := _server_of(item)) and (loss := _loss_of(server)):
+        if report.failed and (loss := _loss_of(self._servers.server_of(launch))):
             error, message = loss, str(loss).partition("\n")[0]  # whatever came of it
         if report.failed and isinstance(error, HarnessError):
             report.longrepr = str(error)  # it explains itself; our frames would only bury that
@@ -99,22 +107,13 @@ def _server_of(item: pytest.Item) -> Server | None:
     return server if isinstance(server, Server) else None
 
 
-def _loss_of(server: Server) -> HarnessError | None:
+def _loss_of(server: Server | None) -> HarnessError | None:
     try:
-        server.check_alive()
+        if server:
+            server.check_alive()
     except HarnessError as error:
         return error
     return None
-
-
-@contextmanager
-def _watching_teardown(server: Server) -> Iterator[None]:
-    was_alive = not _loss_of(server)  # else a test has failed for it already
-    # An ordinary error, or pytest would skip the rest of the teardown.
-    with _interrupted_on_doom(server, ServerError("the server is lost")):
-        yield
-    if was_alive:
-        server.check_alive()
 
 
 @contextmanager

@@ -66,6 +66,11 @@ class Server(Client):
             write_json(path, self._evidence.secrets.hide_within({"format": 1, **content}))
         return path
 
+    @property
+    def is_known_lost(self) -> bool:
+        """Whether `check_alive` has raised."""
+        return self._evidence.attempt.state == "failed"
+
     def check_alive(self, patience_s: float = 0) -> None:
         """Raise the watchdog's verdict, if it sees trouble now or within `patience_s`."""
         if self._watchdog and (verdict := self._watchdog.await_verdict(patience_s)):

@@ -47,6 +47,7 @@ class Watchdog:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.on_verdict = None  # it must not break into the clearing up
         self._stop.set()
         self._thread.join(INQUEST_TIMEOUT_S if self.verdict else 2)
 

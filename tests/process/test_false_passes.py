@@ -40,9 +40,7 @@ def test_a_server_lost_in_a_subtest_or_a_teardown_fails_the_test_with_the_cause(
         "    request.getfixturevalue('tmp_path')\n"
         "    with subtests.test(): kill_server(); time.sleep(600)",
         "blocks": fixture.format("kill_server(); time.sleep(600)", "blocks"),
-        "swallows": fixture.format(
-            "try: server.generate('die')\n    except Exception: pass", "swallows"
-        ),
+        "returns": fixture.format("kill_server()", "returns"),
     }
     for name, body in bodies.items():
         box.register(name=f"test_{name}", body=KILL_SERVER + body)
@@ -50,6 +48,21 @@ def test_a_server_lost_in_a_subtest_or_a_teardown_fails_the_test_with_the_cause(
 
     assert ["while serving" in result["message"] for result in box.results().values()] == [True] * 3
     assert box.held_leases() == []
+
+
+def test_a_variants_teardown_is_not_blamed_on_the_next(box):
+    body = """
+        @pytest.fixture(scope="module")
+        def mine(server):
+            yield
+            if server.variant.tp == 1: server.generate("oom")
+        def test_it(mine): pass
+    """
+    box.register("Variant(), Variant(tp=2)", body)
+    result = box.run("run", code=1)
+
+    assert box.outcomes() == {"test_it[TP1]": "failed", "test_it[TP2]": "passed"}
+    assert "  gpu-oom while serving" in result.stdout
 
 
 def test_a_test_that_ends_pytest_with_code_0_is_no_pass(box):
@@ -74,8 +87,12 @@ def test_a_launch_id_must_name_a_variant_of_its_own_file(box):
 def test_no_file_drops_out_in_silence(box):
     box.register()
     box.write("registered/test_b.py", "import pytest\npytest.importorskip('deep_ep')")
-    assert "registered/test_b.py  Skipped: could not import 'deep_ep'" in box.run("run").stderr
-    box.write("registered/test_b.py", GENERATES)
+    result = box.run("run", "registered/test_a.py[TP1]", "registered/test_b.py[TP1]")
+    assert "registered/test_b.py  Skipped: could not import 'deep_ep'" in result.stderr
+    stub = "import pytest\n@pytest.fixture\ndef server(): pass\n"
+    box.write("registered/test_b.py", stub + GENERATES)
+    assert "test_a.py" in box.run("list").stdout
+    box.write("registered/test_b.py", "from harness import register\n" + GENERATES)
     assert "test_b.py::test_generates: `server` needs `pytestmark" in box.refusal("list")
 
 
@@ -95,7 +112,7 @@ def test_a_second_run_does_not_write_over_the_first(box, second):
     box.register(name="test_b", body="def test_fails(server): assert False")
     box.wait_for_servers(1, first := box.start("run", "registered/test_a.py"))
     program, word = second
-    box.run(word, "registered/test_b.py", program=program, code=1)
+    box.run(word, "-k", "test_fails", program=program, code=1)
     assert "another run is writing its results to" in box.refusal("run", "--out=out")
     box.write("go", "")
     box.finish(first)

@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 
+import psutil
 import pytest
 
 from support import REPO, Project
@@ -60,6 +61,15 @@ def test_a_kept_server_can_be_tested_by_url_until_ctrl_c(box):
     assert box.outcomes() == {"test_generates[TP2]": "passed", "test_generates[TP4]": "skipped"}
     assert (len(box.starts()), box.held_leases()) == (1, [])
     assert "Connection refused" in box.refusal("run", "--server-url", url)
+
+
+def test_ending_a_kept_server_by_hand_leaves_the_verdict(box):
+    box.register()
+    keeper = box.start("run", "--keep-server")
+    next(line for line in keeper.stderr if "still serving" in line)
+    psutil.Process(box.starts()[0]["pid"]).kill()
+    box.finish(keeper)
+    assert box.outcomes() == {"test_generates[TP1]": "passed"}
 
 
 @pytest.mark.hub

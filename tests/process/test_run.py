@@ -179,13 +179,10 @@ def test_the_plugin_leaves_other_projects_alone(project):
     assert not project.out.exists()
 
 
-def test_secrets_stay_out_of_ids_and_reasons(box):
-    body = """
-        import os
-        @pytest.mark.parametrize("token", [os.environ["MY_TOKEN"]])
-        def test_it(server, token): pytest.xfail(f"denied for {token}")
-    """
-    box.register(body=body)
+def test_secrets_stay_out_of_an_xfails_reason(box):
+    box.register(
+        body="import os\ndef test_it(server): pytest.xfail('no: ' + os.environ['MY_TOKEN'])"
+    )
     result = box.run("run", code=5, MY_TOKEN="sesame123")
-    assert box.results()["test_it[TP1-<hidden>]"]["message"].endswith("denied for <hidden>")
+    assert box.results()["test_it[TP1]"]["message"].endswith("no: <hidden>")
     assert "sesame" not in result.stdout + result.stderr + (box.out / "junit.xml").read_text()
