@@ -65,10 +65,10 @@ def test_an_attempts_folder_is_enough_to_replay_a_failed_test(box):
 def test_variables_are_replayed_or_listed_and_a_cut_hunt_still_reports(box):
     box.register("Variant(env={'CUDA_LAUNCH_BLOCKING': '1', 'FAKE_FAULT': 'crash'})")
     box.run("run", code=1)
-    hunt = box.start("repro", "out/registered/test_a/TP1", "--repeat=999", "--json")
+    hunt = box.start("repro", "out/registered/test_a/TP1", "--repeat=30", "--json")
     wait_until(lambda: len(box.starts()) > 2)
-    hunt.send_signal(signal.SIGINT)
-    result = box.finish(hunt, 128 + signal.SIGINT)
+    hunt.terminate()
+    result = box.finish(hunt, 128 + signal.SIGTERM)
 
     report = json.loads(result.stdout)
     assert "CUDA_LAUNCH_BLOCKING=1" in report["command"]
