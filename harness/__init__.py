@@ -8,21 +8,34 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness import checks
-    from harness.plugin.marker import register
+    from harness.ep.expert_parallel import ExpertParallel
+    from harness.plugin.marker import register, register_kernels
     from harness.serving.server import Server
     from harness.spec.model import TINY_MOE, Model
     from harness.spec.variant import MTP, Variant
 
-__all__ = ["MTP", "TINY_MOE", "Model", "Server", "Variant", "checks", "register"]
+__all__ = [
+    "MTP",
+    "TINY_MOE",
+    "ExpertParallel",
+    "Model",
+    "Server",
+    "Variant",
+    "checks",
+    "register",
+    "register_kernels",
+]
 
 # Loaded on first use, so that the command starts fast.
 _HOMES = {
     "MTP": "spec.variant",
     "TINY_MOE": "spec.model",
+    "ExpertParallel": "ep.expert_parallel",
     "Model": "spec.model",
     "Server": "serving.server",
     "Variant": "spec.variant",
     "register": "plugin.marker",
+    "register_kernels": "plugin.marker",
 }
 
 

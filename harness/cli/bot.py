@@ -99,8 +99,8 @@ def _alerts(args: argparse.Namespace) -> None:
 def _permissions(args: argparse.Namespace) -> None:
     """Check a CI_PERMISSIONS.json, and show what it grants."""
     from harness.bot.permissions import PERMISSIONS_FILE, Permissions
-    from harness.report.terminal import table
     from harness.spec.files import read_text
+    from harness.tables import table
 
     file = args.file or Path(PERMISSIONS_FILE)
     permissions = Permissions(read_text(file).encode(), str(file))

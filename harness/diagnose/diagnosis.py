@@ -12,7 +12,16 @@ from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
 from harness.diagnose.verdict import explain, layout_of, root_cause
+from harness.spec.errors import HarnessError
 from harness.spec.records import Diagnosis
+
+
+class DiagnosedError(HarnessError):
+    """A failure that has no server's attempt to explain it, and so explains itself."""
+
+    def __init__(self, message: str, diagnosis: Diagnosis) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
 
 
 @dataclass(frozen=True)

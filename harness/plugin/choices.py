@@ -13,14 +13,22 @@ from harness.host.detect import detect_runner
 from harness.host.folders import default_lease_folder
 from harness.host.gpus import visible_gpus
 from harness.host.leases import LEASE_TIMEOUT_S, Leases
+from harness.plugin.options import OPTIONS, destination
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError
 from harness.spec.flags import parse_flags
-from harness.spec.runner import Runner, runner_named
+from harness.spec.runner import Runner, load_runners, runner_named
 
 
 def out_folder(option: Namespace, root: Path) -> Path:
     return _path(option.moe_out) or root / "out"
+
+
+def settings_here(given: Namespace) -> Settings:
+    """For a command that runs in the current folder, and takes only some of the options."""
+    option = Namespace(**dict.fromkeys(map(destination, OPTIONS)) | vars(given))
+    root = Path.cwd()
+    return settings_from(option, root, out_folder(option, root), load_runners(root))
 
 
 def settings_from(

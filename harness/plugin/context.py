@@ -16,11 +16,11 @@ from harness.serving.external import ExternalServer
 from harness.serving.logbook import Logbook
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError
-from harness.spec.files import shipped
 from harness.spec.quarantine import Quarantine
 from harness.spec.records import Mode
 from harness.spec.registration import Launch, Registration
 from harness.spec.runner import Runner, load_runners
+from harness.spec.shipped import shipped
 
 RUN_ID, OUT = "moe_harness_run_id", "moe_harness_out"
 

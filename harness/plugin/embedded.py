@@ -42,6 +42,11 @@ class Collected:
     units: dict[Launch, list[str]]  # for any runner, with a file's serverless tests in its first
     why_empty: str
 
+    @property
+    def listed(self) -> dict[Launch, list[str]]:
+        """The launches, and the files of kernel tests."""
+        return self.tests | {k: v for k, v in self.units.items() if not k.registration.has_model}
+
 
 def run_tests(args: Sequence[str], briefing: Briefing | None = None) -> int:
     observer = _Observer(briefing)

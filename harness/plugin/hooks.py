@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -12,7 +13,7 @@ from harness.plugin.distribution import Distribution
 from harness.plugin.dry_run import DryRun
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.logbooks import Logbooks
-from harness.plugin.marker import MARKER, NEEDS_REGISTRATION
+from harness.plugin.marker import MARKER, NEEDS_KERNELS, NEEDS_REGISTRATION
 from harness.plugin.preflight import Preflight
 from harness.plugin.recorder import Recorder
 from harness.plugin.selection import Selection, paths_to_collect
@@ -21,7 +22,11 @@ from harness.plugin.session import SESSION, RunSession
 from harness.plugin.verdicts import Verdicts
 from harness.serving.server import Server
 from harness.spec.errors import InputError
+from harness.spec.files import folder_of_test
 from harness.spec.registration import Launch
+
+if TYPE_CHECKING:
+    from harness.ep.expert_parallel import ExpertParallel
 
 _FOR_OUR_OWN_SERVERS = (
     "--rehearse",
@@ -96,3 +101,18 @@ def server(request: pytest.FixtureRequest) -> Iterator[Server]:
     if not isinstance(launch, Launch):
         raise InputError(NEEDS_REGISTRATION)
     yield from request.config.stash[SERVERS].provide(launch)
+
+
+@pytest.fixture
+def ep(request: pytest.FixtureRequest) -> "ExpertParallel":
+    """`ep check` and `ep bench` on this runner."""
+    from harness.ep.expert_parallel import ExpertParallel
+
+    __tracebackhide__ = True
+    context = request.config.stash[CONTEXT]
+    launches = context.launches_of(request.node)
+    if not launches or launches[0].registration.has_model:  # a server would hold the GPUs
+        raise InputError(NEEDS_KERNELS)
+    folder = folder_of_test(context.out, launches[0].file) / launches[0].variant.name
+    say = context.progress.about(request.node.name)
+    return ExpertParallel(context.settings, folder, context.logbook, say)

@@ -2,12 +2,14 @@ from collections.abc import Sequence
 
 import pytest
 
-from harness.spec.model import Model
+from harness.spec.model import NO_MODEL, Model
 from harness.spec.per_runner import PerRunner
 from harness.spec.registration import DEFAULT_EST_TIME_S, Registration
 from harness.spec.variant import Variant
 
 MARKER = "moe_harness"
+KERNELS_EST_TIME_S = 120
+NEEDS_KERNELS = "`ep` needs `pytestmark = register_kernels(...)` in the test's file"
 NEEDS_REGISTRATION = "`server` needs `pytestmark = register(...)` in the test's file"
 
 
@@ -28,3 +30,21 @@ def register(
     )
     mark: pytest.MarkDecorator = getattr(pytest.mark, MARKER)
     return mark(registration)
+
+
+def register_kernels(
+    *,
+    runners: Sequence[str],
+    suite: str,
+    est_time: PerRunner[float] = KERNELS_EST_TIME_S,
+    disabled: str | None = None,
+) -> pytest.MarkDecorator:
+    """As `register`, for a file whose tests take `ep` and need no model."""
+    return register(
+        Model(NO_MODEL),
+        variants=[Variant(name="EP")],
+        runners=runners,
+        suite=suite,
+        est_time=est_time,
+        disabled=disabled,
+    )

@@ -11,8 +11,8 @@ import pytest
 from harness.plugin.context import Context, launch_of
 from harness.plugin.marker import NEEDS_REGISTRATION, register
 from harness.spec.errors import InputError, suggest
-from harness.spec.files import shipped
 from harness.spec.registration import SMOKE_SUITE, Launch
+from harness.spec.shipped import shipped
 
 _LAUNCH_ID = re.compile(r"(?P<path>[^:]+\.py)\[(?P<variant>[^\]]+)\]")
 
@@ -59,7 +59,7 @@ class Selection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         launches = self._context.launches_of(metafunc.definition)
-        if launches and "server" in metafunc.fixturenames:
+        if launches and launches[0].registration.has_model and "server" in metafunc.fixturenames:
             names = [launch.variant.name for launch in launches]
             metafunc.parametrize("server", launches, ids=names, indirect=True, scope="module")
 

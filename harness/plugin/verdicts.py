@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness.diagnose.diagnosis import failure_diagnoser
+from harness.diagnose.diagnosis import DiagnosedError, failure_diagnoser
 from harness.diagnose.signature import Signature
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
@@ -89,6 +89,8 @@ class Verdicts:
         if report.failed and isinstance(error, HarnessError):
             report.longrepr = str(error)  # it explains itself; our frames would only bury that
             diagnosis = attempts[-1].diagnosis if attempts else None
+        if report.failed and isinstance(error, DiagnosedError):
+            diagnosis = error.diagnosis
         if report.failed and not diagnosis:
             diagnosis = _diagnose(call, message, settings.signatures)
             self._servers.record_failed_test(launch, diagnosis)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness.report.terminal import table
 from harness.spec.records import ShardPlan
 from harness.spec.registration import Launch
+from harness.tables import table
 
 
 def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) ->
         "suite": launch.registration.suite,
         "est_time": max(map(launch.est_time, [runner] if runner else launch.runners)),
         "disabled": launch.registration.disabled,
-        "model": launch.model.id,
+        "model": launch.model.id if launch.registration.has_model else None,
         "revision": launch.model.revision,
         "runners": list(launch.runners),
         "ranks": launch.variant.ranks,

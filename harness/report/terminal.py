@@ -1,6 +1,5 @@
 """The end of a run, as text."""
 
-import io
 import os
 import shlex
 import textwrap
@@ -9,27 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from harness.spec.files import near
 from harness.spec.records import FAILURES, Attempt, Fraction, Result, Run
+from harness.tables import table
 
 Key = TypeVar("Key")
 
 _WORST_FIRST = ("error", "failed", "not-run", "quarantined", "passed", "skipped")
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Never wrapped or cut, so that ids can be copied."""
-    layout = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1))
-    for row in rows:
-        layout.add_row(*(Text(str(cell)) for cell in row))
-    text = io.StringIO()
-    Console(file=text, width=1000, color_system=None).print(layout)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def closing_report(run: Run, out: Path) -> str:

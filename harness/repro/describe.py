@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from harness.diagnose.describe import describe_diagnosis
-from harness.report.terminal import table
 from harness.repro.rate import failure_rate_interval
 from harness.repro.replay import Failure, Preview, Replay
 from harness.spec.files import near
 from harness.spec.flags import render_flags
+from harness.tables import table
 
 
 def describe_preview(replay: Replay, preview: Preview) -> str:

@@ -21,13 +21,6 @@ MAX_RECORD_MIB = 256
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
-def shipped(relative: str) -> Path:
-    """A path that the wheel holds inside the package, and a checkout beside it."""
-    package = Path(__file__).parent.parent
-    root = package / "shipped"
-    return (root if root.is_dir() else package.parent) / relative
-
-
 def read_text(path: Path, limit_mib: int = MAX_SETTINGS_MIB) -> str:
     try:
         with path.open("rb") as file:

@@ -5,6 +5,8 @@ from harness.spec.per_runner import Args, Env, check_args_and_env
 
 # The id of the 3 MB DeepSeek-V3 that the harness makes itself.
 TINY_MOE = "moe-harness/tiny-moe"
+# Stands for the model of a test that has none.
+NO_MODEL = "moe-harness/no-model"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.spec.errors import InputError
 from harness.spec.flags import Flags, overlay, parse_flags
-from harness.spec.model import Model
+from harness.spec.model import NO_MODEL, Model
 from harness.spec.per_runner import PerRunner, env_by_runner, pick, runners_named
 from harness.spec.validation import check_fraction, check_runner_names, check_seconds
 from harness.spec.variant import Variant
@@ -37,6 +37,10 @@ class Registration:
         check_seconds("start_timeout", self.start_timeout)
         check_fraction("mem_fraction", self.mem_fraction)
         self._check_variants()
+
+    @property
+    def has_model(self) -> bool:
+        return self.model.id != NO_MODEL
 
     def _check_variants(self) -> None:
         variants = self.variants if isinstance(self.variants, list | tuple) else []

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from harness.spec.errors import InputError, suggest
-from harness.spec.files import convert, read_toml, shipped
+from harness.spec.files import convert, read_toml
 from harness.spec.flags import parse_flags
 from harness.spec.per_runner import check_variables
+from harness.spec.shipped import shipped
 
 CPU = "cpu"
 
@@ -25,6 +26,9 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     gpu_name: str = ""  # as NVML reports it
     gpu_memory_mib: Count = 0
     compute_capability: Positive | None = None  # for a card that the planner does not know
+    # What one GPU's healthy link carries in one direction, in GB/s.
+    nvlink_gbps: Positive | None = None
+    rdma_gbps: Positive | None = None
     margin_gib: Positive = 2.0  # what should stay free on the fullest GPU
     start_timeout_s: Positive = 3600
     stall_timeout_s: Positive = 120  # under SGLang's own 300 s, which names the wrong rank

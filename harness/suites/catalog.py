@@ -64,7 +64,7 @@ class Catalog:
 
     def entries(self) -> list[dict[str, Any]]:
         """As `list` shows them."""
-        runner, ours = self.args.moe_runner, self.ours.tests if self.ours else {}
+        runner, ours = self.args.moe_runner, self.ours.listed if self.ours else {}
         return [
             *(
                 describe_launch(launch, tests, runner)

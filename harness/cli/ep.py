@@ -1,0 +1,128 @@
+"""Check and time the moving of tokens between experts, with no model."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness.cli.output import print_json
+from harness.plugin import options
+from harness.spec.errors import ExitCode
+
+_OF_RUN = (
+    *("--runner", "--out", "--engine-python", "--stall"),
+    *("--signatures", "--lease-dir", "--lease-timeout"),
+)
+_SHAPE = {
+    "tokens": "of each rank (default: 4096, or 256 on the CPU)",
+    "hidden": "channels (default: 7168, or 512 on the CPU)",
+    "experts": "in all (default: 256)",
+    "topk": "experts for each token (default: 8)",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
+    summaries = {
+        "check": "Hold dispatch, combine and all-reduce to a plain-torch reference.",
+        "bench": "Time them and each pair of ranks, and judge that against the runner.",
+        "traffic": "Work out the bytes on each kind of link, with no GPU.",
+    }
+    check, bench, traffic = (
+        actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in summaries.items()
+    )
+    for sub in (check, bench):
+        _add_trial_arguments(sub.add_argument, is_check=sub is check)
+    _add_traffic_arguments(traffic)
+    for sub in (check, bench, traffic):
+        for name, meaning in _SHAPE.items():
+            sub.add_argument(f"--{name}", type=options.count, metavar="N", help=meaning)
+        sub.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def execute(args: argparse.Namespace) -> int:
+    return _traffic(args) if args.action == "traffic" else _trial(args)
+
+
+def _add_trial_arguments(add: Callable[..., object], is_check: bool) -> None:
+    add(
+        "--backend",
+        metavar="NAME",
+        help="kernels (the default on one GPU node), torch, deepep or deepep-elastic",
+    )
+    ranks = (
+        "default: 2,4,8 and every GPU" if is_check else "default: every GPU, or 8 streams on one"
+    )
+    add("--ranks", type=counts, metavar="N,..." if is_check else "N", help=ranks)
+    modes = f"bf16, fp8, low-latency, {'graph, ' * is_check}all-reduce (default: all it has)"
+    add("--mode", dest="modes", type=lambda text: text.split(","), metavar="NAME,...", help=modes)
+    add("--streams", action="store_true", help="ranks are streams of one process, on one GPU")
+    wait = "the longest that a kernel waits (default: 10)"
+    add("--timeout", dest="timeout_s", type=options.positive, metavar="SECONDS", help=wait)
+    add("--seed", type=int, metavar="N", help="of the inputs and the jitter (default: 0)")
+    if is_check:
+        add("--repeat", type=options.count, metavar="N", help="then soak for so many rounds")
+        faults = "missing-rank, dropped-signal or flipped-bit, to see that the check fails"
+        add("--inject", metavar="FAULT[:RANK[:OPERATION]]", help=faults)
+    options.declare(add, *_OF_RUN)
+
+
+def _add_traffic_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, options.count
+    add("--runner", required=True, metavar="NAME", help="the profile that gives the links' speeds")
+    add("--ep", required=True, type=count, metavar="N", help="ranks")
+    add(
+        "--gpus-per-node", type=count, metavar="G", help="that share NVLink (default: the runner's)"
+    )
+    add("--max-nodes", type=count, default=4, metavar="N", help="for each token (default: 4)")
+    add("--dtype", choices=("fp8", "bf16"), default="fp8", help="a combine is like bf16")
+    reported = parser.add_mutually_exclusive_group().add_argument
+    for link in ("rdma", "nvlink"):
+        reported(f"--reported-{link}", type=options.positive, metavar="GBPS", help="by DeepEP")
+
+
+def counts(text: str) -> list[int]:
+    return [options.count(part) for part in text.split(",")]
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def _trial(args: argparse.Namespace) -> int:
+    from harness.ep.arrangement import Request
+    from harness.ep.describe import describe_outcome
+    from harness.ep.trial import run_trial
+    from harness.plugin.choices import settings_here
+    from harness.report.progress import Progress
+
+    request, settings = Request(**_given(args, *Request.__annotations__)), settings_here(args)
+    folder = settings.out / "ep" / args.action
+    outcome = run_trial(args.action, request, settings, folder, Progress().say)
+    if args.json:
+        print_json(outcome)
+    else:
+        print(describe_outcome(outcome))
+    if outcome.has_lost_a_node:
+        return ExitCode.INFRASTRUCTURE
+    return ExitCode.OK if outcome.outcome == "passed" else ExitCode.FAILED
+
+
+def _traffic(args: argparse.Namespace) -> int:
+    from harness.ep.describe import describe_traffic
+    from harness.ep.job import Shape
+    from harness.ep.traffic import LINKS, Topology, model_traffic
+    from harness.spec.runner import load_runners, runner_named
+
+    runner = runner_named(args.runner, load_runners(Path.cwd()))
+    topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus or 1)
+    figures = ((link, getattr(args, f"reported_{link}")) for link in LINKS)
+    reported = next((figure for figure in figures if figure[1]), None)
+    shape = Shape(**_given(args, *_SHAPE))
+    traffic = model_traffic(runner, topology, shape, args.dtype == "fp8", args.max_nodes, reported)
+    if args.json:
+        print_json(traffic)
+    else:
+        print(describe_traffic(traffic))
+    return ExitCode.OK

@@ -1,0 +1,1 @@
+"""Can this machine move tokens between experts? Checks and benchmarks that need no model."""

@@ -1,0 +1,116 @@
+"""Outcomes and traffic, as text."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.ep.job import Job
+from harness.ep.outcome import Outcome
+from harness.ep.rates import LINK_NAMES, LinkRate, Rates
+from harness.ep.traffic import Traffic
+from harness.spec.files import near
+from harness.tables import table
+from harness.watchdog.describe import describe_verdict
+from harness.watchdog.inquest import Verdict
+
+MAX_CASES_SHOWN = 8
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    job = outcome.job
+    lines = [f"ep {job.task} on {outcome.runner}: {job.backend}, {_placement(job)}", ""]
+    if outcome.tallies:
+        rows = ([t.part, t.ranks, f"{t.run} of {t.planned}", t.failed] for t in outcome.tallies)
+        lines += [table(("part", "ranks", "cases run", "failed"), rows), ""]
+    lines += _describe_rates(outcome.rates) if outcome.rates else []
+    if outcome.outcome != "passed":
+        return "\n".join([*lines, describe_failure(outcome)])
+    lines += [f"the injected {job.fault} went unnoticed"] if job.fault else []
+    return "\n".join([*lines, f"passed in {outcome.seconds:g} s"])
+
+
+def describe_failure(outcome: Outcome) -> str:
+    verdict = Verdict(outcome.diagnosis, outcome.suspects, outcome.stacks)
+    lines = [describe_verdict(verdict, f" on {outcome.runner}")]
+    if len(cases := list(dict.fromkeys(each.case for each in outcome.mismatches))) > 1:
+        more = "; ..." if len(cases) > MAX_CASES_SHOWN else ""
+        lines += [f"wrong in {len(cases)} cases: {'; '.join(cases[:MAX_CASES_SHOWN])}{more}"]
+    return "\n".join([*lines, f"evidence: {near(Path(outcome.evidence))}", _command(outcome)])
+
+
+def describe_traffic(traffic: Traffic) -> str:
+    def row(link: str, name: str) -> list[str]:
+        sizes = (getattr(traffic, f"{link}_{key}") / 1e6 for key in ("bytes", "wire_bytes"))
+        rates = (getattr(traffic, f"{link}_{key}") for key in ("gbps", "wire_gbps"))
+        load = getattr(traffic, f"{link}_load")
+        return [name, *(f"{figure:.1f}" for figure in (*sizes, *rates)), f"{load:.0%}"]
+
+    names = {"rdma": "RDMA", "nvlink": "NVLink"}
+    headings = ("link", "logical MB", "wire MB", "logical GB/s", "wire GB/s", "load")
+    pace = "as reported" if traffic.is_reported else "at best"
+    lines = [
+        f"{traffic.nodes} node(s) of {traffic.gpus_per_node} GPUs on {traffic.runner}: a token "
+        f"reaches {traffic.nodes_per_token:.2f} nodes and {traffic.ranks_per_token:.2f} ranks",
+        f"one GPU's share of a dispatch, which takes {traffic.seconds * 1e3:.3g} ms {pace}:",
+        "",
+        table(headings, (row(*link) for link in names.items())),
+        "",
+        f"bottleneck: {names[traffic.bottleneck]}",
+    ]
+    if max(traffic.rdma_load, traffic.nvlink_load) > 1:
+        lines += ["That is more than the profile's link carries: check the routing and the runner."]
+    return "\n".join(lines)
+
+
+def _describe_rates(rates: Rates) -> Iterator[str]:
+    def figure(rate: LinkRate) -> str:
+        return f"{rate.gbps:g}{' SLOW' * rate.is_slow}"
+
+    def of_link(rate: LinkRate) -> str:
+        floor = f"at least {rate.floor_gbps:g}" if rate.floor_gbps else "not judged"
+        return f"{LINK_NAMES[rate.link]} {figure(rate)} ({floor})"
+
+    rows = (
+        [
+            *(rate.operation, rate.mode, rate.tokens),
+            *(f"{value:g}" for value in (rate.latency_us, rate.logical_gbps, rate.bus_gbps)),
+            ", ".join(map(of_link, rate.links)),
+        ]
+        for rate in rates.operations
+    )
+    headings = ("operation", "mode", "tokens", "latency us", "logical GB/s", "bus GB/s")
+    yield table((*headings, "link GB/s"), rows)
+    yield f"\na copy on one device reads and writes {rates.copy_gbps:g} GB/s\n"
+    if not (pairs := {(pair.source, pair.target): pair for pair in rates.pairs}):
+        return
+    floors = {LINK_NAMES[pair.link]: pair.floor_gbps for pair in rates.pairs}
+    links = (f"{name} ({f'at least {f:g}' if f else 'not judged'})" for name, f in floors.items())
+    yield f"GB/s from each row's rank to each column's, over {' and '.join(links)}:"
+    ranks = range(1 + max(pairs)[0])
+    cells = ([s, *(figure(pairs[s, t]) if (s, t) in pairs else "-" for t in ranks)] for s in ranks)
+    yield table(("", *map(str, ranks)), cells) + "\n"
+
+
+def _placement(job: Job) -> str:
+    ranks, nodes = len(job.places), job.places[-1].node + 1
+    gpus = len({place for place in job.places if place.gpu is not None})
+    where = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "the CPU"
+    kind = "streams" if job.uses_streams else "processes"
+    return f"{ranks} {kind} on {where}" + (f" of {nodes} nodes" if nodes > 1 else "")
+
+
+def _command(outcome: Outcome) -> str:
+    """The same job again."""
+    job = outcome.job
+    options = {
+        "backend": job.backend,
+        "ranks": ",".join(map(str, job.sizes)),
+        "mode": ",".join(job.modes),
+        **vars(job.shape),
+        "seed": job.seed,
+        "repeat": job.soak_rounds,
+        "inject": job.fault,
+        "runner": outcome.runner if job.places[-1].node or job.places[0].gpu is None else None,
+    }
+    words = [f"--{name}={value}" for name, value in options.items() if value]
+    return shlex.join(["moe-harness", "ep", job.task, *words, *["--streams"] * job.uses_streams])

@@ -1,0 +1,129 @@
+"""Run a job's ranks on leased machines, under the watchdog, and collect their reports."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from harness.ep.blame import describe_timeouts
+from harness.ep.job import Job
+from harness.ep.reports import Mismatch, Progress, Report, Timeout, report_in
+from harness.host.folders import cache_folder
+from harness.launch.log_follower import LogFollower
+from harness.nodes.cluster import connect
+from harness.nodes.machines import Launcher, Machines, Needs, Seat
+from harness.nodes.slurm import allocate, check_installed
+from harness.nodes.station import occupy
+from harness.provision.cache import Say
+from harness.serving.settings import Settings
+from harness.spec.secrets import Secrets
+from harness.watchdog.inquest import Verdict
+from harness.watchdog.watchdog import TICK_S, Watchdog
+
+STALL_S = 30
+# After the first report of a failure, for the other ranks' to come in.
+GATHER_S = 1.5
+SAY_INTERVAL_S = 10
+
+_RANKS = Path(__file__).with_name("ranks") / "__main__.py"
+
+
+def execute(
+    job: Job, python: Path, settings: Settings, folder: Path, say: Say
+) -> tuple[list[Report], Verdict | None]:
+    """The verdict is on a hang or a death. Wrong results are only in the reports."""
+    with ExitStack() as stack:
+        machines = stack.enter_context(_hold_machines(job, settings, folder, say))
+        seats = machines.seats
+        launchers = [_launcher(job, python, settings, seats, node) for node in range(len(seats))]
+        running = stack.enter_context(machines.run(launchers))
+        stall_s = settings.stall_s or STALL_S
+        if job.backend == "kernels":  # their own timeout knows more, so it must come first
+            stall_s += job.timeout_s
+        watchdog = stack.enter_context(Watchdog(running, folder, settings.signatures, stall_s))
+        inbox = _Inbox(running.logs, say)
+        all_well = dict.fromkeys(range(len(seats)), 0)
+        while not (watchdog.verdict or running.exit_codes() == all_well or inbox.is_conclusive):
+            time.sleep(TICK_S)
+            inbox.read()
+        inbox.read()
+        if timeouts := [report for report in inbox.reports if isinstance(report, Timeout)]:
+            watchdog.report(describe_timeouts(timeouts, job.timeout_s))
+        return inbox.reports, watchdog.await_verdict()
+
+
+class _Inbox:
+    def __init__(self, logs: Sequence[Path], say: Say) -> None:
+        self.reports: list[Report] = []
+        self._followers, self._say = list(map(LogFollower, logs)), say
+        self._has_mismatch, self._ends_at, self._said_at = False, math.inf, time.monotonic()
+
+    @property
+    def is_conclusive(self) -> bool:
+        return time.monotonic() > self._ends_at
+
+    def read(self) -> None:
+        for follower in self._followers:
+            while lines := follower.new_lines():
+                for report in filter(None, map(report_in, lines)):
+                    self._take(report, time.monotonic())
+
+    def _take(self, report: Report, now: float) -> None:
+        self.reports.append(report)
+        self._has_mismatch |= isinstance(report, Mismatch)
+        rounds = report.soak_rounds if isinstance(report, Progress) else 0
+        # The suite goes on after a mismatch, since the pattern of failures is a clue.
+        if isinstance(report, Timeout) or (self._has_mismatch and rounds):
+            self._ends_at = min(self._ends_at, now + GATHER_S)
+        if rounds and now - self._said_at > SAY_INTERVAL_S:
+            self._said_at = now
+            self._say(f"soak round {rounds}")
+
+
+@contextmanager
+def _hold_machines(job: Job, settings: Settings, folder: Path, say: Say) -> Iterator[Machines]:
+    runner, leases = settings.runner, settings.leases
+    needs = Needs(
+        holder=f"ep {job.task}",
+        runner=runner,
+        gpu_count=len({place.gpu for place in job.places} - {None}),
+        lease_folder=str(leases.folder),
+        lease_timeout_s=leases.timeout_s,
+        secrets=Secrets.among(os.environ, runner.env),
+        may_share_gpus=job.task == "check",  # a neighbour spoils only timings
+    )
+    if not settings.uses_slurm:
+        with occupy(needs, settings.gpus, folder, say) as station:
+            yield station
+        return
+    check_installed(runner)
+    with (
+        allocate(runner, runner.nodes, folder, leases.timeout_s, say) as allocation,
+        connect(allocation, runner, folder, say) as cluster,
+        cluster.occupy(needs),
+    ):
+        yield cluster
+
+
+def _launcher(
+    job: Job, python: Path, settings: Settings, seats: Sequence[Seat], node: int
+) -> Launcher:
+    seat = seats[node]
+    env = {
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": "1",
+        "MOE_HARNESS_CACHE": str(cache_folder()),
+        # A stream that shared a hardware queue with a waiting one would wait too.
+        **({"CUDA_DEVICE_MAX_CONNECTIONS": "32"} if job.uses_streams else {}),
+        **({"GLOO_SOCKET_IFNAME": seat.interface} if seat.interface else {}),
+        **({} if seat.node else {"NCCL_SOCKET_IFNAME": "lo"}),
+        **settings.runner.env,
+        "RANK": "",
+        "MASTER_ADDR": seats[0].address,
+        "MASTER_PORT": str(seats[0].first_port),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in seat.gpus),
+    }
+    return Launcher([str(python), "-P", str(_RANKS), job.to_json(), str(node)], env, seat.node)

@@ -1,0 +1,56 @@
+"""What came of a job: ep.json in its evidence, and the output of --json."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from harness.ep import cases
+from harness.ep.job import Job
+from harness.ep.rates import Rates
+from harness.ep.reports import Mismatch, Progress, Report, Timeout
+from harness.spec.records import Diagnosis, Suspect
+
+
+class Tally(msgspec.Struct):
+    """Of the suite at one number of ranks, or of the soak. A case has run once all have run it."""
+
+    part: Literal["suite", "soak"]
+    ranks: int
+    planned: int
+    run: int
+    failed: int
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    format: int = 1
+    outcome: Literal["passed", "failed", "hung"]
+    runner: str
+    job: Job
+    seconds: float
+    tallies: list[Tally] = []
+    rates: Rates | None = None
+    mismatches: list[Mismatch] = []
+    timeouts: list[Timeout] = []
+    diagnosis: Diagnosis = msgspec.field(default_factory=Diagnosis)
+    suspects: list[Suspect] = []
+    stacks: list[str] = []
+    has_lost_a_node: bool = False
+    evidence: str
+
+
+def tally(job: Job, reports: Sequence[Report]) -> list[Tally]:
+    latest = {(r.size, r.rank): r for r in reports if isinstance(r, Progress)}
+    wrong = {(r.size, r.number) for r in reports if isinstance(r, Mismatch)}
+    tallies = []
+    for size in job.sizes:
+        ranks = [latest.get((size, rank), Progress(rank, size, 0, 0)) for rank in range(size)]
+        planned = len(list(cases.suite(job, size)))
+        in_soak = [number >= planned for of_size, number in wrong if of_size == size]
+        tallies += [
+            Tally("suite", size, planned, min(r.cases for r in ranks), in_soak.count(False))
+        ]
+        if job.soak_rounds and size == job.sizes[-1]:
+            rounds = min(rank.soak_rounds for rank in ranks)
+            tallies += [Tally("soak", size, job.soak_rounds, rounds, in_soak.count(True))]
+    return tallies

@@ -1,0 +1,41 @@
+"""Compile csrc/ with NVRTC, once for each architecture and shape."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from cuda.bindings import nvrtc
+from cuda.core import Program, ProgramOptions
+
+from harness.ep.job import Shape
+from harness.host.folders import cache_folder
+from harness.spec.shipped import shipped
+
+SOURCES = shipped("csrc")
+TUNING = {"STORE_HINT": '""', "LOADS": "4"}
+
+
+def whole_source(shape: Shape) -> str:
+    macros = {"HIDDEN": shape.hidden, "EXPERTS": shape.experts, "TOPK": shape.topk} | TUNING
+    lines = [f"#define {name} {value}" for name, value in macros.items()]
+    return "\n".join(
+        [*lines, *(f"#include <{path.name}>" for path in sorted(SOURCES.glob("*.cu")))]
+    )
+
+
+def cubin_for(arch: str, shape: Shape) -> bytes:
+    source = whole_source(shape)
+    parts = [source, nvrtc.nvrtcVersion(), *map(Path.read_bytes, sorted(SOURCES.iterdir()))]
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    path = cache_folder() / "ep-kernels" / f"{arch}-{digest}.cubin"
+    with suppress(OSError):
+        return path.read_bytes()
+    options = ProgramOptions(arch=arch, std="c++17", include_path=str(SOURCES))
+    cubin = bytes(Program(source, "c++", options).compile("cubin").code)
+    with suppress(OSError):  # a read-only cache costs a second, and no more
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.uname().nodename}.{os.getpid()}")
+        draft.write_bytes(cubin)
+        draft.replace(path)
+    return cubin

@@ -1,0 +1,9 @@
+import torch
+
+
+def take_device(gpu: int | None) -> torch.device:
+    if gpu is None:
+        return torch.device("cpu")
+    torch.cuda.set_device(gpu)
+    torch.cuda.synchronize()  # makes its context
+    return torch.device("cuda", gpu)
