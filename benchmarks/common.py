@@ -1,5 +1,7 @@
 """What the benchmarks share: a scratch project, and targets that decide the exit code."""
 
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +15,7 @@ from harness import TINY_MOE
 
 T = TypeVar("T")
 
-COMMAND = str(Path(sys.executable).with_name("moe-harness"))
+COMMAND = shutil.which("moe-harness", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 # Holds its server until the harness is stopped.
 HOLDING_TEST = """

@@ -1,6 +1,6 @@
 """`tune` on one real H100 or H200, with a 30 GiB Qwen3-MoE of dummy weights. Needs SGLang here.
 
-usage: gpu_tune.py WORK_DIR [SERVER_FLAG...]     five starts or so; the lock file stays in WORK_DIR
+usage: gpu_tune.py WORK_DIR     five starts or so; the lock file stays in WORK_DIR
 """
 
 import json
@@ -13,22 +13,9 @@ from typing import Any
 
 from common import Targets
 
-from harness.provision.toy_tokenizer import write_toy_tokenizer
-
-CONFIG = Path(__file__).resolve().parent.parent / "tests/data/memory/qwen-30g.json"
+MODELS = "registered/1-gpu-models"
 MARGIN_GIB = 2
 FREE_GIB = 50
-TEST = """
-from harness import *
-from harness.serving.load import apply_load
-
-pytestmark = register(
-    Model("./qwen-30g", args={flags!r}), runners=["1-gpu-h100", "1-gpu-h200"], suite="tune"
-)
-
-def test_survives_the_load(server):
-    apply_load(server)
-"""
 
 
 def harness(*args: str) -> subprocess.CompletedProcess[str]:
@@ -57,14 +44,10 @@ def check_rerun(targets: Targets, fraction: float) -> None:
     targets.at_most("its headroom from the margin", off_gib, 1, "GiB")
 
 
-def main(work: Path, flags: list[str]) -> None:
-    (work / "qwen-30g").mkdir(parents=True)
-    (work / "registered").mkdir()
+def main(work: Path) -> None:
+    shutil.copytree(Path(__file__).resolve().parent.parent / MODELS, work / MODELS)
     os.chdir(work)
-    shutil.copy(CONFIG, "qwen-30g/config.json")
-    write_toy_tokenizer(Path("qwen-30g"), json.loads(CONFIG.read_text())["vocab_size"])
     Path("pytest.ini").touch()  # makes this folder the project's root, wherever it lies
-    Path("registered/test_qwen.py").write_text(TEST.format(flags=["--load-format=dummy", *flags]))
 
     targets = Targets()
     fraction = tuned(targets, "the whole GPU")
@@ -76,4 +59,4 @@ def main(work: Path, flags: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]))

@@ -18,5 +18,5 @@ extern "C" __global__ void all_reduce(Peers<const uint4> addends, Peers<uint4> s
     for (int i = 0; i < kPeersInFlight; ++i) sum.add(Channels::of(loaded[i]), 1);
   }
   const uint4 result = sum.as_bf16();
-  for (int peer = 0; peer < num_ranks; ++peer) store_once(sums[peer] + index, result);
+  for (int peer = 0; peer < num_ranks; ++peer) store_global(sums[peer] + index, result);
 }

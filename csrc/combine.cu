@@ -2,9 +2,10 @@
 #include "common.cuh"
 
 // One block for each token. `rows` and `shares` are as dispatch and layout left them.
-extern "C" __global__ void combine(uint4* combined, const int* experts, const int* rows,
-                                   const float* shares, Peers<const uint4> replies,
-                                   int num_ranks) {
+// Without the bounds, the compiler saves registers by keeping only two loads in flight.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    combine(uint4* combined, const int* experts, const int* rows, const float* shares,
+            Peers<const uint4> replies, int num_ranks) {
   __shared__ const uint4* sources[kTopk];
   __shared__ float weights[kTopk];
   if (const int k = threadIdx.x; k < kTopk) {
@@ -18,10 +19,11 @@ extern "C" __global__ void combine(uint4* combined, const int* experts, const in
   for (int index = threadIdx.x; index < kRowVectors; index += blockDim.x) {
     uint4 loaded[kTopk];
 #pragma unroll
-    for (int k = 0; k < kTopk; ++k) loaded[k] = sources[k] ? load_once(sources[k] + index) : uint4{};
+    for (int k = 0; k < kTopk; ++k)
+      loaded[k] = sources[k] ? load_once(sources[k] + index) : uint4{};
     Channels sum;
 #pragma unroll
     for (int k = 0; k < kTopk; ++k) sum.add(Channels::of(loaded[k]), weights[k]);
-    store_once(combined + size_t(blockIdx.x) * kRowVectors + index, sum.as_bf16());
+    store_global(combined + size_t(blockIdx.x) * kRowVectors + index, sum.as_bf16());
   }
 }

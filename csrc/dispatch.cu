@@ -4,7 +4,7 @@
 constexpr int kScaleChannels = 128;
 constexpr int kRowScales = kHidden / kScaleChannels;
 constexpr int kScaleLanes = kScaleChannels / kVectorChannels;
-constexpr int kLoadsInFlight = LOADS;
+constexpr int kLoadsInFlight = 2;
 
 // Neighbouring lanes share a scale, so the whole warp must call this.
 __device__ inline uint2 quantize(uint4 bf16, float& scale) {
@@ -25,7 +25,7 @@ template <typename Vector>
 __device__ inline void store_to_all(char* const* targets, int index, Vector value) {
 #pragma unroll
   for (int k = 0; k < kTopk; ++k)
-    if (targets[k]) store_once(reinterpret_cast<Vector*>(targets[k]) + index, value);
+    if (targets[k]) store_global(reinterpret_cast<Vector*>(targets[k]) + index, value);
 }
 
 // One block for each token. Without `inbox_scales` it sends bf16, and with them FP8.

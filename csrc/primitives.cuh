@@ -26,13 +26,13 @@ __device__ inline uint4 load_once(const uint4* from) {
   return v;
 }
 
-__device__ inline void store_once(uint4* to, uint4 v) {
-  asm volatile("st.global" STORE_HINT ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
-               "r"(v.z), "r"(v.w));
+__device__ inline void store_global(uint4* to, uint4 v) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z),
+               "r"(v.w));
 }
 
-__device__ inline void store_once(uint2* to, uint2 v) {
-  asm volatile("st.global" STORE_HINT ".v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(v.x), "r"(v.y));
+__device__ inline void store_global(uint2* to, uint2 v) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(v.x), "r"(v.y));
 }
 
 __device__ inline unsigned two_bf16(float low, float high) {

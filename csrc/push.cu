@@ -4,5 +4,5 @@
 // One thread for each vector.
 extern "C" __global__ void push(const uint4* from, Peers<uint4> to, int peer, int num_vectors) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index < num_vectors) store_once(to[peer] + index, load_once(from + index));
+  if (index < num_vectors) store_global(to[peer] + index, load_once(from + index));
 }

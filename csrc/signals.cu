@@ -21,8 +21,8 @@ extern "C" __global__ void notify(Peers<unsigned> flags, Progress* progress, int
 }
 
 // Holds the stream until every peer has reached this rank's step, or the time is up.
-extern "C" __global__ void wait(const unsigned* flags, Progress* progress, int num_ranks,
-                                int phase, int timeout_ms) {
+extern "C" __global__ void wait(const unsigned* flags, Progress* progress, int num_ranks, int phase,
+                                int timeout_ms) {
   if (progress->missing) return;
   const int peer = threadIdx.x;
   const unsigned step = progress->step;

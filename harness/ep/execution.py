@@ -77,7 +77,9 @@ class _Inbox:
         # The suite goes on after a mismatch, since the pattern of failures is a clue.
         if isinstance(report, Timeout) or (self._has_mismatch and rounds):
             self._ends_at = min(self._ends_at, now + GATHER_S)
-        if rounds and now - self._said_at > SAY_INTERVAL_S:
+        if not rounds:
+            self._said_at = now
+        elif now - self._said_at > SAY_INTERVAL_S:
             self._said_at = now
             self._say(f"soak round {rounds}")
 

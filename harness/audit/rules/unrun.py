@@ -7,13 +7,15 @@ from harness.audit.finding import Finding, Severity
 from harness.audit.suite import Suite
 from harness.spec.registration import SMOKE_SUITE
 
+RUN_BY_HAND = (SMOKE_SUITE, "manual")
+
 
 def unrun_suites(suite: Suite) -> Iterator[Finding]:
     theirs = ((r.suite, r.file) for r in suite.theirs.registrations if r.disabled is None)
     yield from _unrun(suite, theirs, "error")
     # A project may run ours from a script, or from another CI.
     ours = ((case.launch.registration.suite, case.launch.file) for case in suite.cases)
-    yield from _unrun(suite, (pair for pair in ours if pair[0] != SMOKE_SUITE), "warning")
+    yield from _unrun(suite, (pair for pair in ours if pair[0] not in RUN_BY_HAND), "warning")
 
 
 def _unrun(

@@ -45,8 +45,6 @@ def main() -> int:
     job, node, rank = Job.from_json(sys.argv[1]), int(sys.argv[2]), os.environ.get(RANK)
     if not rank and not job.uses_streams:
         return start([rank for rank, place in enumerate(job.places) if place.node == node])
-    if job.shares_gpus:  # NCCL refuses two ranks of one host on one GPU
-        os.environ |= {"NCCL_HOSTID": f"ep-rank{rank}", "NCCL_IB_DISABLE": "1"}
     try:
         from harness.ep.ranks.worker import work
 

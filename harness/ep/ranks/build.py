@@ -13,11 +13,10 @@ from harness.host.folders import cache_folder
 from harness.spec.shipped import shipped
 
 SOURCES = shipped("csrc")
-TUNING = {"STORE_HINT": '""', "LOADS": "4"}
 
 
 def whole_source(shape: Shape) -> str:
-    macros = {"HIDDEN": shape.hidden, "EXPERTS": shape.experts, "TOPK": shape.topk} | TUNING
+    macros = {"HIDDEN": shape.hidden, "EXPERTS": shape.experts, "TOPK": shape.topk}
     lines = [f"#define {name} {value}" for name, value in macros.items()]
     return "\n".join(
         [*lines, *(f"#include <{path.name}>" for path in sorted(SOURCES.glob("*.cu")))]

@@ -31,7 +31,7 @@ def take_device(gpu):
 def compiled(shape):
     library = STATE / f"kernels-{shape.hidden}-{shape.experts}-{shape.topk}.so"
     text = "".join(path.read_text() for path in SOURCES.glob("*.cu"))
-    names = re.findall(r"__global__ void (?:__launch_bounds__\S+\s+)?(\w+)", text)
+    names = re.findall(r"__global__ void (?:__launch_bounds__.*\s+)?(\w+)", text)
     source = build.whole_source(shape) + "".join(map(ENTRY.format, names))
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-xc++", "-"]
     with library.with_suffix(".lock").open("w") as lock:

@@ -17,15 +17,23 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static thread_local
 
-struct uint2 { unsigned x, y; };
-struct uint4 { unsigned x, y, z, w; };
-struct Index { unsigned x; };
+struct uint2 {
+  unsigned x, y;
+};
+struct uint4 {
+  unsigned x, y, z, w;
+};
+struct Index {
+  unsigned x;
+};
 static thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 
-struct Barrier { unsigned arrived, generation; };
+struct Barrier {
+  unsigned arrived, generation;
+};
 struct Block {
   ucontext_t scheduler, fibers[1024];
   char stacks[1024][16384];
@@ -39,7 +47,8 @@ static thread_local std::unique_ptr<Block> block;
 static void meet(Barrier& barrier, unsigned count) {
   const unsigned generation = barrier.generation;
   if (++barrier.arrived == count) barrier = {0, generation + 1};
-  while (barrier.generation == generation) swapcontext(&block->fibers[threadIdx.x], &block->scheduler);
+  while (barrier.generation == generation)
+    swapcontext(&block->fibers[threadIdx.x], &block->scheduler);
 }
 
 static void __syncthreads() { meet(block->of_block, blockDim.x); }
@@ -70,11 +79,17 @@ static float __shfl_xor_sync(unsigned, float value, int distance) {
 
 static int __popc(unsigned bits) { return std::popcount(bits); }
 static void atomicAdd(int* to, int value) { *to += value; }
-static void store_release(unsigned* to, unsigned value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
-static unsigned load_acquire(const unsigned* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
+static void store_release(unsigned* to, unsigned value) {
+  __atomic_store_n(to, value, __ATOMIC_RELEASE);
+}
+static unsigned load_acquire(const unsigned* from) {
+  return __atomic_load_n(from, __ATOMIC_ACQUIRE);
+}
 static uint4 load_once(const uint4* from) { return *from; }
 template <typename Vector>
-static void store_once(Vector* to, Vector value) { *to = value; }
+static void store_global(Vector* to, Vector value) {
+  *to = value;
+}
 
 static unsigned long long now_ns() {
   if (threadIdx.x < 8) usleep(20);  // there are more ranks than cores
@@ -89,17 +104,21 @@ static unsigned bf16(float value) {
 static unsigned e4m3(float value) {
   const float size = std::fmin(std::fabs(value), 448);
   const int exponent = std::max(std::ilogb(size), -6);
-  return std::signbit(value) << 7 | ((exponent + 6) * 8 + int(std::rint(std::ldexp(size, 3 - exponent))));
+  return std::signbit(value) << 7 |
+         ((exponent + 6) * 8 + int(std::rint(std::ldexp(size, 3 - exponent))));
 }
 
 static unsigned two_bf16(float low, float high) { return bf16(low) | bf16(high) << 16; }
 static unsigned two_e4m3(float low, float high) { return e4m3(low) | e4m3(high) << 8; }
 
 template <typename... Args>
-static void launch(void (*kernel)(Args...), unsigned blocks, unsigned threads, const int64_t* args) {
+static void launch(void (*kernel)(Args...), unsigned blocks, unsigned threads,
+                   const int64_t* args) {
   if (!block) block.reset(new Block);
   block->kernel = [=] {
-    [=]<size_t... I>(std::index_sequence<I...>) { kernel((Args)args[I]...); }(std::index_sequence_for<Args...>());
+    [=]<size_t... I>(std::index_sequence<I...>) {
+      kernel((Args)args[I]...);
+    }(std::index_sequence_for<Args...>());
     block->is_done[threadIdx.x] = true;
   };
   gridDim.x = blocks, blockDim.x = threads;
@@ -115,6 +134,7 @@ static void launch(void (*kernel)(Args...), unsigned blocks, unsigned threads, c
     }
     while (std::count(block->is_done, block->is_done + threads, false))
       for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
-        if (!block->is_done[threadIdx.x]) swapcontext(&block->scheduler, &block->fibers[threadIdx.x]);
+        if (!block->is_done[threadIdx.x])
+          swapcontext(&block->scheduler, &block->fibers[threadIdx.x]);
   }
 }

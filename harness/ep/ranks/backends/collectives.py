@@ -1,5 +1,6 @@
 """torch.distributed: NCCL on GPUs, and gloo on CPUs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,8 @@ from harness.ep.ranks.rendezvous import Meeting
 
 @contextmanager
 def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
+    if job.shares_gpus:  # NCCL refuses two ranks of one host on one GPU
+        os.environ |= {"NCCL_HOSTID": f"ep-rank{meeting.own[0]}", "NCCL_IB_DISABLE": "1"}
     with meeting.process_group("gloo" if job.places[0].gpu is None else "nccl"):
         yield [CollectiveEndpoint(job.shape.experts)]
 

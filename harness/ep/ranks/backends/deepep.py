@@ -1,5 +1,6 @@
 """DeepEP's high-throughput kernels, through `Buffer` or `ElasticBuffer`."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,9 @@ _Received = tuple[Any, torch.Tensor, torch.Tensor, list[int]]
 @contextmanager
 def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
     is_elastic = job.backend == "deepep-elastic"
+    if job.shares_gpus:  # which the NCCL of DeepEP 2 can allow
+        os.environ |= {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
+        os.environ.setdefault("EP_DISABLE_GIN", "1")
     # `Buffer` uses the group only to swap handles.
     with meeting.process_group("nccl" if is_elastic else "gloo"):
         endpoint = (ElasticEndpoint if is_elastic else BufferEndpoint)(job)

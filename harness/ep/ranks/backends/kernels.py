@@ -21,7 +21,8 @@ from harness.ep.reports import Timeout
 
 PHASES = ("layout", "dispatch", "combine", "all-reduce")
 WARP, VECTOR_BYTES = 32, 16
-LAYOUT_THREADS, DISPATCH_THREADS, COMBINE_THREADS, VECTOR_THREADS = 1024, 256, 448, 256
+MAX_THREADS, VECTOR_THREADS = 1024, 256
+VECTORS_PER_THREAD = 2  # of a row; the fastest on an H100
 
 
 @contextmanager
@@ -65,6 +66,8 @@ class KernelEndpoint(Endpoint):
             for dtype in [torch.int32] * 3 + [torch.float32] * 2
         )
         self._progress = self._experts.new_zeros(3)
+        self._row_vectors = job.shape.row_bytes(is_fp8=False) // VECTOR_BYTES
+        self._row_threads = _threads_for(self._row_vectors // VECTORS_PER_THREAD)
         self._graphs: dict[Operation, Step] = {}
 
     def stream(self) -> AbstractContextManager[object]:
@@ -141,7 +144,7 @@ class KernelEndpoint(Endpoint):
         layout = self._stream.launcher(
             "layout",
             self._ranks if is_packed else self._shape.experts,
-            min(LAYOUT_THREADS, WARP * (count // WARP + 1)),
+            _threads_for(count),
             *(self._experts, self._weights, self._slots, self._shares),
             totals.peers if is_packed else None,
             shared["num_tokens_per_expert"].peers,
@@ -150,7 +153,7 @@ class KernelEndpoint(Endpoint):
         send = self._stream.launcher(
             "dispatch",
             count,
-            DISPATCH_THREADS,
+            self._row_threads,
             *(self._tokens, self._experts, self._weights, self._slots, self._rows),
             totals.own if is_packed else None,
             shared["inbox"].peers,
@@ -165,14 +168,14 @@ class KernelEndpoint(Endpoint):
         gather = self._stream.launcher(
             "combine",
             count,
-            COMBINE_THREADS,
+            self._row_threads,
             *(self._sums, self._experts, self._rows, self._shares),
             *(self._shared["replies"].peers, self._ranks),
         )
         return [*self._barrier("combine"), gather]
 
     def _reduce(self, count: int) -> list[Step]:
-        vectors = count * self._shape.row_bytes(is_fp8=False) // VECTOR_BYTES
+        vectors = count * self._row_vectors
         start, end = (vectors * rank // self._ranks for rank in (self.rank, self.rank + 1))
         buffers = self._shared["tokens"].peers, self._shared["sums"].peers
         reduce = self._per_vector("all_reduce", end - start, *buffers, start, end, self._ranks)
@@ -192,3 +195,7 @@ class KernelEndpoint(Endpoint):
     def _per_vector(self, kernel: str, vectors: int, *args: torch.Tensor | int) -> Step:
         blocks = math.ceil(vectors / VECTOR_THREADS)
         return self._stream.launcher(kernel, blocks, VECTOR_THREADS, *args)
+
+
+def _threads_for(items: int) -> int:
+    return min(MAX_THREADS, WARP * max(1, math.ceil(items / WARP)))
