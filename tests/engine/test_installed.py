@@ -44,5 +44,8 @@ def test_it_runs_the_smoke_test_and_a_users_own(project, source, tmp_path_factor
         "registered/smoke/test_tiny_moe.py::test_parity[TP2]": "passed",
         "registered/smoke/test_tiny_moe.py::test_speed[TP2]": "passed",
     }
+    (kernels,) = home.glob("lib/*/site-packages/harness/shipped/csrc")
+    assert {path.name for path in kernels.iterdir()} == {p.name for p in REPO.glob("csrc/*")}
+    project.run("ep", "check", "--runner=cpu", "--ranks=2", "--mode=bf16")
     project.run("report")
     assert "5 passed" in (project.root / "report.html").read_text()

@@ -1,6 +1,7 @@
 """Real SGLang on the CPU, across the two nodes of a real Slurm."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -73,3 +74,14 @@ def test_the_end_of_the_harness_leaves_no_job_and_no_process(slurm, project, end
     project.finish(harness, -ending if ending == signal.SIGKILL else 128 + ending)
 
     wait_until(lambda: not any(map(is_running, family)) and not slurm.jobs())
+
+
+def test_ep_check_spans_the_nodes(slurm, project):
+    args = ("ep", "check", "--runner=two-nodes", "--ranks=4")
+    assert "torch, 4 processes on the CPU of 2 nodes" in project.run(*args).stdout
+    second_node = next(project.out.rglob("server.node1.log")).read_text()
+    assert set(re.findall(r'"rank": (\d)', second_node)) == {"2", "3"}
+
+    hung = project.run(*args, "--inject=missing-rank:3", "--stall=4", "--json", code=1)
+    (suspect,) = json.loads(hung.stdout)["suspects"]
+    assert (suspect["rank"], suspect["node"]) == (3, "beta")
