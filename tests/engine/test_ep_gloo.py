@@ -78,6 +78,7 @@ def test_a_killed_rank_is_named(project):
 
 def test_the_ranks_listen_on_loopback_and_end_with_the_harness(project):
     harness, family = soaking(project)
-    assert {c.laddr.ip for process in family for c in process.net_connections()} == {"127.0.0.1"}
+    sockets = [each for process in family for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     harness.send_signal(signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, family)) and not project.held_leases())

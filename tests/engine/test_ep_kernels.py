@@ -87,7 +87,8 @@ def test_a_fault_is_blamed_on_its_rank(ep, box, args, category, summary):
 )
 def test_a_broken_kernel_fails(ep, box, file, right, wrong, args, summary):
     sources = shutil.copytree(REPO / "csrc", box.root / "csrc")
-    assert right in (text := (sources / file).read_text())
+    text = (sources / file).read_text()
+    assert right in text
     (sources / file).write_text(text.replace(right, wrong))
     box.env["FAKE_CSRC"] = str(sources)
     assert summary in ep("check", f"--ranks=4 {args}", code=1)["diagnosis"]["summary"]
