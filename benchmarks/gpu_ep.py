@@ -13,9 +13,11 @@ from typing import Any
 
 from common import Targets
 
+from harness.ep.ranks.build import kernel_names
+
 HERE = Path(__file__).resolve().parent
 WAYS = {"8 streams": ["--streams"], "8 processes": []}
-SOAK_ROUNDS = {"8 streams": 10_000, "8 processes": 100}  # processes take turns at one GPU
+SOAK_ROUNDS = {"8 streams": 10_000, "8 processes": 300}  # processes take turns at one GPU
 FAULTS = {
     "missing-rank:2:dispatch": ("ep-timeout", 2),
     "dropped-signal:5:combine": ("ep-timeout", 5),
@@ -26,7 +28,6 @@ MORE_FAULTS = {
     "dropped-signal:7:dispatch --mode=graph": ("ep-timeout", 7),
     "flipped-bit:6:combine --mode=low-latency": ("accuracy", 6),
 }
-KERNELS = ("notify", "wait", "delay", "layout", "dispatch", "combine", "all_reduce", "push")
 SANITIZED_PYTHON = """#!/bin/sh
 [ "$1" = - ] && exec {python} "$@"
 exec compute-sanitizer --tool memcheck --report-api-errors no {filters} {python} "$@"
@@ -52,12 +53,15 @@ def suite(targets: Targets) -> None:
     for way, flags in WAYS.items():
         outcome = passes(targets, f"the suite, {way}", "check", *flags)
         targets.at_most("its answer", outcome["seconds"], 60, "s")
+    passes(targets, "the suite, 3 and 7 streams", "check", "--streams", "--ranks=3,7")
 
 
 def soak(targets: Targets) -> None:
     for way, flags in WAYS.items():
         small = ("--ranks=8", "--tokens=128", f"--repeat={SOAK_ROUNDS[way]}")
         passes(targets, f"the soak, {way}", "check", *flags, *small)
+    # Nothing but graphs has run when the first rank is made late.
+    passes(targets, "the soak, graphs alone", "check", "--streams", "--mode=graph", "--repeat=50")
 
 
 def faults(targets: Targets) -> None:
@@ -71,7 +75,7 @@ def faults(targets: Targets) -> None:
 
 def memcheck(targets: Targets) -> None:
     python = Path("sanitized-python").absolute()
-    filters = " ".join(f"--kernel-name kne={kernel}" for kernel in KERNELS)
+    filters = " ".join(f"--kernel-name kne={kernel}" for kernel in kernel_names())
     python.write_text(SANITIZED_PYTHON.format(python=shlex.quote(sys.executable), filters=filters))
     python.chmod(0o755)
     # Rows that end inside a warp, and more tokens than the layout takes in one pass.

@@ -13,7 +13,7 @@ INCIDENT = (
     "plan --model zai-org/GLM-5.1-FP8 --runner 8-gpu-b200 --engine-version 0.5.12"
     " -- --tp 8 --dp 8 --enable-dp-attention --mem-fraction-static 0.85"
 )
-FROM_A_FILE = "plan --model tests/data/memory/qwen-30g.json --runner 1-gpu-h200"
+FROM_A_FILE = "plan --model registered/1-gpu-models/qwen-30g --runner 1-gpu-h200"
 
 
 def median_s(words: str) -> float:

@@ -18,7 +18,7 @@ RUNNERS = load_runners(REPO)
 SWEEP = list(csv.DictReader((MEMORY_DATA / "h200-fraction-sweep.csv").read_text().splitlines()))
 
 GLM = "zai-org/GLM-5.1-FP8"
-QWEN_30G = str(MEMORY_DATA / "qwen-30g.json")
+QWEN_30G = str(REPO / "registered/1-gpu-models/qwen-30g/config.json")
 DP8 = "--tp 8 --dp 8 --enable-dp-attention"
 MTP = "--speculative-algorithm EAGLE --speculative-num-steps 3 --speculative-num-draft-tokens 4"
 

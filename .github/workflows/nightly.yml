@@ -45,12 +45,15 @@ jobs:
           retention-days: 14
 
   suites:
-    name: ${{ matrix.runner }}
+    name: ${{ matrix.runner }} ${{ matrix.suite }}
     needs: history
     strategy:
       fail-fast: false
       matrix:
         include:
+          - { runner: 8-gpu-h200, suite: nightly-kernels }
+          - { runner: 8-gpu-b200, suite: nightly-kernels }
+          - { runner: 4-gpu-gb300, suite: nightly-kernels }
           - { runner: 8-gpu-h200, suite: nightly-8-gpu-common }
           - { runner: 8-gpu-b200, suite: nightly-8-gpu-common }
           - { runner: 4-gpu-gb300, suite: nightly-4-gpu-gb300 }

@@ -45,6 +45,10 @@ def execute(args: argparse.Namespace) -> int:
         print(describe_audit(suite, findings))
     if any(args.strict or finding.severity == "error" for finding in findings):
         return ExitCode.FAILED
-    if suite.is_empty:
-        print(catalog.why_empty(), file=sys.stderr)
-    return ExitCode.NOTHING_SELECTED if suite.is_empty else ExitCode.OK
+    if not suite.is_empty:
+        return ExitCode.OK
+    if catalog.ours and catalog.ours.has_kernel_tests:
+        print("kernel tests have no model to audit", file=sys.stderr)
+        return ExitCode.OK
+    print(catalog.why_empty(), file=sys.stderr)
+    return ExitCode.NOTHING_SELECTED

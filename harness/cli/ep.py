@@ -52,7 +52,7 @@ def _add_trial_arguments(add: Callable[..., object], is_check: bool) -> None:
         help="kernels (the default on one GPU node), torch, deepep or deepep-elastic",
     )
     ranks = (
-        "default: 2,4,8 and every GPU" if is_check else "default: every GPU, or 8 streams on one"
+        "default: 2,4,8, up to every GPU" if is_check else "default: every GPU, or 8 streams on one"
     )
     add("--ranks", type=counts, metavar="N,..." if is_check else "N", help=ranks)
     modes = f"bf16, fp8, low-latency, {'graph, ' * is_check}all-reduce (default: all it has)"
@@ -97,7 +97,7 @@ def _trial(args: argparse.Namespace) -> int:
     from harness.plugin.choices import settings_here
     from harness.report.progress import Progress
 
-    request, settings = Request(**_given(args, *Request.__annotations__)), settings_here(args)
+    request, settings = Request(**_given(args, *vars(Request()))), settings_here(args)
     folder = settings.out / "ep" / args.action
     outcome = run_trial(args.action, request, settings, folder, Progress().say)
     if args.json:
@@ -112,12 +112,12 @@ def _trial(args: argparse.Namespace) -> int:
 def _traffic(args: argparse.Namespace) -> int:
     from harness.ep.describe import describe_traffic
     from harness.ep.job import Shape
-    from harness.ep.traffic import LINKS, Topology, model_traffic
+    from harness.ep.traffic import FABRICS, Topology, model_traffic
     from harness.spec.runner import load_runners, runner_named
 
     runner = runner_named(args.runner, load_runners(Path.cwd()))
-    topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus or 1)
-    figures = ((link, getattr(args, f"reported_{link}")) for link in LINKS)
+    topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus_on_one_nvlink)
+    figures = ((link, getattr(args, f"reported_{link}")) for link in FABRICS)
     reported = next((figure for figure in figures if figure[1]), None)
     shape = Shape(**_given(args, *_SHAPE))
     traffic = model_traffic(runner, topology, shape, args.dtype == "fp8", args.max_nodes, reported)

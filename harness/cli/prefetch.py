@@ -21,6 +21,9 @@ def execute(args: argparse.Namespace) -> int:
 
     collected = collect([*options.as_pytest_args(args), *args.paths])
     launches = [launch for launch in collected.tests if not launch.registration.disabled]
+    if not launches and collected.has_kernel_tests:
+        print("kernel tests need no model")
+        return ExitCode.OK
     if not launches:
         print(collected.why_empty, file=sys.stderr)
         return ExitCode.NOTHING_SELECTED

@@ -1,10 +1,12 @@
 """From what the user asks for to a job that fits the machine. A pure function."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from harness.ep.job import MODES_OF, Backend, Fault, Job, Mode, Place, Shape, check_choice
+from harness.ep.site import Site
 from harness.spec.errors import InputError
 from harness.spec.validation import check_count, check_seconds
 
@@ -43,39 +45,26 @@ class Request:
         check_seconds("timeout_s", self.timeout_s)
         if self.timeout_s > 3600:
             raise InputError(f"a kernel may wait 3600 s at most, not {self.timeout_s:g}")
-
-
-@dataclass(frozen=True)
-class Site:
-    nodes: int
-    gpus: int  # on each
-
-    @property
-    def total_gpus(self) -> int:
-        return self.nodes * self.gpus
+        if type(self.seed) is not int or not 0 <= self.seed < 1 << 63:
+            raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
 
 
 def arrange(task: Literal["check", "bench"], request: Request, site: Site) -> Job:
     backend = _backend(request, site)
-    given = {name: getattr(request, name) for name in vars(CPU_SHAPE)}
-    shape = Shape() if site.gpus else CPU_SHAPE
-    shape = replace(shape, **{name: value for name, value in given.items() if value is not None})
     fault = Fault.parse(request.inject) if request.inject is not None else None
     # Processes that share a GPU take turns at it, so only streams can be timed there.
     is_timed_on_one = task == "bench" and backend == "kernels" and site.total_gpus == 1
     uses_streams = request.streams or is_timed_on_one
-    sizes = sorted(set(request.ranks or _default_sizes(task, site, shape, uses_streams)))
+    sizes = sorted(set(request.ranks or _default_sizes(task, site, uses_streams)))
     if task == "bench" and len(sizes) > 1:
         raise InputError("bench takes one number of ranks")
-    for size in sizes:
-        shape.check_ranks(size)
     job = Job(
         task=task,
         backend=backend,
         modes=_modes(task, backend, request.modes, fault),
         sizes=sizes[-1:] if fault else sizes,
         places=_places(sizes[-1], Site(1, 1) if uses_streams else site),
-        shape=shape,
+        shape=_shape(request, site, sizes),
         uses_streams=uses_streams,
         timeout_s=request.timeout_s,
         seed=request.seed,
@@ -97,15 +86,23 @@ def _backend(request: Request, site: Site) -> Backend:
     return backend
 
 
-def _default_sizes(task: str, site: Site, shape: Shape, uses_streams: bool) -> list[int]:
-    everything = max(2, site.total_gpus or site.nodes)
-    if uses_streams:
-        everything = SIZES[-1]
-    if task == "bench":
-        return [everything]
-    sizes = [size for size in (*SIZES, everything) if shape.experts % size == 0]
-    # The largest must reach every GPU, or be refused.
-    return sizes if sizes and max(sizes) >= everything else [everything]
+def _default_sizes(task: str, site: Site, uses_streams: bool) -> list[int]:
+    if site.total_gpus > 1 and not uses_streams:
+        most = site.total_gpus
+    else:  # the ranks share a device
+        most = max(site.nodes, SIZES[-1] if task == "check" or uses_streams else 2)
+    return [most] if task == "bench" else [*(size for size in SIZES if size < most), most]
+
+
+def _shape(request: Request, site: Site, sizes: Sequence[int]) -> Shape:
+    usual = vars(Shape() if site.gpus else CPU_SHAPE)
+    # Seven GPUs must be checked too, and they cannot share 256 experts.
+    experts = usual["experts"] - usual["experts"] % math.lcm(*sizes) or usual["experts"]
+    given = {name: value for name in usual if (value := getattr(request, name)) is not None}
+    shape = Shape(**usual | {"experts": experts} | given)
+    for size in sizes:
+        shape.check_ranks(size)
+    return shape
 
 
 def _modes(
@@ -142,6 +139,11 @@ def _check_possible(job: Job) -> None:
         raise InputError(
             f"{ranks} processes would take turns at {len(set(job.places))} GPU(s); "
             "time fewer ranks, or the kernels with --streams"
+        )
+    if job.backend != "kernels" and job.shares_gpus and (gpus := len(set(job.places))) > 1:
+        raise InputError(
+            f"{ranks} ranks would share {gpus} GPUs, and {job.backend} would then avoid their "
+            f"links; give --ranks {gpus} at most"
         )
     if ranks < 2 and (fault or job.task == "bench"):
         raise InputError(f"{'a fault' if fault else 'bench'} needs 2 ranks or more")

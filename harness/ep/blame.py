@@ -1,5 +1,6 @@
 """From all ranks' reports to one line for the log, which a signature turns into the diagnosis."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from harness.ep.reports import Mismatch, Timeout
@@ -16,16 +17,16 @@ def describe_timeouts(timeouts: Sequence[Timeout], timeout_s: float) -> str:
 
 
 def describe_mismatches(mismatches: Sequence[Mismatch]) -> str:
-    """A wrong dispatch spoils its combine, so only the earliest operation counts."""
-
-    def moment(mismatch: Mismatch) -> tuple[int, int, bool]:
-        return mismatch.size, mismatch.number, mismatch.operation == "combine"
-
-    first = min(mismatches, key=lambda mismatch: (moment(mismatch), mismatch.rank))
-    peers = [mismatch for mismatch in mismatches if moment(mismatch) == moment(first)]
-    involved = [rank for rank in first.involved if all(rank in peer.involved for peer in peers)]
-    if first.operation == "dispatch" and len(involved) == 2 and involved[0] != first.rank:
-        involved = involved[:1]  # one sender and one receiver, who only reported it
+    """One wrong row cannot tell its sender from its receiver, so later cases narrow it down."""
+    ordered = sorted(mismatches, key=lambda m: (m.size, m.number, m.operation == "combine", m.rank))
+    first, involved = ordered[0], set(ordered[0].involved)
+    for _, reports in itertools.groupby(ordered, lambda m: (m.size, m.number)):
+        of_case = list(reports)
+        # A wrong dispatch spoils its combine, so only the earliest operation counts.
+        earliest = (m for m in of_case if m.operation == of_case[0].operation)
+        involved.intersection_update(*(mismatch.involved for mismatch in earliest))
+        if len(involved) < 2:
+            break
     return f"ep mismatch in {first.operation} ({first.case}): {first.text}{at_fault(involved)}"
 
 

@@ -1,12 +1,13 @@
 """Outcomes and traffic, as text."""
 
-import shlex
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.ep.job import Job
+from harness.ep.links import LINK_NAMES
 from harness.ep.outcome import Outcome
-from harness.ep.rates import LINK_NAMES, LinkRate, Rates
+from harness.ep.rates import LinkRate, Rates
 from harness.ep.traffic import Traffic
 from harness.spec.files import near
 from harness.tables import table
@@ -26,6 +27,8 @@ def describe_outcome(outcome: Outcome) -> str:
     if outcome.outcome != "passed":
         return "\n".join([*lines, describe_failure(outcome)])
     lines += [f"the injected {job.fault} went unnoticed"] if job.fault else []
+    if outcome.rates and not outcome.rates.judged:
+        lines += ["no speed was judged: that takes a link's speed in the profile, and 64 MiB"]
     return "\n".join([*lines, f"passed in {outcome.seconds:g} s"])
 
 
@@ -35,7 +38,8 @@ def describe_failure(outcome: Outcome) -> str:
     if len(cases := list(dict.fromkeys(each.case for each in outcome.mismatches))) > 1:
         more = "; ..." if len(cases) > MAX_CASES_SHOWN else ""
         lines += [f"wrong in {len(cases)} cases: {'; '.join(cases[:MAX_CASES_SHOWN])}{more}"]
-    return "\n".join([*lines, f"evidence: {near(Path(outcome.evidence))}", _command(outcome)])
+    lines += [f"rank {rank} ran on {outcome.devices[rank]}" for rank in _of_interest(outcome)]
+    return "\n".join([*lines, f"evidence: {near(Path(outcome.evidence))}", outcome.command])
 
 
 def describe_traffic(traffic: Traffic) -> str:
@@ -91,26 +95,17 @@ def _describe_rates(rates: Rates) -> Iterator[str]:
     yield table(("", *map(str, ranks)), cells) + "\n"
 
 
+def _of_interest(outcome: Outcome) -> list[int]:
+    """The rank at fault, or else those that the summary singles out."""
+    diagnosis = outcome.diagnosis
+    named = map(int, re.findall(r"\brank (\d+)", diagnosis.summary))
+    ranks = set(named) if diagnosis.rank is None else {diagnosis.rank}
+    return sorted(ranks.intersection(range(len(outcome.devices))))
+
+
 def _placement(job: Job) -> str:
     ranks, nodes = len(job.places), job.places[-1].node + 1
     gpus = len({place for place in job.places if place.gpu is not None})
     where = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "the CPU"
     kind = "streams" if job.uses_streams else "processes"
     return f"{ranks} {kind} on {where}" + (f" of {nodes} nodes" if nodes > 1 else "")
-
-
-def _command(outcome: Outcome) -> str:
-    """The same job again."""
-    job = outcome.job
-    options = {
-        "backend": job.backend,
-        "ranks": ",".join(map(str, job.sizes)),
-        "mode": ",".join(job.modes),
-        **vars(job.shape),
-        "seed": job.seed,
-        "repeat": job.soak_rounds,
-        "inject": job.fault,
-        "runner": outcome.runner if job.places[-1].node or job.places[0].gpu is None else None,
-    }
-    words = [f"--{name}={value}" for name, value in options.items() if value]
-    return shlex.join(["moe-harness", "ep", job.task, *words, *["--streams"] * job.uses_streams])

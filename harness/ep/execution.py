@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.ep.blame import describe_timeouts
 from harness.ep.job import Job
@@ -30,10 +31,13 @@ SAY_INTERVAL_S = 10
 _RANKS = Path(__file__).with_name("ranks") / "__main__.py"
 
 
-def execute(
-    job: Job, python: Path, settings: Settings, folder: Path, say: Say
-) -> tuple[list[Report], Verdict | None]:
-    """The verdict is on a hang or a death. Wrong results are only in the reports."""
+class Execution(NamedTuple):
+    reports: list[Report]
+    verdict: Verdict | None  # on a hang or a death; wrong results are only in the reports
+    devices: list[str]  # of each rank
+
+
+def execute(job: Job, python: Path, settings: Settings, folder: Path, say: Say) -> Execution:
     with ExitStack() as stack:
         machines = stack.enter_context(_hold_machines(job, settings, folder, say))
         seats = machines.seats
@@ -51,7 +55,8 @@ def execute(
         inbox.read()
         if timeouts := [report for report in inbox.reports if isinstance(report, Timeout)]:
             watchdog.report(describe_timeouts(timeouts, job.timeout_s))
-        return inbox.reports, watchdog.await_verdict()
+        devices = [_name_device(seats[place.node], place.gpu) for place in job.places]
+        return Execution(inbox.reports, watchdog.await_verdict(), devices)
 
 
 class _Inbox:
@@ -107,6 +112,11 @@ def _hold_machines(job: Job, settings: Settings, folder: Path, say: Say) -> Iter
         cluster.occupy(needs),
     ):
         yield cluster
+
+
+def _name_device(seat: Seat, gpu: int | None) -> str:
+    name = "the CPU" if gpu is None else f"GPU {seat.gpus[gpu].index} ({seat.gpus[gpu].uuid})"
+    return f"{name} of {seat.node}" if seat.node else name
 
 
 def _launcher(

@@ -36,7 +36,7 @@ class ExpertParallel:
         return self._run("bench", request)
 
     def _run(self, task: Literal["check", "bench"], request: dict[str, Any]) -> Outcome:
-        if unknown := sorted(request.keys() - (known := Request.__annotations__)):
+        if unknown := sorted(request.keys() - (known := vars(Request()))):
             raise InputError(f"ep.{task} takes no {unknown[0]}; {suggest(unknown[0], known)}")
         outcome = run_trial(task, Request(**request), self._settings, self._folder, self._say)
         for rate in outcome.rates.operations if outcome.rates else ():

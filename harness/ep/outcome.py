@@ -11,6 +11,8 @@ from harness.ep.rates import Rates
 from harness.ep.reports import Mismatch, Progress, Report, Timeout
 from harness.spec.records import Diagnosis, Suspect
 
+RECORD = "ep.json"
+
 
 class Tally(msgspec.Struct):
     """Of the suite at one number of ranks, or of the soak. A case has run once all have run it."""
@@ -27,6 +29,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     outcome: Literal["passed", "failed", "hung"]
     runner: str
     job: Job
+    command: str = ""  # that runs it again
+    devices: list[str] = []  # of each rank
     seconds: float
     tallies: list[Tally] = []
     rates: Rates | None = None

@@ -4,29 +4,22 @@ import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 import msgspec
 
 from harness.ep.blame import at_fault
-from harness.ep.job import FP8_MODES, Job, Mode
+from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, Job, Mode
+from harness.ep.links import LINK_NAMES, Link, Links
 from harness.ep.reports import Timing, Transfer
+from harness.ep.traffic import crossings, fan_out
 from harness.spec.runner import Runner
 
 # A link that has fallen back to PCIe or TCP is far below the first. Neither is calibrated.
 SHARE_OF_PROFILE = 0.5
 SHARE_OF_MEDIAN = 0.75
+LOW_LATENCY_SHARE = 0.4  # its waits weigh more
 # Less than this measures latency.
 MIN_JUDGED_BYTES = 64 << 20
-
-Link = Literal["hbm", "nvlink", "peer", "network", "host"]
-LINK_NAMES: dict[Link, str] = {
-    "hbm": "HBM",
-    "nvlink": "NVLink",
-    "peer": "GPU to GPU",
-    "network": "network",
-    "host": "host memory",
-}
 
 
 class LinkRate(msgspec.Struct):
@@ -61,6 +54,7 @@ class Rates(msgspec.Struct):
     copy_gbps: float  # of one device, counting reads and writes
     operations: list[OperationRate]
     pairs: list[PairRate]
+    judged: int  # how many of these figures had a floor
 
 
 def measure(
@@ -69,16 +63,13 @@ def measure(
     copy_gbps = statistics.median(
         _gbps(2 * t.bytes, t.seconds) for t in transfers if t.rank == t.target
     )
-    expected = {"hbm": copy_gbps, "nvlink": runner.nvlink_gbps, "network": runner.rdma_gbps}
-    links = _Links(job, runner, {link: gbps for link, gbps in expected.items() if gbps})
-    by_operation = defaultdict(list)
+    links, by_operation = Links(job, runner, copy_gbps), defaultdict(list)
     for timing in timings:
         by_operation[timing.mode, *timing.operations].append(timing)
-    return Rates(
-        copy_gbps,
-        [_operation(job, links, of_ranks) for of_ranks in by_operation.values()],
-        _pairs(links, [transfer for transfer in transfers if transfer.rank != transfer.target]),
-    )
+    operations = [_operation(job, links, of_ranks) for of_ranks in by_operation.values()]
+    pairs = _pairs(links, [transfer for transfer in transfers if transfer.rank != transfer.target])
+    figures = [*pairs, *(link for operation in operations for link in operation.links)]
+    return Rates(copy_gbps, operations, pairs, sum(bool(rate.floor_gbps) for rate in figures))
 
 
 def describe_slowness(rates: Rates) -> str | None:
@@ -94,28 +85,7 @@ def describe_slowness(rates: Rates) -> str | None:
     return None
 
 
-class _Links:
-    def __init__(self, job: Job, runner: Runner, expected_gbps: dict[str, float]) -> None:
-        self._places, self._has_nvlink, self._expected = (
-            job.places,
-            runner.nvlink_gbps,
-            expected_gbps,
-        )
-
-    def between(self, source: int, target: int) -> Link:
-        here, there = self._places[source], self._places[target]
-        if here.node != there.node:
-            return "network"
-        if here.gpu is None:
-            return "host"
-        return "hbm" if here == there else "nvlink" if self._has_nvlink else "peer"
-
-    def floor_gbps(self, link: Link, size_bytes: float) -> float | None:
-        is_judged = link in self._expected and size_bytes >= MIN_JUDGED_BYTES
-        return round(self._expected[link] * SHARE_OF_PROFILE, 1) if is_judged else None
-
-
-def _operation(job: Job, links: _Links, timings: Sequence[Timing]) -> OperationRate:
+def _operation(job: Job, links: Links, timings: Sequence[Timing]) -> OperationRate:
     mode, operations, ranks = timings[0].mode, timings[0].operations, len(job.places)
     seconds, tokens = max(timing.seconds for timing in timings), job.shape.tokens_in(mode)
     batch_bytes = tokens * job.shape.row_bytes(is_fp8=False)
@@ -133,12 +103,17 @@ def _operation(job: Job, links: _Links, timings: Sequence[Timing]) -> OperationR
     if job.uses_streams:  # each byte read once and written once
         local = 0 if mode == "all-reduce" else len(operations) * ranks * batch_bytes
         loads: dict[Link, float] = {"hbm": moved + local}
+    elif job.backend.startswith("deepep") and links.topology.nodes > 1:
+        is_fp8 = operations == ["dispatch"] and mode in FP8_MODES
+        loads = _forwarded(job, links, tokens * job.shape.row_bytes(is_fp8))
     else:
         loads = _busiest(flows.items(), links)
-    if job.backend.startswith("deepep") and "network" in loads:  # it forwards; see `ep traffic`
-        loads = {}
-    # torch's operations spend much of their time off the link.
-    is_judged = job.backend != "torch"
+    floors = {}
+    if job.backend != "torch":  # whose operations spend much of their time off the link
+        # The other links wait for the fullest, so they are not slow for carrying less.
+        fullest = max(loads, key=lambda link: loads[link] / (links.expected_gbps.get(link) or 1))
+        share = LOW_LATENCY_SHARE if mode in FIXED_SLOT_MODES else SHARE_OF_PROFILE
+        floors[fullest] = _floor_gbps(links, fullest, loads[fullest], share)
     return OperationRate(
         "+".join(operations),
         mode,
@@ -147,15 +122,23 @@ def _operation(job: Job, links: _Links, timings: Sequence[Timing]) -> OperationR
         _gbps(batch_bytes if mode == "all-reduce" else moved / ranks, seconds),
         _gbps(moved / ranks * (ranks - 1) / ranks, seconds),
         [
-            LinkRate(
-                link, round(size), _gbps(size, seconds), links.floor_gbps(link, size * is_judged)
-            )
+            LinkRate(link, round(size), _gbps(size, seconds), floors.get(link))
             for link, size in loads.items()
         ],
     )
 
 
-def _busiest(flows: Iterable[tuple[tuple[int, int], float]], links: _Links) -> dict[Link, float]:
+def _forwarded(job: Job, links: Links, batch_bytes: int) -> dict[Link, float]:
+    """DeepEP sends a token to a node once, and NVLink takes it on from there."""
+    topology = links.topology
+    counts = crossings(topology, *fan_out(job.shape, topology, max_nodes=topology.nodes))
+    return {
+        "network": batch_bytes * counts["rdma"],
+        links.between_gpus: batch_bytes * counts["nvlink"],
+    }
+
+
+def _busiest(flows: Iterable[tuple[tuple[int, int], float]], links: Links) -> dict[Link, float]:
     ports: dict[Link, dict[tuple[str, int], float]] = defaultdict(lambda: defaultdict(float))
     for (source, target), size in flows:
         if source != target:
@@ -164,12 +147,12 @@ def _busiest(flows: Iterable[tuple[tuple[int, int], float]], links: _Links) -> d
     return {link: max(loads.values()) for link, loads in ports.items()}
 
 
-def _pairs(links: _Links, transfers: Sequence[Transfer]) -> list[PairRate]:
+def _pairs(links: Links, transfers: Sequence[Transfer]) -> list[PairRate]:
     pairs = []
     for transfer in sorted(transfers, key=lambda transfer: (transfer.rank, transfer.target)):
         link = links.between(transfer.rank, transfer.target)
         size = transfer.bytes * (2 if link == "hbm" else 1)
-        floor = links.floor_gbps(link, size)
+        floor = _floor_gbps(links, link, size, SHARE_OF_PROFILE)
         gbps = _gbps(size, transfer.seconds)
         pairs += [PairRate(link, size, gbps, floor, transfer.rank, transfer.target)]
     for link in {pair.link for pair in pairs if pair.bytes >= MIN_JUDGED_BYTES}:
@@ -178,6 +161,11 @@ def _pairs(links: _Links, transfers: Sequence[Transfer]) -> list[PairRate]:
         for pair in alike:
             pair.floor_gbps = max(pair.floor_gbps or 0, floor)
     return pairs
+
+
+def _floor_gbps(links: Links, link: Link, size_bytes: float, share: float) -> float | None:
+    expected = links.expected_gbps.get(link)
+    return round(expected * share, 1) if expected and size_bytes >= MIN_JUDGED_BYTES else None
 
 
 def _shortfall(rate: LinkRate) -> str:

@@ -16,8 +16,8 @@ from harness.spec.runner import Runner
 
 MAX_NODES_PER_TOKEN = 4  # in DeepSeek-V3, and in DeepEP's tests
 
-Link = Literal["rdma", "nvlink"]
-LINKS: tuple[Link, ...] = ("rdma", "nvlink")
+Fabric = Literal["rdma", "nvlink"]
+FABRICS: tuple[Fabric, ...] = ("rdma", "nvlink")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Traffic(msgspec.Struct, kw_only=True):
     nodes_per_token: float
     ranks_per_token: float
     is_reported: bool  # else the rates are those at which the bottleneck is full
-    bottleneck: Link
+    bottleneck: Fabric
     seconds: float
     rdma_bytes: int
     rdma_wire_bytes: int
@@ -81,21 +81,28 @@ def fan_out(shape: Shape, topology: Topology, max_nodes: int) -> tuple[float, fl
     return sum(n * p for (n, _), p in odds.items()), sum(r * p for (_, r), p in odds.items())
 
 
+def crossings(topology: Topology, nodes: float, ranks: float) -> dict[Fabric, float]:
+    """How often a token that reaches so many nodes and ranks crosses each kind of link."""
+    return {
+        "rdma": nodes * (1 - 1 / topology.nodes),
+        "nvlink": ranks * (1 - 1 / topology.gpus_per_node),
+    }
+
+
 def model_traffic(
     runner: Runner,
     topology: Topology,
     shape: Shape,
     is_fp8: bool,
     max_nodes: int = MAX_NODES_PER_TOKEN,
-    reported_gbps: tuple[Link, float] | None = None,
+    reported_gbps: tuple[Fabric, float] | None = None,
 ) -> Traffic:
     shape.check_ranks(topology.nodes * topology.gpus_per_node)
     nodes, ranks = fan_out(shape, topology, max_nodes)
     batch_bytes = shape.tokens * shape.row_bytes(is_fp8)
-    ends: dict[Link, int] = {"rdma": topology.nodes, "nvlink": topology.gpus_per_node}
     logical = {"rdma": batch_bytes * nodes * (topology.nodes > 1), "nvlink": batch_bytes * ranks}
-    wire = {link: logical[link] * (1 - 1 / ends[link]) for link in ends}
-    busy_s = {link: wire[link] and wire[link] / _capacity(runner, link) / 1e9 for link in ends}
+    wire = {link: batch_bytes * n for link, n in crossings(topology, nodes, ranks).items()}
+    busy_s = {link: wire[link] and wire[link] / _capacity(runner, link) / 1e9 for link in wire}
     bottleneck = max(busy_s, key=busy_s.__getitem__)
     if not (seconds := busy_s[bottleneck]):
         raise InputError("one rank sends nothing; give --ep 2 or more")
@@ -130,7 +137,7 @@ def model_traffic(
     )
 
 
-def _capacity(runner: Runner, link: Link) -> float:
+def _capacity(runner: Runner, link: Fabric) -> float:
     if not (gbps := runner.rdma_gbps if link == "rdma" else runner.nvlink_gbps):
         raise InputError(f"runners/{runner.name}.toml gives no {link}_gbps, which this needs")
     return gbps

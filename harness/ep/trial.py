@@ -6,30 +6,30 @@ from pathlib import Path
 from typing import Literal
 
 from harness.diagnose.diagnosis import diagnose_files
-from harness.ep.arrangement import Request, Site, arrange
+from harness.ep.arrangement import Request, arrange
 from harness.ep.blame import describe_mismatches
 from harness.ep.execution import execute
 from harness.ep.interpreter import find_interpreter
-from harness.ep.outcome import Outcome, tally
+from harness.ep.outcome import RECORD, Outcome, tally
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
+from harness.ep.rerun import command_for
+from harness.ep.site import survey
 from harness.provision.cache import Say
 from harness.serving.settings import Settings
-from harness.spec.errors import InfrastructureError
 from harness.spec.files import new_attempt_folder, write_json, writing_evidence_to
 from harness.watchdog.inquest import NOTES_FILE, Verdict, add_note
-
-RECORD = "ep.json"
 
 
 def run_trial(
     task: Literal["check", "bench"], request: Request, settings: Settings, parent: Path, say: Say
 ) -> Outcome:
-    started, runner = time.monotonic(), settings.runner
-    job = arrange(task, request, _site(settings))
+    started = time.monotonic()
+    site, settings = survey(settings, say)
+    job, runner = arrange(task, request, site), settings.runner
     python = find_interpreter(job.backend, settings, say)
     folder = new_attempt_folder(parent)
-    reports, verdict = execute(job, python, settings, folder, say)
+    reports, verdict, devices = execute(job, python, settings, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]
     tallies, rates = tally(job, reports) if task == "check" else [], None
@@ -53,6 +53,8 @@ def run_trial(
         outcome="passed" if not verdict else "hung" if verdict.is_hang else "failed",
         runner=runner.name,
         job=job,
+        command=command_for(job, settings),
+        devices=devices,
         seconds=round(time.monotonic() - started, 1),
         tallies=tallies,
         rates=rates,
@@ -66,15 +68,3 @@ def run_trial(
     with writing_evidence_to(folder):
         write_json(folder / RECORD, outcome)
     return outcome
-
-
-def _site(settings: Settings) -> Site:
-    runner, visible = settings.runner, len(settings.gpus)
-    if settings.uses_slurm or runner.is_cpu:
-        return Site(runner.nodes if settings.uses_slurm else 1, runner.gpus)
-    if visible < (1 if settings.rehearse else runner.gpus):  # or ranks would share, and pass
-        raise InfrastructureError(
-            f"{runner.name} has {runner.gpus} GPU(s), and this machine shows {visible}; "
-            "check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        )
-    return Site(1, visible)

@@ -58,6 +58,7 @@ def settings_from(
             _path(option.moe_lease_dir) or default_lease_folder(),
             option.moe_lease_timeout or LEASE_TIMEOUT_S,
         ),
+        is_runner_named=bool(named),
         rehearse=option.moe_rehearse,
         engine_python=option.moe_engine_python or os.environ.get("MOE_HARNESS_ENGINE_PYTHON"),
         engine_version=option.moe_engine_version and parse_version(option.moe_engine_version),

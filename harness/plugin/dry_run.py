@@ -23,6 +23,8 @@ class DryRun:
             return None
         for launch, reason in self._preflight.skipped.items():
             print(_comment(f"{launch.id} is skipped: {reason}"))
+        for launch in self._preflight.kernel_files:
+            print(_comment(f"{launch.id} starts no server"))
         try:
             for launch in self._preflight.runnable:
                 print(self._describe(launch))

@@ -47,6 +47,10 @@ class Collected:
         """The launches, and the files of kernel tests."""
         return self.tests | {k: v for k, v in self.units.items() if not k.registration.has_model}
 
+    @property
+    def has_kernel_tests(self) -> bool:
+        return len(self.listed) > len(self.tests)
+
 
 def run_tests(args: Sequence[str], briefing: Briefing | None = None) -> int:
     observer = _Observer(briefing)

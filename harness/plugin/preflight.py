@@ -23,6 +23,7 @@ class Preflight:
         self._broken_files: list[str] = []
         self.manifest = Manifest()
         self.runnable: list[Launch] = []
+        self.kernel_files: list[Launch] = []
         self.skipped: dict[Launch, str] = {}
 
     def pytest_exception_interact(
@@ -84,6 +85,8 @@ class Preflight:
                 self.skipped[launch] = reason
         wanted = dict.fromkeys(filter(None, map(launch_of, items)))
         self.runnable = [launch for launch in wanted if launch not in self.skipped]
+        kernels = (launch for launch in launches if not launch.registration.has_model)
+        self.kernel_files = [launch for launch in kernels if launch not in self.skipped]
         if self.runnable and not context.external:
             self._check_launches()
         self.manifest = Manifest(

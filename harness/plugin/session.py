@@ -92,7 +92,8 @@ class RunSession:
             return verdict if self._is_command else pytest_code or verdict
         if not self._is_command or self._option.collectonly:
             return pytest_code
-        has_planned = self._option.moe_dry_run and self._preflight.runnable
+        preflight = self._preflight
+        has_planned = self._option.moe_dry_run and (preflight.runnable or preflight.kernel_files)
         return pytest_code or (ExitCode.OK if has_planned else verdict)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

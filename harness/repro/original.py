@@ -12,6 +12,8 @@ from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_d
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import OWNED_FLAGS
+from harness.ep.outcome import RECORD as EP_RECORD
+from harness.ep.outcome import Outcome
 from harness.repro.guard import policy
 from harness.repro.hosts import describe_host
 from harness.spec.errors import InputError
@@ -51,6 +53,9 @@ def read_original(source: str, signatures: Sequence[Signature]) -> Original:
     path = Path(source)
     if (path / "attempt.json").is_file():
         return _from_evidence(path, signatures)
+    if (path / EP_RECORD).is_file():  # not run for the user, since it may name a program
+        command = read_record(path / EP_RECORD, Outcome).command
+        raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
     numbered = (p for p in path.glob("attempt-*") if (p / "attempt.json").is_file())
     if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):
         originals = [_from_evidence(folder, signatures) for folder in attempts]

@@ -30,6 +30,7 @@ class Settings:
     runner: Runner
     gpus: Sequence[Gpu]
     leases: Leases
+    is_runner_named: bool = True  # else it was detected
     rehearse: bool = False
     engine_python: str | None = None
     engine_version: Version | None = None

@@ -29,6 +29,7 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # What one GPU's healthy link carries in one direction, in GB/s.
     nvlink_gbps: Positive | None = None
     rdma_gbps: Positive | None = None
+    nvlink_domain_gpus: Count = 0  # where NVLink spans nodes, as in a rack of 72
     margin_gib: Positive = 2.0  # what should stay free on the fullest GPU
     start_timeout_s: Positive = 3600
     stall_timeout_s: Positive = 120  # under SGLang's own 300 s, which names the wrong rank
@@ -57,6 +58,10 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @property
     def is_cpu(self) -> bool:
         return self.gpus == 0
+
+    @property
+    def gpus_on_one_nvlink(self) -> int:
+        return max(self.nvlink_domain_gpus, self.gpus, 1)
 
     def nodes_for(self, ranks: int) -> int:
         """The fewest nodes that hold an equal share each. On CPUs, the most."""

@@ -63,6 +63,11 @@ def test_a_failure_reaches_the_results_with_its_diagnosis(project):
     assert "`server` needs" in results["test_server"]["message"]
 
 
+def test_the_narrowest_shape_passes(project):
+    args = ("--runner=cpu", "--ranks=2", "--topk=1", "--hidden=128", "--tokens=3", "--json")
+    assert json.loads(project.run("ep", "check", *args).stdout)["tallies"][0]["run"] == 19
+
+
 def test_the_watchdog_names_a_rank_that_never_joins(project):
     args = ("--runner=cpu", "--ranks=4", "--inject=missing-rank:2", "--stall=3", "--json")
     outcome = json.loads(project.run("ep", "check", *args, code=1).stdout)

@@ -27,6 +27,14 @@ def ep(box):
     return run
 
 
+def break_kernel(box, file, right, wrong):
+    sources = shutil.copytree(REPO / "csrc", box.root / "csrc")
+    text = (sources / file).read_text()
+    assert right in text
+    (sources / file).write_text(text.replace(right, wrong))
+    box.env["FAKE_CSRC"] = str(sources)
+
+
 @pytest.mark.parametrize(
     ("args", "runs"),
     [
@@ -86,19 +94,35 @@ def test_a_fault_is_blamed_on_its_rank(ep, box, args, category, summary):
     ids=["sums in bf16", "scales 64 channels", "miscounts", "does not wait"],
 )
 def test_a_broken_kernel_fails(ep, box, file, right, wrong, args, summary):
-    sources = shutil.copytree(REPO / "csrc", box.root / "csrc")
-    text = (sources / file).read_text()
-    assert right in text
-    (sources / file).write_text(text.replace(right, wrong))
-    box.env["FAKE_CSRC"] = str(sources)
+    break_kernel(box, file, right, wrong)
     assert summary in ep("check", f"--ranks=4 {args}", code=1)["diagnosis"]["summary"]
 
 
 def test_a_failure_ends_with_the_command_that_repeats_it(ep, box):
-    args = ("--streams", "--ranks=2", "--seed=7", "--inject=flipped-bit")
+    args = ("--ranks=4", "--seed=7", "--inject=flipped-bit", "--timeout=20")
     first = box.run("ep", "check", *SMALL, *args, code=1).stdout
     again = box.run(*shlex.split(first.splitlines()[-1])[1:], code=1).stdout
     assert again == first.replace("attempt-1", "attempt-2")
+    assert "rank 1 ran on GPU 1 (GPU-" in first
+    assert "--timeout=20" in (command := first.splitlines()[-1])
+    assert command in box.refusal("repro", "out/ep/check/attempt-1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "runner", "gpus"), [([], "8-gpu-h200", 3), (["--runner=1-gpu-h200"], "1-gpu-h200", 1)]
+)
+def test_part_of_a_box(ep, box, flags, runner, gpus):
+    args = ("--ranks=3", "--tokens=5", "--hidden=128", "--mode=bf16,all-reduce", "--json", *flags)
+    outcome = json.loads(box.run("ep", "check", *args, FAKE_GPUS="3").stdout)
+    assert (outcome["runner"], len(set(outcome["devices"]))) == (runner, gpus)
+
+
+def test_a_very_slow_link_is_no_hang(ep, box):
+    slow = "{\n  for (auto end = now_ns() + 200000000; !threadIdx.x && now_ns() < end;) {}\n"
+    break_kernel(box, "push.cu", ") {\n", f") {slow}")
+    small = "--ranks=2 --tokens=2 --hidden=128 --experts=4 --mode=all-reduce"
+    pairs = ep("bench", f"{small} --stall=2 --timeout=2")["rates"]["pairs"]
+    assert [pair["gbps"] < 1e-4 for pair in pairs] == [True, True]
 
 
 def test_bench_times_every_operation_and_pair(ep):

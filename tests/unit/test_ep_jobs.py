@@ -3,10 +3,11 @@ from dataclasses import replace
 import pytest
 
 from harness.ep import cases
-from harness.ep.arrangement import Request, Site, arrange
+from harness.ep.arrangement import Request, arrange
 from harness.ep.job import Job, Place
 from harness.ep.outcome import tally
 from harness.ep.reports import Mismatch, Progress
+from harness.ep.site import Site
 from harness.spec.errors import InputError
 
 CPU, ONE, FOUR, EIGHT, CLUSTER = Site(1, 0), Site(1, 1), Site(1, 4), Site(1, 8), Site(4, 8)
@@ -16,11 +17,14 @@ CPU, ONE, FOUR, EIGHT, CLUSTER = Site(1, 0), Site(1, 1), Site(1, 4), Site(1, 8),
     ("task", "site", "backend", "sizes", "distinct_places", "uses_streams"),
     [
         ("check", EIGHT, "kernels", [2, 4, 8], 8, False),
-        ("check", FOUR, "kernels", [2, 4, 8], 4, False),
+        ("check", FOUR, "kernels", [2, 4], 4, False),
+        ("check", Site(1, 7), "kernels", [2, 4, 7], 7, False),
+        ("check", Site(2, 1), "torch", [2], 2, False),
         ("check", ONE, "kernels", [2, 4, 8], 1, False),
         ("check", CPU, "torch", [2, 4, 8], 1, False),
         ("check", CLUSTER, "torch", [2, 4, 8, 32], 32, False),
         ("bench", FOUR, "kernels", [4], 4, False),
+        ("bench", Site(1, 7), "kernels", [7], 7, False),
         ("bench", ONE, "kernels", [8], 1, True),
         ("bench", CLUSTER, "torch", [32], 32, False),
     ],
@@ -49,7 +53,7 @@ def test_a_job_reaches_the_ranks_whole():
         ("check", ONE, {"backend": "torch", "streams": True}, "--streams is for the kernels"),
         ("check", ONE, {"backend": "torch", "modes": ["graph"]}, "has no graph"),
         ("check", ONE, {"modes": "bf16"}, "takes a list"),
-        ("check", ONE, {"ranks": [3]}, "equally by 3 ranks"),
+        ("check", ONE, {"ranks": [3], "experts": 256}, "equally by 3 ranks"),
         ("check", ONE, {"ranks": [32]}, "too many"),
         ("check", ONE, {"topk": 8, "experts": 4}, "cannot choose 8 of 4"),
         ("check", ONE, {"tokens": 1 << 20}, "from 1 to 16384"),
@@ -60,6 +64,8 @@ def test_a_job_reaches_the_ranks_whole():
         ("check", ONE, {"inject": "flipped-bit", "modes": ["all-reduce"]}, "has no dispatch"),
         ("check", CPU, {"inject": "dropped-signal"}, "only the kernels' signals"),
         ("check", CLUSTER, {"ranks": [2]}, "equally by 4 nodes"),
+        ("check", FOUR, {"backend": "torch", "ranks": [8]}, "avoid their links"),
+        ("check", ONE, {"seed": 1 << 70}, "seed must be"),
         ("bench", FOUR, {"ranks": [8]}, "would take turns"),
         ("bench", ONE, {"backend": "torch"}, "would take turns"),
         ("bench", EIGHT, {"ranks": [2, 4]}, "one number of ranks"),

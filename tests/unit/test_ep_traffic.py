@@ -53,6 +53,8 @@ def test_one_node_uses_only_nvlink(command):
     traffic = json.loads(command(*H800, "--ep=8", "--reported-nvlink=152", "--json"))
     assert (traffic["rdma_bytes"], traffic["nvlink_wire_gbps"]) == (0, 133)
     assert "bottleneck: NVLink" in command(*H800, "--ep=64", "--gpus-per-node=72")
+    rack = command("ep", "traffic", "--runner=8-gpu-gb300", "--ep=64", "--json")
+    assert json.loads(rack)["rdma_bytes"] == 0
 
 
 def test_an_impossible_figure_is_pointed_out(command):

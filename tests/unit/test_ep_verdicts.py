@@ -6,12 +6,13 @@ import pytest
 
 from harness.diagnose.diagnosis import failure_diagnoser
 from harness.diagnose.signature import load_signatures
-from harness.ep.arrangement import Request, Site, arrange
+from harness.ep.arrangement import Request, arrange
 from harness.ep.blame import describe_mismatches, describe_timeouts
 from harness.ep.describe import describe_outcome
 from harness.ep.outcome import Outcome
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
+from harness.ep.site import Site
 from harness.spec.runner import load_runners
 from support import REPO
 
@@ -51,13 +52,24 @@ def test_who_is_blamed_for_a_timeout(timeouts, rank):
     ("mismatches", "rank"),
     [
         ([wrong(0, [3, 0]), wrong(1, [3, 1])], 3),
-        ([wrong(0, [3, 0])], 3),
+        ([wrong(0, [3, 0])], None),
+        ([wrong(0, [3, 0]), wrong(1, [3, 1], number=1)], 3),
+        ([wrong(0, [3, 0]), wrong(0, [2, 0], number=1)], 0),
         ([wrong(2, [2])], 2),
         ([wrong(0, [0]), wrong(1, [1])], None),
-        ([wrong(1, [0, 1], operation="combine"), wrong(0, [3, 0]), wrong(1, [1], number=1)], 3),
+        ([wrong(1, [0, 1], operation="combine"), wrong(3, [3]), wrong(1, [1], number=1)], 3),
         ([wrong(1, [0, 1], operation="combine")], None),
     ],
-    ids=["a sender", "one pair", "a receiver", "everyone", "fallout", "either"],
+    ids=[
+        "a sender",
+        "one pair",
+        "its sender",
+        "its receiver",
+        "a receiver",
+        "everyone",
+        "fallout",
+        "either",
+    ],
 )
 def test_who_is_blamed_for_a_wrong_result(mismatches, rank):
     assert verdict(describe_mismatches(mismatches)) == ("accuracy", rank)
@@ -68,13 +80,15 @@ def bench(runner, site, pair_gbps=lambda source, target: 350, seconds=1e-3, **fi
     job = arrange("bench", Request(**fields), site)
     ranks = range(len(job.places))
     kinds = [("bf16", "dispatch"), ("fp8", "dispatch"), ("all-reduce", "all-reduce")]
+    kinds += [("low-latency", "dispatch")] * ("modes" in fields)
     timings = [
         Timing(rank, mode, [operation], seconds, [2500 for _ in ranks])
         for mode, operation in kinds
+        if mode in job.modes
         for rank in ranks
     ]
     pairs = itertools.permutations(ranks, 2)
-    transfers = [Transfer(*pair, GB, 1 / pair_gbps(*pair)) for pair in pairs]
+    transfers = [Transfer(*pair, GB, 1 / pair_gbps(*pair)) for pair in pairs if pair_gbps]
     rates = measure(job, RUNNERS[runner], timings, [Transfer(0, 0, GB, 1 / 2000), *transfers])
     outcome = Outcome(outcome="passed", runner=runner, job=job, seconds=1, rates=rates, evidence="")
     return rates, describe_outcome(outcome)
@@ -121,6 +135,35 @@ def test_a_slow_operation_shows_over_healthy_links():
 
 
 def test_pairs_across_nodes_are_held_to_the_network():
-    rates, _ = bench("8-gpu-gb300", Site(2, 4), lambda s, t: 700 if s // 4 == t // 4 else 90)
-    assert {(pair.link, pair.gbps) for pair in rates.pairs} == {("nvlink", 700), ("network", 90)}
+    rates, _ = bench("8-gpu-h200", Site(2, 8), lambda s, t: 350 if s // 8 == t // 8 else 45)
+    assert {(pair.link, pair.gbps) for pair in rates.pairs} == {("nvlink", 350), ("network", 45)}
     assert describe_slowness(rates) is None
+
+
+def test_a_rack_that_falls_back_to_its_network_is_slow():
+    rates, _ = bench("8-gpu-gb300", Site(2, 4), lambda s, t: 700 if s // 4 == t // 4 else 90)
+    assert "90 GB/s over NVLink, under 360 (32 of 56 pairs)" in describe_slowness(rates)
+
+
+@pytest.mark.parametrize(("nodes", "rdma_gbps", "fullest"), [(2, 43, "NVLink"), (4, 58, "network")])
+def test_deepep_across_nodes_is_judged_on_its_fullest_link(nodes, rdma_gbps, fullest):
+    def slowness(slowdown):
+        seconds = slowdown * 16384 * 7392 * {2: 1.99, 4: 3.61}[nodes] / rdma_gbps / GB
+        fields = {"backend": "deepep", "modes": ["fp8"], "seconds": seconds, "tokens": 16384}
+        return describe_slowness(bench("8-gpu-h800", Site(nodes, 8), None, **fields)[0])
+
+    assert slowness(1) is None  # DeepEP's published figures
+    assert f"over {fullest}," in slowness(3)
+
+
+@pytest.mark.parametrize(("times_its_floor", "is_slow"), [(2.4, False), (2.6, True)])
+def test_low_latency_has_more_leeway(times_its_floor, is_slow):
+    seconds = times_its_floor * 8 * (128 * 14336 + 8 * 2500 * 7392) / 4000 / GB
+    rates, _ = bench("1-gpu-h200", Site(1, 1), None, seconds, modes=["low-latency"])
+    assert bool(describe_slowness(rates)) == is_slow
+
+
+def test_a_bench_says_when_it_judged_nothing():
+    rates, text = bench("8-gpu-h200", Site(1, 8), None, backend="torch")
+    assert (rates.judged, "no speed was judged" in text) == (0, True)
+    assert "no speed was judged" not in bench("8-gpu-h200", Site(1, 8), backend="torch")[1]

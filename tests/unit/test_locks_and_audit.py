@@ -168,6 +168,14 @@ def test_what_audit_makes_of_a_launch(audit, suite, expected):
     assert [(finding.id, finding.severity) for finding in audit(suite)] == expected
 
 
+@pytest.mark.parametrize(("name", "found"), [("manual", []), ("weekly", ["unrun-suite"])])
+def test_only_a_suite_for_the_hand_needs_no_workflow(tmp_path, name, found):
+    (launch,) = launches()
+    launch = replace(launch, registration=replace(launch.registration, suite=name))
+    suite = replace(survey([launch], tmp_path, RUNNERS, OLD), jobs=[])
+    assert [finding.id for finding in apply_rules(suite)] == found
+
+
 def test_audit_believes_a_fresh_lock_and_flags_a_stale_or_orphaned_one(audit, machine):
     suite = launches()
     lock(suite[0], machine, fraction=0.96)  # at which the planner predicts an OOM

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from harness.host.folders import cache_folder
 from harness.spec.shipped import shipped
 
 SOURCES = shipped("csrc")
+
+
+def kernel_names() -> list[str]:
+    text = "".join(path.read_text() for path in SOURCES.glob("*.cu"))
+    return re.findall(r"__global__ void (?:__launch_bounds__.*\s+)?(\w+)", text)
 
 
 def whole_source(shape: Shape) -> str:

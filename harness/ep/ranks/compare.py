@@ -18,7 +18,7 @@ _PARTS = {"rows": "channel", "scales": "scale", "experts": "choice", "weights": 
 
 class Difference(NamedTuple):
     text: str
-    involved: list[int]  # the ranks that had a hand in every wrong row, a sender first
+    involved: list[int]  # the ranks that had a hand in every wrong row
 
 
 def of_dispatch(got: Delivery, rank: int, world: World, mode: Mode) -> Difference | None:
@@ -52,7 +52,7 @@ def of_dispatch(got: Delivery, rank: int, world: World, mode: Mode) -> Differenc
     text = f"rank {rank} got {name(rows[0])} with {_PARTS[part]} {column} as {found:g}"
     text += f", not {wanted:g} ({len(rows)} of {common} rows differ)"
     sources = {bisect.bisect(world.starts, tokens[row]) - 1 for row in rows}
-    return Difference(text, list(dict.fromkeys([*sources, rank])) if len(sources) == 1 else [rank])
+    return Difference(text, sorted({*sources, rank}) if len(sources) == 1 else [rank])
 
 
 def of_combine(

@@ -12,6 +12,7 @@ import torch
 from harness.ep.cases import Case
 from harness.ep.job import FaultKind, Job, Mode, Operation
 from harness.ep.ranks import compare, reference
+from harness.ep.ranks.device import synchronize
 from harness.ep.ranks.endpoint import Endpoint
 from harness.ep.ranks.inputs import Inputs, World
 from harness.ep.reports import Mismatch, tell
@@ -30,8 +31,7 @@ class Crew:
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
+        synchronize(self.device)
 
     def check(self, case: Case) -> World:
         """Reports whatever differs from the reference."""

@@ -7,3 +7,8 @@ def take_device(gpu: int | None) -> torch.device:
     torch.cuda.set_device(gpu)
     torch.cuda.synchronize()  # makes its context
     return torch.device("cuda", gpu)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()

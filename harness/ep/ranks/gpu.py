@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from cuda.bindings import driver
 
 from harness.ep.job import Shape
-from harness.ep.ranks.build import cubin_for
+from harness.ep.ranks.build import cubin_for, kernel_names
 
 OLDEST_CAPABILITY = (8, 9)  # the first with FP8
 
@@ -31,7 +31,11 @@ class Gpu:
         if (capability := torch.cuda.get_device_capability()) < OLDEST_CAPABILITY:
             raise RuntimeError("the kernels need compute capability 8.9; try --backend torch")
         module = _call(driver.cuModuleLoadData, cubin_for("sm_{}{}".format(*capability), shape))
-        self.kernel = cache(lambda name: _call(driver.cuModuleGetFunction, module, name.encode()))
+        # All now: loading one later can wait for the GPU, where a kernel may be waiting for us.
+        self.kernels = {
+            name: _call(driver.cuModuleGetFunction, module, name.encode())
+            for name in kernel_names()
+        }
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -75,7 +79,7 @@ class Stream:
             return lambda: None
         values = tuple(a.data_ptr() if isinstance(a, torch.Tensor) else a or 0 for a in args)
         types = tuple(ctypes.c_int if isinstance(a, int) else ctypes.c_void_p for a in args)
-        launch = (self._gpu.kernel(kernel), blocks, 1, 1, threads, 1, 1, 0, self._handle)
+        launch = (self._gpu.kernels[kernel], blocks, 1, 1, threads, 1, 1, 0, self._handle)
         return partial(_call, driver.cuLaunchKernel, *launch, (values, types), 0)
 
     def graph_of(self, steps: list[Callable[[], None]]) -> Callable[[], None]:

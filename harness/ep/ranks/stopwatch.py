@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 
@@ -17,6 +18,7 @@ from harness.ep.ranks.rendezvous import Meeting
 from harness.ep.reports import Timing, Transfer, tell
 
 SAMPLES = 5
+LONG_SAMPLE_S = 0.5
 FUSED_REPEATS = 10
 COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 24}
 
@@ -45,6 +47,8 @@ def median_s(steps: Sequence[Step], synchronize: Callable[[], None], repeats: in
             step()
         synchronize()
         samples += [(time.perf_counter() - start) / repeats]
+        if samples[-1] * repeats > LONG_SAMPLE_S:  # or the watchdog takes a slow link for a hang
+            print(f"a sample took {samples[-1] * repeats:.1f} s", file=sys.stderr)
     return statistics.median(samples[1:])
 
 

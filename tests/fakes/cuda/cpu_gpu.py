@@ -4,7 +4,6 @@ import ctypes
 import fcntl
 import mmap
 import os
-import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from harness.ep.ranks import build
 
 STATE = Path(os.environ["FAKE_STATE"])
 SOURCES = Path(os.environ.get("FAKE_CSRC", build.SOURCES))
+STREAMS = []
 ENTRY = """
 extern "C" void launch_{0}(int blocks, int threads, int64_t* args) {{
   launch({0}, blocks, threads, args);
@@ -28,11 +28,14 @@ def take_device(gpu):
     return torch.device("cpu")
 
 
+def synchronize(device=None):
+    for stream in STREAMS:
+        stream.synchronize()
+
+
 def compiled(shape):
     library = STATE / f"kernels-{shape.hidden}-{shape.experts}-{shape.topk}.so"
-    text = "".join(path.read_text() for path in SOURCES.glob("*.cu"))
-    names = re.findall(r"__global__ void (?:__launch_bounds__.*\s+)?(\w+)", text)
-    source = build.whole_source(shape) + "".join(map(ENTRY.format, names))
+    source = build.whole_source(shape) + "".join(map(ENTRY.format, build.kernel_names()))
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-xc++", "-"]
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -44,11 +47,7 @@ def compiled(shape):
 
 class Gpu:
     def __init__(self, shape):
-        self.library, self.streams, self._mapped = compiled(shape), [], {}
-
-    def synchronize(self):
-        for stream in self.streams:
-            stream.synchronize()
+        self.library, self.synchronize, self._mapped = compiled(shape), synchronize, {}
 
     def allocate(self, size_bytes):
         with tempfile.NamedTemporaryFile(dir=STATE, prefix="memory-", delete=False) as file:
@@ -76,7 +75,7 @@ class Stream:
 
     def __init__(self, gpu):
         self._library, self._thread = gpu.library, ThreadPoolExecutor(1)
-        gpu.streams.append(self)
+        STREAMS.append(self)
 
     def synchronize(self):
         self._thread.submit(int).result()

@@ -13,6 +13,8 @@ from harness.ep.ranks.inputs import Batch
 from harness.ep.ranks.reference import Delivery, encode
 from harness.ep.ranks.rendezvous import Meeting
 
+TRANSFER_BYTES = {"cuda": 1 << 28, "cpu": 1 << 20}
+
 
 @contextmanager
 def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
@@ -53,7 +55,8 @@ class CollectiveEndpoint(Endpoint):
     def transfer(self, source: int, target: int) -> tuple[Step, int] | None:
         if self.rank not in (source, target):
             return None
-        payload = self._batch.tokens.repeat(4, 1)
+        device = self._batch.tokens.device
+        payload = torch.ones(TRANSFER_BYTES[device.type], dtype=torch.uint8, device=device)
 
         def move() -> None:
             if self.rank == source:
@@ -74,8 +77,9 @@ class CollectiveEndpoint(Endpoint):
         self._incoming, self._outgoing = incoming.tolist(), outgoing.tolist()
 
         def send(part: torch.Tensor) -> torch.Tensor:
-            as_bytes = part.view(torch.uint8)[self._sent]  # gloo knows no FP8
-            return _all_to_all(as_bytes, self._incoming, self._outgoing).view(part.dtype)
+            # gloo knows no FP8
+            rows = (part.view(torch.uint8) if part.element_size() == 1 else part)[self._sent]
+            return _all_to_all(rows, self._incoming, self._outgoing).view(part.dtype)
 
         rows, scales = encode(batch.tokens, self._mode)
         scales = None if scales is None else send(scales)
@@ -83,9 +87,9 @@ class CollectiveEndpoint(Endpoint):
 
     def _combine(self) -> None:
         batch, sent = self._batch, self._sent
-        replies = _all_to_all(self._replies.view(torch.uint8), self._outgoing, self._incoming)
+        replies = _all_to_all(self._replies, self._outgoing, self._incoming)
         is_there = batch.experts[sent] // self._width == self._targets[:, None]
-        terms = replies.view(torch.bfloat16) * (batch.weights[sent] * is_there).sum(1, keepdim=True)
+        terms = replies * (batch.weights[sent] * is_there).sum(1, keepdim=True)
         total = terms.new_zeros(batch.tokens.shape).index_add_(0, sent, terms)
         self._result = total.bfloat16()
 

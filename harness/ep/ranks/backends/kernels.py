@@ -22,7 +22,6 @@ from harness.ep.reports import Timeout
 PHASES = ("layout", "dispatch", "combine", "all-reduce")
 WARP, VECTOR_BYTES = 32, 16
 MAX_THREADS, VECTOR_THREADS = 1024, 256
-VECTORS_PER_THREAD = 2  # of a row; the fastest on an H100
 
 
 @contextmanager
@@ -67,7 +66,6 @@ class KernelEndpoint(Endpoint):
         )
         self._progress = self._experts.new_zeros(3)
         self._row_vectors = job.shape.row_bytes(is_fp8=False) // VECTOR_BYTES
-        self._row_threads = _threads_for(self._row_vectors // VECTORS_PER_THREAD)
         self._graphs: dict[Operation, Step] = {}
 
     def stream(self) -> AbstractContextManager[object]:
@@ -153,7 +151,7 @@ class KernelEndpoint(Endpoint):
         send = self._stream.launcher(
             "dispatch",
             count,
-            self._row_threads,
+            self._row_threads(2 if self._mode in FP8_MODES else 1),
             *(self._tokens, self._experts, self._weights, self._slots, self._rows),
             totals.own if is_packed else None,
             shared["inbox"].peers,
@@ -168,7 +166,7 @@ class KernelEndpoint(Endpoint):
         gather = self._stream.launcher(
             "combine",
             count,
-            self._row_threads,
+            self._row_threads(2),
             *(self._sums, self._experts, self._rows, self._shares),
             *(self._shared["replies"].peers, self._ranks),
         )
@@ -191,6 +189,10 @@ class KernelEndpoint(Endpoint):
             launcher("notify", 1, WARP, flags.peers, progress, self.rank, ranks, phase, left_out),
             launcher("wait", 1, WARP, flags.own, progress, ranks, phase, math.ceil(timeout_ms)),
         ]
+
+    def _row_threads(self, vectors_per_thread: int) -> int:
+        """Each kernel asks for what was fastest on an H100."""
+        return _threads_for(self._row_vectors // vectors_per_thread)
 
     def _per_vector(self, kernel: str, vectors: int, *args: torch.Tensor | int) -> Step:
         blocks = math.ceil(vectors / VECTOR_THREADS)
