@@ -1,4 +1,4 @@
-"""The real csrc/, compiled by g++, behind the interface of `gpu` and `device`."""
+"""The real csrc/, compiled by g++, behind the interface of `gpu`."""
 
 import ctypes
 import fcntl
@@ -14,23 +14,14 @@ from pathlib import Path
 import torch
 
 from harness.ep.ranks import build
+from harness.ep.ranks.device import STREAMS, synchronize
 
 STATE = Path(os.environ["FAKE_STATE"])
 SOURCES = Path(os.environ.get("FAKE_CSRC", build.SOURCES))
-STREAMS = []
 ENTRY = """
 extern "C" void launch_{0}(int blocks, int threads, int64_t* args) {{
   launch({0}, blocks, threads, args);
 }}"""
-
-
-def take_device(gpu):
-    return torch.device("cpu")
-
-
-def synchronize(device=None):
-    for stream in STREAMS:
-        stream.synchronize()
 
 
 def compiled(shape):
