@@ -30,6 +30,7 @@ MORE_FAULTS = {
 }
 SANITIZED_PYTHON = """#!/bin/sh
 [ "$1" = - ] && exec {python} "$@"
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1  # or an overrun would stay inside torch's pool
 exec compute-sanitizer --tool memcheck --report-api-errors no {filters} {python} "$@"
 """
 
