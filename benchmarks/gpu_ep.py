@@ -17,7 +17,7 @@ from harness.ep.ranks.build import kernel_names
 
 HERE = Path(__file__).resolve().parent
 WAYS = {"8 streams": ["--streams"], "8 processes": []}
-SOAK_ROUNDS = {"8 streams": 10_000, "8 processes": 300}  # processes take turns at one GPU
+SOAK_ROUNDS = 10_000
 FAULTS = {
     "missing-rank:2:dispatch": ("ep-timeout", 2),
     "dropped-signal:5:combine": ("ep-timeout", 5),
@@ -59,7 +59,7 @@ def suite(targets: Targets) -> None:
 
 def soak(targets: Targets) -> None:
     for way, flags in WAYS.items():
-        small = ("--ranks=8", "--tokens=128", f"--repeat={SOAK_ROUNDS[way]}")
+        small = ("--ranks=8", "--tokens=128", f"--repeat={SOAK_ROUNDS}")
         passes(targets, f"the soak, {way}", "check", *flags, *small)
     # Nothing but graphs has run when the first rank is made late.
     passes(targets, "the soak, graphs alone", "check", "--streams", "--mode=graph", "--repeat=50")
@@ -82,7 +82,9 @@ def memcheck(targets: Targets) -> None:
     # Rows that end inside a warp, and more tokens than the layout takes in one pass.
     shape = ("--tokens=1025", "--hidden=1152", "--experts=64")
     flags = (f"--engine-python={python}", "--streams", "--timeout=60", "--stall=120", *shape)
-    for task, more in {"check": ["--repeat=20"], "bench": ["--ranks=2", "--tokens=16"]}.items():
+    # The bench is for `push`. Under the tool, its long queue of low-latency graphs stalls.
+    runs = {"check": ["--repeat=20"], "bench": ["--ranks=2", "--tokens=16", "--mode=bf16"]}
+    for task, more in runs.items():
         outcome = passes(targets, f"{task} under memcheck", task, *flags, *more)
         last_line = Path(outcome["evidence"], "server.log").read_text().splitlines()[-1]
         targets.equal("it says", last_line.strip("= "), "ERROR SUMMARY: 0 errors")

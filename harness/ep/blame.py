@@ -17,7 +17,7 @@ def describe_timeouts(timeouts: Sequence[Timeout], timeout_s: float) -> str:
 
 
 def describe_mismatches(mismatches: Sequence[Mismatch]) -> str:
-    """One wrong row cannot tell its sender from its receiver, so later cases narrow it down."""
+    """One wrong row cannot tell its sender from its receiver, so every case has a say."""
     ordered = sorted(mismatches, key=lambda m: (m.size, m.number, m.operation == "combine", m.rank))
     first, involved = ordered[0], set(ordered[0].involved)
     for _, reports in itertools.groupby(ordered, lambda m: (m.size, m.number)):
@@ -25,8 +25,6 @@ def describe_mismatches(mismatches: Sequence[Mismatch]) -> str:
         # A wrong dispatch spoils its combine, so only the earliest operation counts.
         earliest = (m for m in of_case if m.operation == of_case[0].operation)
         involved.intersection_update(*(mismatch.involved for mismatch in earliest))
-        if len(involved) < 2:
-            break
     return f"ep mismatch in {first.operation} ({first.case}): {first.text}{at_fault(involved)}"
 
 

@@ -57,7 +57,8 @@ def test_who_is_blamed_for_a_timeout(timeouts, rank):
         ([wrong(0, [3, 0]), wrong(0, [2, 0], number=1)], 0),
         ([wrong(2, [2])], 2),
         ([wrong(0, [0]), wrong(1, [1])], None),
-        ([wrong(1, [0, 1], operation="combine"), wrong(3, [3]), wrong(1, [1], number=1)], 3),
+        ([wrong(1, [0, 1], operation="combine"), wrong(3, [3])], 3),
+        ([wrong(3, [3]), wrong(1, [1], number=1)], None),
         ([wrong(1, [0, 1], operation="combine")], None),
     ],
     ids=[
@@ -68,6 +69,7 @@ def test_who_is_blamed_for_a_timeout(timeouts, rank):
         "a receiver",
         "everyone",
         "fallout",
+        "scattered",
         "either",
     ],
 )
