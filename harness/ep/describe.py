@@ -70,9 +70,11 @@ def _describe_rates(rates: Rates) -> Iterator[str]:
     def figure(rate: LinkRate) -> str:
         return f"{rate.gbps:g}{' SLOW' * rate.is_slow}"
 
+    def floor(rate: LinkRate) -> str:
+        return f"at least {rate.floor_gbps:g}" if rate.floor_gbps else "not judged"
+
     def of_link(rate: LinkRate) -> str:
-        floor = f"at least {rate.floor_gbps:g}" if rate.floor_gbps else "not judged"
-        return f"{LINK_NAMES[rate.link]} {figure(rate)} ({floor})"
+        return f"{LINK_NAMES[rate.link]} {figure(rate)} ({floor(rate)})"
 
     rows = (
         [
@@ -87,8 +89,8 @@ def _describe_rates(rates: Rates) -> Iterator[str]:
     yield f"\na copy on one device reads and writes {rates.copy_gbps:g} GB/s\n"
     if not (pairs := {(pair.source, pair.target): pair for pair in rates.pairs}):
         return
-    floors = {LINK_NAMES[pair.link]: pair.floor_gbps for pair in rates.pairs}
-    links = (f"{name} ({f'at least {f:g}' if f else 'not judged'})" for name, f in floors.items())
+    floors = {LINK_NAMES[pair.link]: floor(pair) for pair in rates.pairs}
+    links = (f"{name} ({text})" for name, text in floors.items())
     yield f"GB/s from each row's rank to each column's, over {' and '.join(links)}:"
     ranks = range(1 + max(pairs)[0])
     cells = ([s, *(figure(pairs[s, t]) if (s, t) in pairs else "-" for t in ranks)] for s in ranks)

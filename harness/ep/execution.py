@@ -14,8 +14,8 @@ from harness.ep.reports import Mismatch, Progress, Report, Timeout, report_in
 from harness.host.folders import cache_folder
 from harness.launch.log_follower import LogFollower
 from harness.nodes.cluster import connect
-from harness.nodes.machines import Launcher, Machines, Needs, Seat
-from harness.nodes.slurm import allocate, check_installed
+from harness.nodes.machines import Launcher, Machines, Needs, Seat, cuda_env
+from harness.nodes.slurm import allocate
 from harness.nodes.station import occupy
 from harness.provision.cache import Say
 from harness.serving.settings import Settings
@@ -105,7 +105,6 @@ def _hold_machines(job: Job, settings: Settings, folder: Path, say: Say) -> Iter
         with occupy(needs, settings.gpus, folder, say) as station:
             yield station
         return
-    check_installed(runner)
     with (
         allocate(runner, runner.nodes, folder, leases.timeout_s, say) as allocation,
         connect(allocation, runner, folder, say) as cluster,
@@ -135,7 +134,6 @@ def _launcher(
         "RANK": "",
         "MASTER_ADDR": seats[0].address,
         "MASTER_PORT": str(seats[0].first_port),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in seat.gpus),
+        **cuda_env(seat.gpus),
     }
     return Launcher([str(python), "-P", str(_RANKS), job.to_json(), str(node)], env, seat.node)

@@ -89,6 +89,12 @@ class Machines(Protocol):
         """Leaving the context ends every process."""
 
 
+def cuda_env(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Indices, because SGLang parses them as numbers; in bus order, as NVML counts them."""
+    indices = ",".join(str(gpu.index) for gpu in gpus)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": indices}
+
+
 def file_of_node(name: str, node: int) -> str:
     """server.log is the first launcher's, and server.node1.log the second's."""
     return str(PurePath(name).with_stem(f"{PurePath(name).stem}.node{node}")) if node else name

@@ -49,7 +49,7 @@ class Collected:
 
     @property
     def has_kernel_tests(self) -> bool:
-        return len(self.listed) > len(self.tests)
+        return any(not launch.registration.has_model for launch in self.units)
 
 
 def run_tests(args: Sequence[str], briefing: Briefing | None = None) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
 from harness.memory.forecast import Forecast
-from harness.nodes.machines import Launcher, Seat
+from harness.nodes.machines import Launcher, Seat, cuda_env
 from harness.spec.flags import Flags
 from harness.spec.records import Fraction
 from harness.spec.variant import Variant
@@ -47,9 +47,7 @@ class Plan:
             cue = rehearsal_flags.cue_to_start(index, self.variant, self.flags)
             gpus = [gpus[index % len(gpus)]] if gpus else []
         if gpus:
-            # Indices, because SGLang parses them as numbers; in bus order, as NVML counts them.
-            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.index) for gpu in gpus)
+            env |= cuda_env(gpus)
         flags = {"--model-path": (self.model_path,), **self.flags}
         flags |= command.address_flags(self.variant, seat.address, seat.ports, index)
         flags |= command.rendezvous_flags(self.variant, head.address, head.ports, index, len(seats))
