@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from sglang import memory
+from sglang.ranks import Ranks
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
@@ -18,6 +19,7 @@ for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
 for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--speculative-algorithm"):
     parser.add_argument(flag)
 parser.add_argument("--once")
+parser.add_argument("--with-ranks", action="store_true")
 parser.add_argument("--mem-fraction-static", type=float)
 args = parser.parse_known_args()[0]
 args.fault = args.fault or os.environ.get("FAKE_FAULT")
@@ -42,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if ranks:
+            ranks.step()
         count = 0 if args.fault == "mute" else body["sampling_params"]["max_new_tokens"]
         one = {"text": " Paris", "output_ids": [7] * count, "meta_info": {"id": "0"}}
         if usage and isinstance(body.get("input_ids", [0])[0], list):
@@ -78,6 +82,7 @@ with (state / "starts").open("a") as starts:
     starts.write(json.dumps(start) + "\n")
 print(f"server_args={sys.argv} token={os.environ.get('HF_TOKEN')}")
 print(f"[2026-01-01 00:00:00 TP0] Load weight begin. avail mem={free_gib or 100} GB")
+ranks = Ranks(args.tp_size) if args.with_ranks else None
 if usage:
     memory.start_up(usage)
 if args.once and not (marker := state / f"once-{args.once}").exists():
