@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
-
 from harness import TINY_MOE
 
 T = TypeVar("T")
@@ -59,13 +57,6 @@ def wait_for(condition: Callable[[], T | None], timeout_s: float = 900) -> T:
             raise TimeoutError(f"still waiting after {timeout_s:g} s")
         time.sleep(0.01)
     return value
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def server_log(project: Path) -> str:

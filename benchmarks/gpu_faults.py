@@ -18,11 +18,10 @@ GENERATES = "def test_generates(server): checks.generates(server)"
 OVERLOADS = """
 from harness.host.gpus import visible_gpus
 from harness.nodes.ballast import hold_memory
-from harness.serving.load import apply_load
 
 def test_overloads(server):
     with hold_memory(visible_gpus(), 0.1, Path("ballast.log"), []):
-        apply_load(server)
+        checks.peak_load(server)
 """
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 

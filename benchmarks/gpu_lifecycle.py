@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 
 import psutil
-from common import GPU_TEST, Targets, is_alive, wait_for
+from common import GPU_TEST, Targets, wait_for
 
 from harness.host.gpus import visible_gpus
+from harness.launch.local import is_alive
 
 HOLDS = """
 def test_holds(server):

@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 
 import psutil
-from common import COMMAND, Targets, is_alive, server_log, start_run, wait_for
+from common import COMMAND, Targets, server_log, start_run, wait_for
 
 from harness.engines.log_lines import READY_LINE
+from harness.launch.local import is_alive
 
 VARIANTS = {
     "TP2": "Variant(tp=2)",

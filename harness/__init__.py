@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from harness.ep.expert_parallel import ExpertParallel
     from harness.plugin.marker import register, register_kernels
     from harness.serving.server import Server
+    from harness.spec.errors import ServerError
     from harness.spec.model import TINY_MOE, Model
     from harness.spec.variant import MTP, Variant
 
@@ -20,6 +21,7 @@ __all__ = [
     "ExpertParallel",
     "Model",
     "Server",
+    "ServerError",
     "Variant",
     "checks",
     "register",
@@ -33,10 +35,15 @@ _HOMES = {
     "ExpertParallel": "ep.expert_parallel",
     "Model": "spec.model",
     "Server": "serving.server",
+    "ServerError": "spec.errors",
     "Variant": "spec.variant",
     "register": "plugin.marker",
     "register_kernels": "plugin.marker",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness.host.leases import Leases
 from harness.serving.evidence import Evidence
+from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
 from harness.serving.settings import Settings
 from harness.spec.model import TINY_MOE, Model
@@ -39,7 +40,7 @@ class ScriptedServer(ThreadingHTTPServer):
         )
         evidence = Evidence(launch, settings)
         evidence.attempt.mode = mode
-        return Server(self.url, launch, settings, evidence, str(root))
+        return Server(LiveServer(self.url, launch, settings, evidence, str(root)))
 
     def handle_error(self, request, address):
         pass  # a client that has hung up

@@ -109,9 +109,7 @@ class Surveyor:
         for label in labels or [registration.suite]:
             if label in self.runners:
                 yield self.runners[label]
-            elif size := re.search(
-                r"(\d+)-gpu-([a-z]+\d+)\b", label
-            ):  # a known card, in any number
+            elif size := re.search(r"(\d+)-gpu-([a-z]+\d+)\b", label):  # a known card
                 alike = (r for name, r in self.runners.items() if name.endswith(f"-gpu-{size[2]}"))
                 if runner := next(alike, None):
                     yield msgspec.structs.replace(runner, name=size[0], gpus=int(size[1]))

@@ -1,7 +1,6 @@
 """Confirm both ends, then let git search between them."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -11,6 +10,7 @@ from harness.bisection.checkout import Checkout
 from harness.bisection.step import ERROR_PREFIX, VERDICT_PREFIX
 from harness.bisection.trial import JOB_VARIABLE, Job, observe, run_command
 from harness.bisection.verdict import Observation, Target, Verdict
+from harness.progress import Say
 from harness.spec.errors import InfrastructureError, InputError
 from harness.spec.files import near
 
@@ -25,7 +25,7 @@ class Outcome(msgspec.Struct, kw_only=True):
 
 
 class Search:
-    def __init__(self, job: Job, say: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, say: Say) -> None:
         self._job, self._say, self._checkout = job, say, Checkout(Path(job.repo))
         self._outcome = Outcome(metric=job.metric)
         self._errors: list[str] = []

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from harness.bot import commands, policy
 from harness.bot.job import ActionsJob
+from harness.bot.named_files import find_tests
 from harness.bot.orders import LABELS, Order, RerunOrder, TierOrder, as_inputs
 from harness.bot.payloads import Comment, Label, Pull, Push, WorkflowRun
 from harness.bot.permissions import (
@@ -16,7 +17,6 @@ from harness.bot.permissions import (
     Rights,
 )
 from harness.bot.refusal import RefusalError
-from harness.bot.selection import find_tests
 
 # An older run is started afresh. Restarting needs its artifacts, and a list that reaches it.
 RESTARTABLE_FOR = timedelta(days=3)

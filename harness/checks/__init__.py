@@ -2,7 +2,14 @@
 
 from harness.checks.accuracy import gsm8k
 from harness.checks.agreement import parity
-from harness.checks.generation import answers, generates, greedy, mtp, require_true_weights
+from harness.checks.generation import (
+    answers,
+    generates,
+    greedy,
+    mtp,
+    peak_load,
+    require_true_weights,
+)
 from harness.checks.speed import throughput
 
 __all__ = [
@@ -12,6 +19,7 @@ __all__ = [
     "gsm8k",
     "mtp",
     "parity",
+    "peak_load",
     "require_true_weights",
     "throughput",
 ]

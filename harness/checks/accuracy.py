@@ -11,7 +11,7 @@ from harness.checks.fan_out import replies
 from harness.checks.generation import require_true_weights
 from harness.checks.pass_mark import PassMark, mark_for_floor, mark_for_reference
 from harness.provision.gsm8k_data import Problem, gsm8k_file, is_official, read_problems
-from harness.serving.server import Server
+from harness.serving.server import Server, live_of
 from harness.spec.errors import InputError
 from harness.spec.files import near
 from harness.spec.per_runner import PerRunner
@@ -62,24 +62,24 @@ def gsm8k(
         return server.complete(prompt, max_tokens, top_p=1, rid=rid, stop=protocol.COMPLETION_STOPS)
 
     prompts = [protocol.prompt_for(problem, solved) for problem in problems]
-    answered, wrong = 0, []
-    with closing(replies(server, ask, prompts, concurrency)) as arriving:
+    live, answered, wrong = live_of(server), 0, []
+    with closing(replies(live, ask, prompts, concurrency)) as arriving:
         for index, reply in arriving:
             answered += 1
             if not protocol.is_right(reply, problems[index]):
                 wrong.append(_wrong_answer(shots + index + 1, problems[index], reply))
                 if mark.is_hopeless(len(wrong)):
                     break
-    kept = server.keep_evidence("gsm8k-wrong", {"answered": answered, "wrong": wrong})
+    kept = live.keep_evidence("gsm8k-wrong", {"answered": answered, "wrong": wrong})
 
     score = Score(answered - len(wrong), answered)
     summary = f"gsm8k {score}; passing takes {mark.correct} of {mark.total}: {mark.reason}"
     if answered == mark.total:  # a score that stopped at its worst would be biased
-        server.logbook.metrics["gsm8k_accuracy"] = round(score.accuracy, 5)
+        live.logbook.metrics["gsm8k_accuracy"] = round(score.accuracy, 5)
     if score.correct < mark.correct:
         early = "stopped early, since the rest could not save it; " if answered < mark.total else ""
         pytest.fail(f"wrong output: {summary}\n{early}wrong answers: {near(kept)}", pytrace=False)
-    server.logbook.notes.append(
+    live.logbook.notes.append(
         summary + ("" if is_official(file) else f"; {file} is not GSM8K's own")
     )
     return score

@@ -5,7 +5,7 @@ import pytest
 
 from harness.checks.divergence import compare
 from harness.checks.generation import require_true_weights
-from harness.serving.server import Server
+from harness.serving.server import Server, live_of
 from harness.spec.errors import InputError
 from harness.spec.per_runner import PerRunner
 from harness.spec.records import Parity
@@ -44,11 +44,12 @@ def parity(
         raise InputError("prompts must be a list of texts")
     check_count("tokens", tokens)
     require_true_weights(server)
-    logbook, samples = server.logbook, server.sample(prompts, tokens)
+    live = live_of(server)
+    logbook, samples = live.logbook, live.sample(prompts, tokens)
     probe = hashlib.sha256(repr((list(prompts), tokens)).encode()).hexdigest()[:12]
-    record = Parity(server.baseline_id, probe, limit, samples)
+    record = Parity(live.baseline_id, probe, limit, samples)
     logbook.parities.append(record)
-    if server.launch_id == record.baseline:
+    if live.launch_id == record.baseline:
         logbook.samples[record.baseline, probe] = samples
     elif baseline := logbook.samples.get((record.baseline, probe)):
         comparison = compare(record, baseline)

@@ -2,7 +2,9 @@ from collections.abc import Mapping, Sequence
 
 import pytest
 
-from harness.serving.server import Server
+from harness.serving.load import apply_load
+from harness.serving.server import Server, live_of
+from harness.spec.errors import InputError
 from harness.spec.per_runner import PerRunner
 
 _PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", "Once upon a time")
@@ -26,6 +28,12 @@ def generates(server: Server, tokens: int = 16) -> None:
         )
 
 
+def peak_load(server: Server) -> None:
+    """The server survives the requests that take its memory to its peak, as in `tune`."""
+    __tracebackhide__ = True
+    apply_load(live_of(server))
+
+
 def answers(server: Server, prompt: str = _PROMPTS[0], expected: str = "Paris") -> None:
     """The greedy continuation of `prompt` holds `expected`: the weights are loaded and intact."""
     __tracebackhide__ = True
@@ -40,7 +48,7 @@ def greedy(server: Server, expected: Mapping[str, Sequence[int]]) -> None:
     """Each prompt's greedy continuation is exactly the token ids given for it."""
     __tracebackhide__ = True
     if not expected or not all(expected.values()):
-        raise ValueError("checks.greedy needs at least one prompt, and tokens for each")
+        raise InputError("checks.greedy needs at least one prompt, and tokens for each")
     require_true_weights(server)
     longest = max(map(len, expected.values()))
     generations = server.generate_batch(list(expected), longest, ignore_eos=True)
@@ -70,6 +78,7 @@ def mtp(server: Server, *, min_accept_length: PerRunner[float] | None = None) ->
     if not server.variant.mtp:
         return
     steps = sum(generation.meta.get("spec_verify_ct", 0) for generation in generations)
-    length = server.logbook.metrics["accept_length"] = round(1 + accepted / max(steps, 1), 3)
+    length = round(1 + accepted / max(steps, 1), 3)
+    live_of(server).logbook.metrics["accept_length"] = length
     if min_accept_length and length < (least := server.for_runner(min_accept_length)):
         pytest.fail(f"too slow: accept_length is {length:g}, under {least:g}", pytrace=False)

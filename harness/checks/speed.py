@@ -6,7 +6,8 @@ from typing import NoReturn
 import pytest
 
 from harness.checks.stopwatch import Shape, Speed, send_batch, time_batch
-from harness.serving.server import Server
+from harness.serving.live_server import LiveServer
+from harness.serving.server import Server, live_of
 from harness.spec.errors import InputError
 from harness.spec.per_runner import PerRunner
 from harness.spec.validation import check_count
@@ -36,20 +37,21 @@ def throughput(
 ) -> dict[int, Speed]:
     """Each batch size is as fast as on this runner before. A limit applies to the largest."""
     __tracebackhide__ = True
+    live = live_of(server)
     shapes = _shapes(server, batch_sizes, input_len, output_len)
     check_count("repeats", repeats)
     given = {"output_tps": min_output_tps, "input_tps": min_input_tps}
-    limits = _limits(server, given | {"ttft_ms": max_ttft_ms, "itl_ms": max_itl_ms})
+    limits = _limits(live, given | {"ttft_ms": max_ttft_ms, "itl_ms": max_itl_ms})
     if server.mode == "rehearsal":
-        _rehearse(server, [shape.batch_size for shape in shapes])
-    speeds, faults, logbook = {}, [], server.logbook
+        _rehearse(live, [shape.batch_size for shape in shapes])
+    speeds, faults, logbook = {}, [], live.logbook
     for shape in shapes:
-        time_batch(server, shape)  # the first of a shape compiles kernels
-        prefills, decodes = zip(*(time_batch(server, shape) for _ in range(repeats)), strict=True)
+        time_batch(live, shape)  # the first of a shape compiles kernels
+        prefills, decodes = zip(*(time_batch(live, shape) for _ in range(repeats)), strict=True)
         speed = speeds[shape.batch_size] = Speed.of(shape, median(prefills), median(decodes))
         values = {name: round(value, 3) for name, value in asdict(speed).items()}
         logbook.metrics |= {f"{name}.{shape.label}": value for name, value in values.items()}
-        bounds = list(_bounds(server, shape, limits if shape == shapes[-1] else {}))
+        bounds = list(_bounds(live, shape, limits if shape == shapes[-1] else {}))
         for name, bound, source in bounds:
             if values[name] > bound if name.endswith("_ms") else values[name] < bound:
                 found = f"{name} at batch size {shape.batch_size} is {values[name]:.5g}"
@@ -70,7 +72,7 @@ def usual_range(past: Sequence[float]) -> tuple[float, float]:
     return mean - slack, mean + slack
 
 
-def _rehearse(server: Server, batch_sizes: Sequence[int]) -> NoReturn:
+def _rehearse(server: LiveServer, batch_sizes: Sequence[int]) -> NoReturn:
     """Few tokens, since a step takes up to a second when eight ranks share a GPU."""
     for size in batch_sizes:
         send_batch(server, Shape(size, input_len=128, output_len=3))
@@ -79,7 +81,7 @@ def _rehearse(server: Server, batch_sizes: Sequence[int]) -> NoReturn:
 
 
 def _bounds(
-    server: Server, shape: Shape, limits: Mapping[str, float]
+    server: LiveServer, shape: Shape, limits: Mapping[str, float]
 ) -> Iterator[tuple[str, float, str]]:
     yield from ((name, limit, "the test's limit") for name, limit in limits.items())
     for name, twin in _JUDGED_BY_HISTORY.items():
@@ -90,7 +92,7 @@ def _bounds(
             yield name, high if name.endswith("_ms") else low, source
 
 
-def _limits(server: Server, given: Mapping[str, Limit]) -> dict[str, float]:
+def _limits(server: LiveServer, given: Mapping[str, Limit]) -> dict[str, float]:
     limits = {}
     for name, setting in given.items():
         if (limit := server.for_runner_if_any(setting)) is None:

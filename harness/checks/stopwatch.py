@@ -7,9 +7,9 @@ from typing import Self
 
 import pytest
 
-from harness.serving.server import Server
+from harness.serving.live_server import LiveServer
+from harness.spec.architecture import Architecture
 from harness.spec.errors import InputError
-from harness.spec.files import read_json
 
 # Any vocabulary has these, and the low ids that are often special are left out.
 _FIRST_ID, _SMALLEST_VOCABULARY = 10, 256
@@ -41,7 +41,7 @@ class Speed:
         return cls(1000 * prefill_s, 1000 * shape.batch_size / output_tps, input_tps, output_tps)
 
 
-def time_batch(server: Server, shape: Shape) -> tuple[float, float]:
+def time_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
     """Seconds until the last first token, and from then to the end."""
     prefill_s, decode_s = send_batch(server, shape)
     if not decode_s:
@@ -49,7 +49,7 @@ def time_batch(server: Server, shape: Shape) -> tuple[float, float]:
     return prefill_s, decode_s
 
 
-def send_batch(server: Server, shape: Shape) -> tuple[float, float]:
+def send_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
     parameters = {"temperature": 0, "max_new_tokens": shape.output_len, "ignore_eos": True}
     body = {"input_ids": _prompts(server, shape), "sampling_params": parameters}
     lengths: dict[int, int] = {}
@@ -64,10 +64,10 @@ def send_batch(server: Server, shape: Shape) -> tuple[float, float]:
     return prefilled - start, end - prefilled
 
 
-def _prompts(server: Server, shape: Shape) -> list[list[int]]:
+def _prompts(server: LiveServer, shape: Shape) -> list[list[int]]:
     """The same in every run, so that routing is, but for a head that defeats the prefix cache."""
     try:
-        vocabulary = read_json(server.model_path / "config.json").get("vocab_size")
+        vocabulary = Architecture.read(server.model_path / "config.json").size("vocab_size")
     except InputError:  # an external server's files may be elsewhere
         vocabulary = None
     ids = range(_FIRST_ID, vocabulary or _SMALLEST_VOCABULARY)

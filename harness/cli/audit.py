@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from harness.cli import suite_flags
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fetch-configs", action="store_true", help="ask the hub for configs that are not here")
     add("--strict", action="store_true", help="fail on a warning too")
     suite_flags.declare_selection(add)
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
 
 
 def execute(args: argparse.Namespace) -> int:

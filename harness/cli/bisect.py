@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"runs per commit (default: 1, or {METRIC_REPEATS} for a metric)",
     )
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
     options.declare(add, *(flag for flag in options.OPTIONS if flag not in _NOT_PASSED_ON))
 
 
@@ -45,7 +45,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.bisection.search import Search
     from harness.bisection.trial import Job
     from harness.plugin.choices import out_folder
-    from harness.report.progress import Progress
+    from harness.progress import Progress
 
     checkout = Checkout(args.repo)
     job = Job(

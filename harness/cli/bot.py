@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.spec.errors import ExitCode, InputError
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only say what would change")
     add = declare("permissions", _permissions)
     add("file", type=Path, nargs="?", metavar="FILE", help="default: the project's")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
 
 
 def execute(args: argparse.Namespace) -> int:

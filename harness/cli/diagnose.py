@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--host", type=Path, metavar="SNAPSHOT", help="default: the host.json beside the log"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    declare_json(parser.add_argument)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--here", action="store_true", help="this machine: beside the snapshots, or without Slurm")
     add("--save", type=Path, metavar="FILE", help="write the snapshots there")
     add("--timeout", type=options.positive, metavar="SECONDS", help="for the probes (default: 15)")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
     options.declare(add, "--runner", "--engine-python", "--lease-timeout")
 
 

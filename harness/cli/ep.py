@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for sub in (check, bench, traffic):
         for name, meaning in _SHAPE.items():
             sub.add_argument(f"--{name}", type=options.count, metavar="N", help=meaning)
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        declare_json(sub.add_argument)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -95,7 +95,7 @@ def _trial(args: argparse.Namespace) -> int:
     from harness.ep.describe import describe_outcome
     from harness.ep.trial import run_trial
     from harness.plugin.choices import settings_here
-    from harness.report.progress import Progress
+    from harness.progress import Progress
 
     request, settings = Request(**_given(args, *vars(Request()))), settings_here(args)
     folder = settings.out / "ep" / args.action

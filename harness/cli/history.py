@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError, suggest
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for sub, action in zip((add, trends, reset), _ACTIONS.values(), strict=True):
         sub.set_defaults(action=action)
         sub.add_argument("--db", type=Path, required=True, metavar="FILE", help="the history")
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        declare_json(sub.add_argument)
 
     add.add_argument("paths", nargs="+", metavar="JUNIT", help="JUnit files, or folders of runs")
     add.add_argument(

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from harness.cli import suite_flags
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.declare(parser.add_argument, "--suite", "--variant")
     parser.add_argument("--runner", dest="moe_runner", metavar="NAME", help="only this runner's")
     suite_flags.declare_selection(parser.add_argument)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    declare_json(parser.add_argument)
 
 
 def execute(args: argparse.Namespace) -> int:

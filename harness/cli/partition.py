@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from harness.cli import suite_flags
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--history", dest="moe_history", metavar="FILE", help="take the times from this history")
     add("--out", type=Path, metavar="PLAN", help="write the plan, for `run --plan`")
     form = parser.add_mutually_exclusive_group().add_argument
-    form("--json", action="store_true", help="print one JSON object")
+    declare_json(form)
     form("--matrix", action="store_true", help="print a GitHub Actions matrix, on one line")
     suite_flags.declare_selection(add)
     suite_flags.declare_model_file(add)

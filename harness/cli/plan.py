@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin.options import positive
 from harness.spec.errors import ExitCode
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--engine-version", metavar="VERSION", help="SGLang's release (default: the newest known)")
     add("--margin-gib", type=positive, metavar="GIB", help="less headroom is tight (default: 2)")
     add("--free-gib", type=positive, metavar="GIB", help="only this much of each GPU is free")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
     add("server_flags", nargs="*", metavar="-- SERVER_FLAG", help="as SGLang takes them")
 
 

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.plugin.embedded import collect
+    from harness.progress import Progress
     from harness.provision.gsm8k_data import gsm8k_file
-    from harness.report.progress import Progress
     from harness.serving.prefetch import prefetch_all
 
     collected = collect([*options.as_pytest_args(args), *args.paths])

@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--days", type=options.positive, default=14, metavar="N", help="keep N days (default: 14)")
     add("--max-gib", type=options.positive, metavar="GIB", help="delete more, until the rest fits")
     add("--dry-run", action="store_true", help="only say what would go")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.report.pruning import DAY_S, choose_to_delete, delete, find_evidence
+    from harness.history.records import DAY_S
+    from harness.report.pruning import choose_to_delete, delete, find_evidence
 
     found = list(find_evidence(args.folder, time.time()))
     chosen = choose_to_delete(found, args.days * DAY_S, args.max_gib and args.max_gib * 2**30)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -23,14 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="ID or DIR", help="the model, where the original's path is not here")
     add("--allow", action="append", default=[], metavar="FLAG", help="replay a withheld flag")
     add("--trust-remote-code", action="store_true", help="the same as --allow=--trust-remote-code")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
     options.declare(add, *(flag for flag in options.OPTIONS if flag not in _OF_RUN_ALONE))
 
 
 def execute(args: argparse.Namespace) -> int:
     from harness.diagnose.diagnosis import project_signatures
     from harness.plugin.choices import out_folder, settings_from
-    from harness.report.progress import Progress
+    from harness.progress import Progress
     from harness.repro.describe import describe_outcome, describe_preview, outcome_as_json
     from harness.repro.original import read_original
     from harness.repro.replay import Replay

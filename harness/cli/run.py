@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.plugin.choices import out_folder
+    from harness.progress import Progress
     from harness.report.claim import claim_out_folder
-    from harness.report.progress import Progress
     from harness.report.results import results_file, set_results_aside
     from harness.suites.execution import run_scope
     from harness.suites.scope import choose_scope

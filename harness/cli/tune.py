@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import PurePath
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what must stay free on the fullest GPU (default: the profile's, or 2)",
     )
     add("--max-starts", type=options.count, default=8, metavar="N", help="a launch (default: 8)")
-    add("--json", action="store_true", help="print one JSON object")
+    declare_json(add)
     options.declare(add, *_OF_RUN)
 
 
@@ -35,7 +35,7 @@ def execute(args: argparse.Namespace) -> int:
     import msgspec
 
     from harness.plugin.embedded import collect
-    from harness.report.progress import Progress
+    from harness.progress import Progress
     from harness.tuning.describe import describe_tuning, tuning_as_json
     from harness.tuning.preflight import tunable
     from harness.tuning.tuner import tune

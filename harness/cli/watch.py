@@ -5,7 +5,7 @@ import math
 import sys
 from pathlib import Path
 
-from harness.cli.output import print_json
+from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="treat it as hung after this long, whatever it prints",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    declare_json(parser.add_argument)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 

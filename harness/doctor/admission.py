@@ -1,6 +1,6 @@
 """The check before a launch: keep the snapshots, and refuse hosts that would spoil it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from harness.doctor.describe import describe_findings, headline
 from harness.doctor.judge import judge
 from harness.doctor.rule import Rule, Trait
 from harness.doctor.snapshot import SNAPSHOT_FILE, Snapshot, save_snapshots
+from harness.progress import Say
 from harness.spec.errors import InfrastructureError
 from harness.spec.files import near
 from harness.spec.runner import Runner
@@ -25,9 +26,7 @@ class Admission:
         save_snapshots(folder / SNAPSHOT_FILE, held)
         return held
 
-    def check(
-        self, snapshots: Sequence[Snapshot], folder: Path, say: Callable[[str], None]
-    ) -> list[str]:
+    def check(self, snapshots: Sequence[Snapshot], folder: Path, say: Say) -> list[str]:
         """Returns a line for each finding that concerns the launch and does not stop it."""
         snapshots, has_nodes = self.keep(snapshots, folder), len(snapshots) > 1
         findings = [f for f in judge(snapshots, self.rules) if f.concerns(self.traits)]

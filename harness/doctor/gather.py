@@ -4,11 +4,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 
 from harness.doctor.probes import engine, gpus, rdma, system
 from harness.doctor.probes.brief import Brief, Facts, why_unknown
 from harness.doctor.snapshot import Fact, Snapshot, Unknown
+from harness.spec.records import timestamp
 from harness.spec.secrets import Secrets
 
 # Each with the first parts of its facts' names.
@@ -45,9 +45,7 @@ class _Probing(threading.Thread):
 
 def gather(brief: Brief, secrets: Secrets, node: str | None = None) -> Snapshot:
     timeout_s = brief.timeout_s
-    snapshot = Snapshot(
-        node=node or socket.gethostname(), taken_at=datetime.now(UTC).isoformat(timespec="seconds")
-    )
+    snapshot = Snapshot(node=node or socket.gethostname(), taken_at=timestamp())
     probings = [_Probing(probe, groups, brief) for probe, groups in _PROBES.items()]
     deadline, hung = time.monotonic() + timeout_s, list[str]()
     for probing in probings:

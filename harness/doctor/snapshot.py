@@ -9,8 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InputError
-from harness.spec.files import read_record, read_toml, write_json, writing_evidence_to
+from harness.spec.files import read_record, read_toml, write_json
 from harness.spec.runner import Runner
 
 SNAPSHOT_FILE = "host.json"

@@ -11,8 +11,7 @@ import requests
 
 from harness.engines.command import HOST
 from harness.spec.errors import ServerError
-from harness.spec.records import Mode, Sample
-from harness.spec.variant import MTP, Variant
+from harness.spec.records import Sample
 
 REQUEST_TIMEOUT_S = 600.0
 TOP_TOKENS = 5
@@ -32,28 +31,22 @@ class Client:
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
     def request(self, path: str, body: object = None, timeout: float = REQUEST_TIMEOUT_S) -> Any:
-        """GET `path`, or POST `body` to it. Returns the JSON or text of a successful reply."""
         with self._exchange(path, body, timeout) as reply:
             text = reply.content.decode(errors="replace")
         return _json_or_text(text)
 
-    def generate(self, prompt: str, max_new_tokens: int = 32, **sampling: object) -> Generation:
-        """Continue `prompt`, greedily unless `sampling` has a temperature."""
-        return self.generate_batch([prompt], max_new_tokens, **sampling)[0]
-
     def generate_batch(
-        self, prompts: Sequence[str], max_new_tokens: int = 32, **sampling: object
+        self, prompts: Sequence[str], max_new_tokens: int, **sampling: object
     ) -> list[Generation]:
         parameters = {"temperature": 0, "max_new_tokens": max_new_tokens, **sampling}
         replies = self.request("/generate", {"text": list(prompts), "sampling_params": parameters})
         return [self._generation(reply) for reply in replies]
 
-    def chat(self, message: str, max_tokens: int = 256, **options: object) -> str:
-        """The reply to one user message, without any reasoning that a parser split off."""
+    def chat(self, message: str, max_tokens: int, **options: object) -> str:
         body = {"messages": [{"role": "user", "content": message}], "max_tokens": max_tokens}
         return str(self._choice("/v1/chat/completions", body | options, "message")["content"] or "")
 
-    def complete(self, prompt: str, max_tokens: int = 256, **options: object) -> str:
+    def complete(self, prompt: str, max_tokens: int, **options: object) -> str:
         body = {"prompt": prompt, "max_tokens": max_tokens}
         return str(self._choice("/v1/completions", body | options, "text"))
 
@@ -136,22 +129,6 @@ class Client:
 
     def _failure(self, message: str) -> ServerError:
         return ServerError(message)
-
-
-def layout_of(info: Mapping[str, Any]) -> Variant:
-    """The parallel layout that /server_info describes, in either generation's terms."""
-    dp, replicas = info.get("attn_dp_size") or 1, info.get("dp_size") or 1
-    if info.get("enable_dp_attention") or dp > 1:
-        dp, replicas = max(dp, replicas), 1
-    mtp = MTP(info.get("speculative_num_steps") or 1) if info.get("speculative_algorithm") else None
-    ep = info.get("ep_size") or 1
-    return Variant(tp=info["tp_size"], dp=dp, ep=ep, replicas=replicas, mtp=mtp)
-
-
-def mode_of(info: Mapping[str, Any]) -> Mode:
-    if info.get("load_format") == "dummy":
-        return "rehearsal"
-    return "cpu" if info.get("device") == "cpu" else "real"
 
 
 def _sample(generation: Generation) -> Sample:

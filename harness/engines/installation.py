@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from harness.spec.errors import InputError
 
 OLDEST = Version("0.5.12")
 NEWEST = Version("1.0.1")
+PYTHON_VARIABLE = "MOE_HARNESS_ENGINE_PYTHON"
 
 
 class EngineNotFoundError(InputError):
@@ -60,6 +62,15 @@ def inspect_engine(python: str, env: Mapping[str, str], version: Version | None 
         )
     version = version or parse_version(found.versions.get("sglang", "0"))
     return Engine(found.python, version, found.versions, found.has_flashmla, env)
+
+
+def chosen_python(option: str | None) -> str | None:
+    return option or os.environ.get(PYTHON_VARIABLE)
+
+
+def nearby_pythons() -> list[str]:
+    """The harness often has an environment of its own, beside the image's SGLang."""
+    return list(filter(shutil.which, (sys.executable, "python3")))
 
 
 def find_python(python: str) -> Path:

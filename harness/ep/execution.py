@@ -17,7 +17,7 @@ from harness.nodes.cluster import connect
 from harness.nodes.machines import Launcher, Machines, Needs, Seat, cuda_env
 from harness.nodes.slurm import allocate
 from harness.nodes.station import occupy
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.settings import Settings
 from harness.spec.secrets import Secrets
 from harness.watchdog.inquest import Verdict

@@ -1,15 +1,13 @@
 """Which Python the ranks run in."""
 
 import os
-import shutil
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.engines.installation import find_python
+from harness.engines.installation import find_python, nearby_pythons
 from harness.ep.job import Backend
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError
@@ -36,10 +34,8 @@ class MissingPackageError(InputError):
 
 def find_interpreter(backend: Backend, settings: Settings, say: Say) -> Path:
     """The engine's if one is named, else the nearest that has what the back end needs."""
-    named = settings.engine_python or settings.runner.engine_python
-    nearby = filter(shutil.which, (sys.executable, "python3"))
-    lacks = {}
-    for python in dict.fromkeys(map(find_python, [named] if named else nearby)):
+    named, lacks = settings.named_python, {}
+    for python in dict.fromkeys(map(find_python, [named] if named else nearby_pythons())):
         lacks[python] = _lacking(
             python, ("tomllib", "torch", *_MODULES[backend]), settings.runner.env
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.settings import Settings
 from harness.spec.errors import InfrastructureError
 from harness.spec.runner import load_runners

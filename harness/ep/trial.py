@@ -15,9 +15,10 @@ from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.rerun import command_for
 from harness.ep.site import survey
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.settings import Settings
-from harness.spec.files import new_attempt_folder, write_json, writing_evidence_to
+from harness.spec.attempt_folders import new_attempt_folder, writing_evidence_to
+from harness.spec.files import write_json
 from harness.watchdog.inquest import NOTES_FILE, Verdict, add_note
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from harness.history.precedent import describe_precedent
 from harness.history.records import Series
 from harness.history.store import History, open_history
+from harness.progress import Say
 from harness.spec.errors import HarnessError
 
 BASELINE_RUNS = 20
@@ -21,7 +22,7 @@ def history_path(option: str | None) -> Path | None:
 
 
 class Past:
-    def __init__(self, option: str | None, say: Callable[[str], None]) -> None:
+    def __init__(self, option: str | None, say: Say) -> None:
         self._path, self._say = history_path(option), say
 
     def values(self, series: Series, metric: str) -> list[float]:

@@ -8,6 +8,8 @@ import msgspec
 
 from harness.spec.errors import InputError
 
+DAY_S = 24 * 3600
+
 
 class Status(IntEnum):
     """Stored as these numbers. When one run has a test twice, the higher stands."""

@@ -6,34 +6,20 @@ waiting for. So an 8-GPU test waits for the small tests that are running, and fo
 
 import json
 import os
-import re
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.host.locks import Lock, try_lock
-from harness.spec.errors import InfrastructureError, InputError
+from harness.host.ports import wait_for_ports
+from harness.progress import Say
+from harness.spec.errors import InfrastructureError
 
-# Below the range from which Linux picks the ports of outgoing connections.
-DEFAULT_PORTS = "20000-32000"
-PORTS_PER_LEASE = 64
 POLL_INTERVAL_S = 0.1
-PORTS_TIMEOUT_S = 75.0  # a closed connection keeps its port for 60 s
 LEASE_TIMEOUT_S = 4 * 3600.0
-
-
-def port_blocks() -> list[range]:
-    text = os.environ.get("MOE_HARNESS_PORTS") or DEFAULT_PORTS
-    bounds = re.fullmatch(r"(\d{4,5})-(\d{4,5})", text)
-    first, last = map(int, bounds.groups()) if bounds else (0, 0)
-    # Aligned, so that runs with different ranges still lock the same blocks.
-    starts = range(32, min(last, 65535) - PORTS_PER_LEASE + 1, PORTS_PER_LEASE)
-    if blocks := [range(start, start + PORTS_PER_LEASE) for start in starts if start >= first]:
-        return blocks
-    raise InputError(f"MOE_HARNESS_PORTS={text}: give 128 ports or more, as in {DEFAULT_PORTS}")
 
 
 @dataclass(frozen=True)
@@ -49,9 +35,7 @@ class Leases:
     timeout_s: float
 
     @contextmanager
-    def hold(
-        self, candidates: Sequence[str], count: int, holder: str, say: Callable[[str], None]
-    ) -> Iterator[Lease]:
+    def hold(self, candidates: Sequence[str], count: int, holder: str, say: Say) -> Iterator[Lease]:
         """Lease `count` of the candidate GPUs, best first, and a block of ports."""
         note = f"{holder} (pid {os.getpid()} on {socket.gethostname()})"
         with ExitStack() as held:
@@ -59,7 +43,7 @@ class Leases:
                 self._make_folder()
                 gpus = self._wait_for_gpus(candidates, count, say) if count else {}
                 locks = [held.enter_context(lock) for lock in gpus.values()]
-                ports, port_lock = self._wait_for_ports(say)
+                ports, port_lock = wait_for_ports(self.folder, self.timeout_s, say)
                 locks.append(held.enter_context(port_lock))
                 for lock in locks:
                     lock.sign(note)
@@ -74,16 +58,9 @@ class Leases:
             # For every user. Not sticky: Linux would refuse O_CREAT on another user's lock.
             self.folder.chmod(0o777)
 
-    def _wait_for_gpus(
-        self, candidates: Sequence[str], count: int, say: Callable[[str], None]
-    ) -> dict[str, Lock]:
+    def _wait_for_gpus(self, candidates: Sequence[str], count: int, say: Say) -> dict[str, Lock]:
         deadline = time.monotonic() + self.timeout_s
-        with self._queue_lock(deadline):
-            number = max(self._waiting(), default=0) + 1
-            ticket = try_lock(self.folder / f"ticket-{number}")
-            assert ticket, "no live ticket has this number"
-            ticket.sign(json.dumps(list(candidates)))
-        with ticket:
+        with self._ticket(candidates, deadline) as number:
             announced = False
             while True:
                 with self._queue_lock(deadline):
@@ -100,6 +77,18 @@ class Leases:
                     say(f"waiting for {count} GPU(s); {holders}")
                     announced = True
                 time.sleep(POLL_INTERVAL_S)
+
+    @contextmanager
+    def _ticket(self, candidates: Sequence[str], deadline: float) -> Iterator[int]:
+        with self._queue_lock(deadline), ExitStack() as undo:
+            number = max(self._waiting(), default=0) + 1
+            ticket = try_lock(self.folder / f"ticket-{number}")
+            assert ticket, "no live ticket has this number"
+            undo.enter_context(ticket)  # on a full disk, nobody may find it locked and blank
+            ticket.sign(json.dumps(list(candidates)))
+            undo.pop_all()
+        with ticket:
+            yield number
 
     def _queue_lock(self, deadline: float) -> Lock:
         """Held for a moment around every look at tickets and GPU locks."""
@@ -142,34 +131,3 @@ class Leases:
                 notes.add(path.read_text(errors="replace"))
         names = ", ".join(sorted(filter(None, notes)))
         return f"held by {names}" if names else "an earlier request goes first"
-
-    def _wait_for_ports(self, say: Callable[[str], None]) -> tuple[range, Lock]:
-        deadline = time.monotonic() + min(self.timeout_s, PORTS_TIMEOUT_S)
-        if not (taken := self._take_ports()):
-            say("waiting for a block of ports; MOE_HARNESS_PORTS widens the range")
-        while not taken:
-            if time.monotonic() > deadline:
-                raise InfrastructureError(
-                    "no block of ports is free; MOE_HARNESS_PORTS widens the range"
-                )
-            time.sleep(POLL_INTERVAL_S)
-            taken = self._take_ports()
-        return taken
-
-    def _take_ports(self) -> tuple[range, Lock] | None:
-        for block in port_blocks():
-            if lock := try_lock(self.folder / f"ports-{block.start}.lock"):
-                if all(map(_is_free, block)):
-                    return block, lock
-                lock.release()
-        return None
-
-
-def _is_free(port: int) -> bool:
-    # On every address and without SO_REUSEADDR: as strict as any of the engine's own binds.
-    with socket.socket() as probe:
-        try:
-            probe.bind(("", port))
-        except OSError:
-            return False
-    return True

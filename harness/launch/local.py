@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from harness.spec.secrets import HIDDEN, Secrets
 # SGLang 1.0.1 exits 3 to 4 s after SIGTERM. 0.5.12 may drain for 40 s, which no test needs.
 GRACE_S = 5.0
 KILL_TIMEOUT_S = 60.0
+# Marks a tree's processes, for the day that its supervisor is killed.
+_MARK_VARIABLE = "MOE_HARNESS_TREE"
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class ProcessTree:
         self.commands = commands
         self._secrets, self._locks, self._shared_memory = secrets, locks, shared_memory
         self._exit_codes: dict[int, int] = {}
-        self._reading = threading.Lock()
+        self._reading, self._mark = threading.Lock(), uuid.uuid4().hex
 
     def __enter__(self) -> Self:
         wants_stdin = any(command.reads_stdin for command in self.commands) and not os.isatty(0)
@@ -67,7 +70,7 @@ class ProcessTree:
             "commands": [
                 {
                     "argv": list(command.argv),
-                    "env": dict(command.env),
+                    "env": {**command.env, _MARK_VARIABLE: self._mark},
                     "log": str(command.log),
                     "cwd": command.cwd and str(command.cwd),
                     "stop_signal": command.stop_signal,
@@ -89,13 +92,13 @@ class ProcessTree:
         assert self._supervisor.stdout
         self._events = self._supervisor.stdout
         os.set_blocking(self._events.fileno(), False)
-        with self._supervisor.stdin as pipe:
+        with suppress(BrokenPipeError), self._supervisor.stdin as pipe:  # exit_codes() will tell
             pipe.write(json.dumps(job).encode())
         return self
 
     def __exit__(self, *exception: object) -> None:
         deadline = time.monotonic() + GRACE_S + KILL_TIMEOUT_S
-        self._supervisor.terminate()
+        self._signal(signal.SIGTERM)
         with self._events, suppress(subprocess.TimeoutExpired):
             self._supervisor.wait(deadline - time.monotonic())
         # Nothing is left, unless the supervisor was killed or a process is stuck in the kernel.
@@ -110,7 +113,7 @@ class ProcessTree:
 
     def kill(self) -> None:
         """End every process now, without a grace period. Does not wait."""
-        self._supervisor.send_signal(signal.SIGUSR1)
+        self._signal(signal.SIGUSR1)
 
     def exit_codes(self) -> dict[int, int]:
         """The code of each command that has exited, by index. Negative for a signal."""
@@ -124,17 +127,14 @@ class ProcessTree:
         return dict(self._exit_codes)
 
     def processes(self) -> list[psutil.Process]:
-        """The living processes that are ours: by descent, or by session if the supervisor died."""
-        session = self._supervisor.pid
+        """The living processes that are ours."""
         found = []
         if self._supervisor.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                found = psutil.Process(session).children(recursive=True)
-        elif not psutil.pid_exists(session):  # else the id has been given to a stranger
-            for process in psutil.process_iter():
-                with suppress(OSError):
-                    found += [process] if os.getsid(process.pid) == session else []
-        return [process for process in found if _is_alive(process)]
+                found = psutil.Process(self._supervisor.pid).children(recursive=True)
+        elif self._supervisor.returncode:  # it did not get to clear up
+            found = list(filter(self._is_orphan, psutil.process_iter()))
+        return [process for process in found if is_alive(process)]
 
     def listens_on(self, port: int) -> bool:
         for process in self.processes():
@@ -144,8 +144,21 @@ class ProcessTree:
                         return True
         return False
 
+    def _signal(self, number: int) -> None:
+        self._supervisor.send_signal(number)
+        self._supervisor.send_signal(signal.SIGCONT)  # in case someone has stopped it
 
-def _is_alive(process: psutil.Process) -> bool:
+    def _is_orphan(self, process: psutil.Process) -> bool:
+        """A process can leave our session, and one that sets its title overwrites the mark."""
+        session = self._supervisor.pid
+        with suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == session:
+                return not psutil.pid_exists(session)  # else the id has been given to a stranger
+            return process.environ().get(_MARK_VARIABLE) == self._mark
+        return False
+
+
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -90,6 +90,7 @@ class Supervisor:
             signal.signal(number, self._request_stop)
         # Orphans become our children, so neither setsid nor a double fork escapes.
         prctl(PR_SET_CHILD_SUBREAPER, 1)
+        prctl(PR_SET_PDEATHSIG, signal.SIGCONT)  # or, if stopped, it would hold the leases for ever
         try:
             waiting, noted = dict(enumerate(self._job["commands"])), time.monotonic()
             while not self._stopping and os.getppid() == self._job["parent"]:

@@ -33,9 +33,7 @@ def autotune(deployment: Deployment, pool: Pool) -> Iterator[Term]:
     """A dummy batch that fills every request slot, so a larger pool makes it larger too."""
     if deployment.kernels.autotunes and deployment.release.autotunes_lm_head:
         phase, rows = "FlashInfer autotune", pool.request_slots * deployment.layout.tokens_per_step
-        if (
-            deployment.kernels.moe_runner == "flashinfer_trtllm"
-        ):  # the only one that it was seen with
+        if deployment.kernels.moe_runner == "flashinfer_trtllm":  # it was seen with no other
             yield fitted_term(phase, "unexplained overhead", "autotune_overhead_gib", "transient")
         for name, gib in _logits_gib(deployment, rows).items():
             yield Term(phase, name, gib, "transient")

@@ -14,7 +14,7 @@ from harness.nodes.cluster_job import ClusterJob, ask_all
 from harness.nodes.machines import SERVER_LOG, Launcher, MemoryUse, Needs, Seat, file_of_node
 from harness.nodes.remote import RemoteNode
 from harness.nodes.slurm import Allocation
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.spec.errors import NodeLostError
 from harness.spec.runner import Runner
 

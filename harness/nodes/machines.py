@@ -11,7 +11,7 @@ from harness.doctor.probes.brief import Brief
 from harness.doctor.snapshot import Snapshot
 from harness.engines.command import HOST
 from harness.host.gpus import Gpu
-from harness.host.leases import PORTS_PER_LEASE
+from harness.host.ports import PORTS_PER_LEASE
 from harness.spec.runner import Runner
 from harness.spec.secrets import Secrets
 from harness.watchdog.job import Job

@@ -17,7 +17,7 @@ import msgspec
 from harness.launch.local import GRACE_S, KILL_TIMEOUT_S
 from harness.nodes import messages
 from harness.nodes.machines import file_of_node
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.spec.errors import HostUnusableError, InfrastructureError, NodeLostError
 from harness.spec.secrets import Secrets
 from harness.watchdog.roster import Census

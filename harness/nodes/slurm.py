@@ -13,9 +13,9 @@ from pathlib import Path
 
 from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
-from harness.provision.cache import Say
+from harness.progress import Say
+from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InfrastructureError
-from harness.spec.files import writing_evidence_to
 from harness.spec.runner import Runner
 from harness.spec.secrets import Secrets
 

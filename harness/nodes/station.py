@@ -27,7 +27,7 @@ from harness.nodes.machines import (
     Seat,
     file_of_node,
 )
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.spec.errors import InfrastructureError
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.job import LocalJob

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.doctor.gather import gather
 from harness.doctor.probes.brief import TIMEOUT_S, Brief
 from harness.doctor.snapshot import Snapshot
+from harness.engines.installation import chosen_python, nearby_pythons
 from harness.host.detect import detect_runner
 from harness.host.leases import LEASE_TIMEOUT_S
 from harness.nodes.cluster import connect
@@ -49,11 +50,10 @@ class Survey:
         return gather(self._brief(runner), Secrets.among(os.environ, runner.env))
 
     def _brief(self, runner: Runner) -> Brief:
-        named = self.engine_python or os.environ.get("MOE_HARNESS_ENGINE_PYTHON")
-        pythons = [sys.executable, "python3"]
+        pythons = nearby_pythons()
         if runner.name and runner.is_cpu and is_built(cpu_engine_folder()):
             pythons = [str(cpu_engine_folder() / "bin/python")]
-        if named := named or runner.engine_python:
+        if named := chosen_python(self.engine_python) or runner.engine_python:
             pythons = [named]
         timeout_s = self.timeout_s or TIMEOUT_S
         return Brief(env=runner.env, pythons=pythons, engine_env=runner.env, timeout_s=timeout_s)

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.diagnose.diagnosis import project_signatures
 from harness.doctor.rule import load_rules
 from harness.engines.command import FRACTION_FLAG, check_user_settings
-from harness.engines.installation import parse_version
+from harness.engines.installation import chosen_python, parse_version
 from harness.host.detect import detect_runner
 from harness.host.folders import default_lease_folder
 from harness.host.gpus import visible_gpus
@@ -60,7 +60,7 @@ def settings_from(
         ),
         is_runner_named=bool(named),
         rehearse=option.moe_rehearse,
-        engine_python=option.moe_engine_python or os.environ.get("MOE_HARNESS_ENGINE_PYTHON"),
+        engine_python=chosen_python(option.moe_engine_python),
         engine_version=option.moe_engine_version and parse_version(option.moe_engine_version),
         engine_flags=flags,
         start_timeout_s=option.moe_start_timeout,

@@ -10,8 +10,8 @@ import pytest
 from harness.plugin.choices import out_folder, settings_from
 from harness.plugin.marker import MARKER
 from harness.plugin.noticeboard import Noticeboard
+from harness.progress import Progress
 from harness.report.claim import claim_out_folder
-from harness.report.progress import Progress
 from harness.serving.external import ExternalServer
 from harness.serving.logbook import Logbook
 from harness.serving.settings import Settings

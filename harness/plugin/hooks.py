@@ -10,6 +10,7 @@ from harness.history.past import Past
 from harness.plugin import options
 from harness.plugin.context import CONTEXT, Context
 from harness.plugin.distribution import Distribution
+from harness.plugin.doom import Doom
 from harness.plugin.dry_run import DryRun
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.logbooks import Logbooks
@@ -21,8 +22,8 @@ from harness.plugin.servers import SERVERS, Servers
 from harness.plugin.session import SESSION, RunSession
 from harness.plugin.verdicts import Verdicts
 from harness.serving.server import Server
+from harness.spec.attempt_folders import folder_of_test
 from harness.spec.errors import InputError
-from harness.spec.files import folder_of_test
 from harness.spec.registration import Launch
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     servers = config.stash[SERVERS] = Servers(context, interrupts)
     parts = [session, recorder, selection, preflight, interrupts, servers]
-    parts += [Verdicts(context, servers), Logbooks(context, past)]
+    parts += [Doom(context, servers), Verdicts(context, servers), Logbooks(context, past)]
     if config.option.moe_dry_run:
         parts += [DryRun(context, preflight)]
     if config.pluginmanager.has_plugin("xdist") and not context.is_worker:

@@ -1,7 +1,5 @@
 """Turn pytest's reports into the run's record, on disk after every test."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from harness.diagnose.diagnosis import failure_diagnoser
@@ -15,7 +13,7 @@ from harness.plugin.preflight import Preflight
 from harness.plugin.servers import NOT_RUN
 from harness.report.results import UNFINISHED, is_pending, save_results
 from harness.report.settle import settle_parity
-from harness.spec.records import FAILURES, Outcome, Result, Run
+from harness.spec.records import FAILURES, Outcome, Result, Run, timestamp
 
 
 class Recorder:
@@ -34,7 +32,7 @@ class Recorder:
         manifest, briefing = self._preflight.manifest, self._briefing
         if self._live or not manifest.launches:
             return
-        now = datetime.now(UTC).isoformat(timespec="seconds")
+        now = timestamp()
         self._live = briefing.record if briefing else Run(runner="", mode="real", started_at=now)
         self._live.runner, self._live.mode = manifest.runner, manifest.mode
         self._results = {result.id: result for result in self._live.results} | {

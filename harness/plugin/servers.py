@@ -13,9 +13,10 @@ import pytest
 from harness.plugin.context import Context, launch_of
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.noticeboard import Halt
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
+from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
 from harness.spec.errors import HarnessError, HostUnusableError, NodeLostError, ServerError
 from harness.spec.records import Attempt, Diagnosis
@@ -33,7 +34,7 @@ class Servers:
     def __init__(self, context: Context, interrupts: Interrupts) -> None:
         self._context, self._interrupts = context, interrupts
         self._evidence: dict[Launch | None, list[Evidence]] = {}
-        self._started: dict[Launch | None, Server] = {}
+        self._started: dict[Launch | None, LiveServer] = {}
         self._endings: dict[Launch | None, Callable[[], None]] = {}
 
     def provide(self, launch: Launch) -> Iterator[Server]:
@@ -46,7 +47,7 @@ class Servers:
             with ExitStack() as stack:
                 server = self._started[launch] = self._start(launch, stack, say)
                 server.logbook = context.logbook
-                yield server
+                yield Server(server)
                 with suppress(HarnessError):  # time to notice what the last teardown did to it
                     server.check_alive(2 * TICK_S)
                 if context.option.moe_keep_server:
@@ -58,7 +59,7 @@ class Servers:
                     raise error.__context__ from None
                 pytest.skip(NOT_RUN)
 
-    def _start(self, launch: Launch, stack: ExitStack, say: Say) -> Server:
+    def _start(self, launch: Launch, stack: ExitStack, say: Say) -> LiveServer:
         """Tries again only where the cause has nothing to do with the code under test."""
         context, option = self._context, self._context.option
         attempts = self._evidence[launch] = []
@@ -83,7 +84,7 @@ class Servers:
                 wait_s = option.moe_retry_wait_seconds
                 time.sleep(RETRY_WAIT_S if wait_s is None else wait_s)
 
-    def _keep(self, server: Server, say: Say) -> None:
+    def _keep(self, server: LiveServer, say: Say) -> None:
         if self._interrupts.received:
             return
         try:
@@ -122,7 +123,7 @@ class Servers:
         if self._context.board.read(Halt):
             pytest.skip(NOT_RUN)
 
-    def server_of(self, launch: Launch | None) -> Server | None:
+    def server_of(self, launch: Launch | None) -> LiveServer | None:
         return self._started.get(launch)
 
     def attempts_of(self, launch: Launch | None) -> list[Attempt]:

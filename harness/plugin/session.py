@@ -127,8 +127,6 @@ class RunSession:
 
     def _closing_report(self) -> str:
         assert self.recorder.run
-        report, error = (
-            closing_report(self.recorder.run, self._context.out),
-            self.recorder.write_error,
-        )
+        report = closing_report(self.recorder.run, self._context.out)
+        error = self.recorder.write_error
         return f"{report}\nthe results could not be written: {error.strerror}" if error else report

@@ -1,11 +1,8 @@
-"""End a test when its server is doomed, and make each report say why a test failed."""
+"""Make each report say why its test failed."""
 
 import os
-import signal
-import threading
 import traceback
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 
 import pytest
 
@@ -14,61 +11,15 @@ from harness.diagnose.signature import Signature
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
 from harness.plugin.servers import Servers
-from harness.serving.server import DEATH_NOTICE_S, Server
-from harness.spec.errors import HarnessError, InfrastructureError, ServerError
+from harness.serving.live_server import LiveServer
+from harness.spec.errors import HarnessError, InfrastructureError
 from harness.spec.records import Diagnosis
 from harness.spec.secrets import Secrets
-from harness.watchdog.watchdog import TICK_S
-
-# One that neither tests nor pytest-timeout are likely to use.
-_DOOM_SIGNAL = signal.SIGRTMIN + 3
-
-
-class _Doomed(BaseException):
-    """Not an Exception, so that a test's retry loop does not swallow it."""
 
 
 class Verdicts:
     def __init__(self, context: Context, servers: Servers) -> None:
         self._context, self._servers = context, servers
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        if not (server := _server_of(item)):
-            return (yield)
-        with _ended_by_doom(server):
-            yield
-        server.check_alive(2 * TICK_S)  # it may have died under a test that did not notice
-        return None
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(
-        self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
-    ) -> Generator[None, object, object]:
-        # Whatever has a function's scope is set up after the server.
-        is_later = isinstance(request.node, pytest.Item) and launch_of(request.node)
-        may_use = fixturedef.argname != "server" and (is_later or "server" in fixturedef.argnames)
-        if not may_use or not isinstance(server := request.getfixturevalue("server"), Server):
-            return (yield)
-        with _ended_by_doom(server):
-            return (yield)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
-        server = self._servers.server_of(launch_of(item))
-        # A known loss has failed a test already, and a kept server is the user's to end.
-        if not server or server.is_known_lost or self._context.option.moe_keep_server:
-            return (yield)
-        # An ordinary error, or pytest would skip the rest of the teardown.
-        with _interrupted_on_doom(server, ServerError("the server is lost")):
-            yield
-        server.check_alive()
-        return None
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
-        if server := _server_of(pyfuncitem):
-            server.check_alive()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -104,50 +55,13 @@ class Verdicts:
         return report
 
 
-def _server_of(item: pytest.Item) -> Server | None:
-    server = getattr(item, "funcargs", {}).get("server")
-    return server if isinstance(server, Server) else None
-
-
-def _loss_of(server: Server | None) -> HarnessError | None:
+def _loss_of(server: LiveServer | None) -> HarnessError | None:
     try:
         if server:
             server.check_alive()
     except HarnessError as error:
         return error
     return None
-
-
-@contextmanager
-def _ended_by_doom(server: Server) -> Iterator[None]:
-    try:
-        with _interrupted_on_doom(server, _Doomed()):
-            yield
-    except (_Doomed, Exception, pytest.fail.Exception, pytest.skip.Exception):
-        server.check_alive(DEATH_NOTICE_S)  # its verdict says more than a dropped connection
-        raise
-
-
-@contextmanager
-def _interrupted_on_doom(server: Server, error: BaseException) -> Iterator[None]:
-    """A signal breaks into whatever the test is blocked in."""
-    thread, is_armed = threading.current_thread(), True
-    if thread is not threading.main_thread():  # then only the kill frees it
-        yield
-        return
-
-    def interrupt(number: int, frame: object) -> None:
-        if is_armed:
-            raise error
-
-    outer = signal.signal(_DOOM_SIGNAL, interrupt)
-    try:
-        with server.on_doom(lambda: signal.pthread_kill(thread.ident or 0, _DOOM_SIGNAL)):
-            yield
-    finally:
-        is_armed = False
-        if callable(outer):  # else ours stays: a late signal must not kill us
-            signal.signal(_DOOM_SIGNAL, outer)
 
 
 def _first_line(call: pytest.CallInfo[None]) -> str:

@@ -12,14 +12,13 @@ from harness.host.folders import cache_folder
 from harness.host.locks import Lock, try_lock
 from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
+from harness.progress import Say
 from harness.spec.errors import InfrastructureError
 from harness.spec.secrets import Secrets
 
 BUILD_TIMEOUT_S = 3600
 REPORT_INTERVAL_S = 5
 _COMPLETE = ".complete"
-
-Say = Callable[[str], None]
 
 
 def cached_path(name: str, *recipe: str) -> Path:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import requests
 
-from harness.provision.cache import Build, Say, build_once, cached_path
+from harness.progress import Say
+from harness.provision.cache import Build, build_once, cached_path
 from harness.provision.disk import GB, require_space
 
 SHIM = Path(__file__).with_name("cpu_shim")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.progress import Say
 from harness.provision import toy_tokenizer
-from harness.provision.cache import Build, Say, build_once, cached_path
+from harness.provision.cache import Build, build_once, cached_path
 from harness.spec.architecture import EXPERT_KEYS, Architecture
 from harness.spec.errors import InputError
 from harness.spec.variant import Variant

@@ -14,7 +14,7 @@ from pathlib import Path
 import huggingface_hub as hub
 from huggingface_hub import constants
 
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.provision.disk import GB, require_space
 from harness.spec.architecture import MODELOPT_FILE
 from harness.spec.errors import HarnessError, InfrastructureError, InputError

@@ -2,8 +2,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.progress import Say
 from harness.provision import toy_tokenizer
-from harness.provision.cache import Build, Say, build_once, cached_path
+from harness.provision.cache import Build, build_once, cached_path
 from harness.spec.architecture import shipped_config_file
 from harness.spec.files import read_json
 from harness.spec.model import TINY_MOE

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.progress import Say
 from harness.provision import hub
-from harness.provision.cache import Say
 from harness.provision.checkpoint import missing_part
 from harness.spec.architecture import Architecture, shipped_config_file
 from harness.spec.errors import InfrastructureError, InputError

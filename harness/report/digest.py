@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.history.junit import JunitReader, Origin
-from harness.history.records import Failure, Point, Series, Status, day_of
+from harness.history.records import DAY_S, Failure, Point, Series, Status, day_of
 from harness.history.shifts import WINDOW_RUNS, Shift, find_shifts
 from harness.history.store import History, open_history
 from harness.history.trends import Trends, find_trends
 from harness.spec.ids import is_launch_id
 
-DAY_S = 24 * 3600
 NO_COMMIT = ""
 
 

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.report.results import UNFINISHED, exit_code_of, read_results, results_file
 from harness.report.settle import settle_parity
 from harness.sharding.lost import common_plan, is_lost, lost_results
 from harness.spec.errors import ExitCode, InputError
-from harness.spec.records import Diagnosis, Result, Run, Selection, ShardPlan
+from harness.spec.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
 from harness.spec.runner import CPU
 
 
@@ -23,7 +22,7 @@ def merge_runs(
     if not plan and (absent := [path for path in paths if path not in present]):
         raise InputError(f"{absent[0]} holds no results.json")
     if plan and not runs:
-        runner, now = plan.runner or "unknown", datetime.now(UTC).isoformat(timespec="seconds")
+        runner, now = plan.runner or "unknown", timestamp()
         runs = [Run(runner=runner, mode="cpu" if runner == CPU else "real", started_at=now)]
     if len(kinds := {f"{run.runner} ({run.mode})" for run in runs}) > 1:
         raise InputError(f"merge each runner and mode apart: these are {', '.join(sorted(kinds))}")

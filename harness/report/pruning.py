@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.history.records import DAY_S
 from harness.spec.errors import InputError
 from harness.spec.files import read_json
-
-DAY_S = 24 * 3600
 
 _SIGNS = {"attempt.json", "command.sh"}  # a watched command leaves only the second
 _UNKNOWN = "unknown"

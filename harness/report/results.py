@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from harness.report.junit import write_junit
+from harness.report.spare_room import write_with_spare_room
 from harness.spec.errors import ExitCode
 from harness.spec.files import read_record, write_json
 from harness.spec.records import Attempt, Result, Run
@@ -29,7 +30,9 @@ def save_results(run: Run, out: Path) -> Run:
     pending = next((n for n, result in enumerate(results) if is_pending(result)), None)
     if pending is not None and not run.finished:
         results[pending] = replace(results[pending], outcome="error")
-    write_results(snapshot := replace(run, results=results), out)
+    snapshot = replace(run, results=results)
+    out.mkdir(parents=True, exist_ok=True)
+    write_with_spare_room(out, lambda: write_results(snapshot, out))
     return snapshot
 
 

@@ -33,9 +33,5 @@ def settle_parity(
             result.message, result.details = faults[0], "\n".join(faults)
             result.diagnosis = diagnose(faults[0])
         elif not result.is_waiting:
-            result.outcome, result.message, result.details, result.diagnosis = (
-                "passed",
-                "",
-                "",
-                None,
-            )
+            result.outcome, result.diagnosis = "passed", None
+            result.message = result.details = ""

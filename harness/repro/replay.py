@@ -11,7 +11,7 @@ import msgspec
 
 from harness.host.gpus import driver_version
 from harness.nodes.machines import Seat
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.repro import workload
 from harness.repro.guard import variables_left_out, vet_env, vet_flags
 from harness.repro.hosts import describe_host, differences

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.launch.local import Command, ProcessTree
 from harness.serving.evidence import Evidence
-from harness.serving.server import Server
+from harness.serving.live_server import LiveServer
 from harness.spec.errors import InputError
 from harness.spec.files import read_record
 from harness.spec.records import Diagnosis, Run
@@ -22,7 +22,7 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
     return launch_id if is_ours and file.is_file() else None
 
 
-def run_tests(launch_id: str, server: Server, evidence: Evidence) -> None:
+def run_tests(launch_id: str, server: LiveServer, evidence: Evidence) -> None:
     """In a process of its own, which the server's doom can end."""
     argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
     argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]

@@ -1,7 +1,5 @@
 """Which SGLang a run uses."""
 
-import os
-import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,20 +7,28 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.engines.installation import NEWEST, Engine, EngineNotFoundError, inspect_engine
-from harness.provision.cache import Say, is_built
+from harness.engines.installation import (
+    NEWEST,
+    Engine,
+    EngineNotFoundError,
+    chosen_python,
+    inspect_engine,
+    nearby_pythons,
+)
+from harness.progress import Say
+from harness.provision.cache import is_built
 from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 from harness.serving.settings import Settings
 
 
 def uses_own_cpu_engine(settings: Settings) -> bool:
-    return settings.runner.is_cpu and not _named_python(settings)
+    return settings.runner.is_cpu and not settings.named_python
 
 
 def find_engine(settings: Settings, say: Say, dry_run: bool = False) -> Engine:
     """Installs the CPU engine if need be. A dry run installs nothing and needs nothing."""
     version, env = settings.engine_version, settings.runner.env
-    if named := _named_python(settings):
+    if named := settings.named_python:
         return inspect_engine(named, env, version)
     if uses_own_cpu_engine(settings):
         python = cpu_engine_folder() / "bin/python"
@@ -44,18 +50,13 @@ def find_engine(settings: Settings, say: Say, dry_run: bool = False) -> Engine:
 
 def installed_version(python: str | None) -> Version | None:
     """Of the SGLang on this machine, which need not be any runner."""
-    named = python or os.environ.get("MOE_HARNESS_ENGINE_PYTHON")
+    named = chosen_python(python)
     engine = inspect_engine(named, {}) if named else _nearby_engine({}, None)
     return engine.version if engine else None
 
 
 def _nearby_engine(env: Mapping[str, str], version: Version | None) -> Engine | None:
-    # The harness often has an environment of its own, beside the image's SGLang.
-    for python_name in filter(shutil.which, (sys.executable, "python3")):
+    for python_name in nearby_pythons():
         with suppress(EngineNotFoundError):
             return inspect_engine(python_name, env, version)
     return None
-
-
-def _named_python(settings: Settings) -> str | None:
-    return settings.engine_python or settings.runner.engine_python

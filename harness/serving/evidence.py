@@ -6,7 +6,6 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from importlib.metadata import version
 
 from harness.diagnose.diagnosis import diagnose_failure
@@ -16,8 +15,9 @@ from harness.nodes.machines import SERVER_LOG, Launcher, MemoryUse, Seat
 from harness.serving.plan import Plan
 from harness.serving.settings import Settings
 from harness.serving.shell import as_shell
-from harness.spec.files import folder_of_test, new_attempt_folder, write_json, writing_evidence_to
-from harness.spec.records import Attempt, Diagnosis
+from harness.spec.attempt_folders import folder_of_test, new_attempt_folder, writing_evidence_to
+from harness.spec.files import write_json
+from harness.spec.records import Attempt, Diagnosis, timestamp
 from harness.spec.registration import Launch
 from harness.watchdog.inquest import Verdict, add_note
 
@@ -43,7 +43,7 @@ class Evidence:
             runner=settings.runner.name,
             mode=settings.mode,
             folder=self.folder.relative_to(settings.out).as_posix(),
-            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            started_at=timestamp(),
         )
         self.forecast: Forecast | None = None
         self.tune_command = f"moe-harness tune {shlex.quote(launch.id)}"

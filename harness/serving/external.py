@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from urllib.parse import urlsplit
 
-from harness.engines.client import Client, layout_of, mode_of
+from harness.engines.client import Client
+from harness.engines.server_info import layout_of, mode_of
 from harness.serving.evidence import Evidence
-from harness.serving.server import Server
+from harness.serving.live_server import LiveServer
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError, ServerError
 from harness.spec.registration import Launch
@@ -36,12 +37,14 @@ class ExternalServer:
         return None
 
     @contextmanager
-    def attach(self, launch: Launch, settings: Settings, evidence: Evidence) -> Iterator[Server]:
+    def attach(
+        self, launch: Launch, settings: Settings, evidence: Evidence
+    ) -> Iterator[LiveServer]:
         attempt = evidence.attempt
         attempt.external, attempt.url, attempt.mode = True, self._url, self.mode
         attempt.engine_version = self._info.get("version")
         with evidence.recording():
-            server = Server(self._url, launch, settings, evidence, self._info["model_path"])
+            server = LiveServer(self._url, launch, settings, evidence, self._info["model_path"])
             server.generate_first_token(timeout=60)
             attempt.state = "serving"
             yield server

@@ -9,7 +9,7 @@ from harness.doctor.probes.brief import Brief
 from harness.doctor.rule import Trait
 from harness.doctor.snapshot import Snapshot
 from harness.nodes.machines import Machines
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.plan import Plan
 from harness.serving.settings import Settings

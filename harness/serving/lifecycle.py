@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 
 from harness.diagnose.ranks import Layout
 from harness.engines.client import Client
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
+from harness.serving.live_server import LiveServer
 from harness.serving.placement import place
 from harness.serving.planning import make_plan
 from harness.serving.readiness import wait_until_ready
-from harness.serving.server import Server
 from harness.serving.settings import Settings
 from harness.spec.errors import ServerError
 from harness.spec.registration import Launch
@@ -21,7 +21,7 @@ from harness.watchdog.watchdog import Watchdog
 
 
 @contextmanager
-def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> Iterator[Server]:
+def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> Iterator[LiveServer]:
     with evidence.recording(), ExitStack() as stack:
         plan = make_plan(launch, settings, say)
         for substitution in plan.substitutions:
@@ -45,7 +45,7 @@ def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> I
             settings.stall_s or runner.stall_timeout_s,
             lambda: client.prove_alive(plan.variant.replicas),
         )
-        yield Server(url, launch, settings, evidence, plan.model_path, watchdog)
+        yield LiveServer(url, launch, settings, evidence, plan.model_path, watchdog)
 
 
 def _start_up(

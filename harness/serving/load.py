@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from harness.engines.client import layout_of
-from harness.serving.server import Server
+from harness.engines.server_info import layout_of
+from harness.serving.live_server import LiveServer
 
 LONG_PROMPT_TOKENS = 16000
 NEW_TOKENS = 16
@@ -14,7 +14,7 @@ NEW_TOKENS = 16
 BATCHES = ((256, 512), (2048, 32))
 
 
-def apply_load(server: Server) -> None:
+def apply_load(server: LiveServer) -> None:
     randomness = random.Random(0)
     sampling = {"temperature": 0, "max_new_tokens": NEW_TOKENS, "ignore_eos": True}
     for requests, tokens in worst_case(server.info()):

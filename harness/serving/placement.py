@@ -9,7 +9,7 @@ from harness.engines.command import no_proxy_with
 from harness.nodes.machines import Machines, Needs
 from harness.nodes.slurm import allocate
 from harness.nodes.station import occupy
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.host_check import HostCheck
 from harness.serving.plan import Plan

@@ -7,7 +7,7 @@ from harness.engines import command
 from harness.engines.installation import NEWEST, Engine
 from harness.engines.spelling import Spelling
 from harness.memory.describe import explain_verdict
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.provision.cpu_engine import with_shim
 from harness.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
 from harness.serving.eligibility import check_fits_model

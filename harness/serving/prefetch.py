@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.planning import make_plan
 from harness.serving.settings import Settings
 from harness.spec.errors import HarnessError

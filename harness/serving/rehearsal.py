@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.engines import command, rehearsal_flags
 from harness.engines.spelling import Spelling
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.provision.cut_model import cut_model
 from harness.serving.eligibility import check_fits_model
 from harness.serving.plan import Plan

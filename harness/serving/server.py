@@ -1,98 +1,57 @@
-import itertools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
-from typing import TypeVar
+"""The public face of a live server. Every name here is a promise to users."""
 
-from harness.engines.client import Client
-from harness.serving.evidence import Evidence
-from harness.serving.failure import fail_attempt
-from harness.serving.logbook import Logbook
-from harness.serving.settings import Settings
-from harness.spec.errors import InputError, ServerError
-from harness.spec.files import write_json, writing_evidence_to
-from harness.spec.per_runner import PerRunner, pick, runners_named
-from harness.spec.registration import Launch
-from harness.spec.runner import load_runners, runner_named
-from harness.watchdog.watchdog import Watchdog
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from harness.engines.client import REQUEST_TIMEOUT_S, Generation
+from harness.serving.live_server import LiveServer
+from harness.spec.per_runner import PerRunner
 
 T = TypeVar("T")
 
-# A dying server drops its connections a moment before the watchdog can know.
-DEATH_NOTICE_S = 0.3
 
+class Server:
+    """A ready SGLang server, from the `server` fixture. A failed request raises `ServerError`."""
 
-class Server(Client):
-    """A ready SGLang server: what the `server` fixture gives a test."""
+    def __init__(self, live: LiveServer) -> None:
+        self._live = live
+        self.url = live.url
+        self.model = live.model
+        self.model_path = live.model_path
+        self.variant = live.variant
+        self.runner = live.runner
+        self.mode = live.mode
+        self.has_true_weights = live.has_true_weights
+        self.evidence_folder = live.evidence_folder
 
-    def __init__(
-        self,
-        url: str,
-        launch: Launch,
-        settings: Settings,
-        evidence: Evidence,
-        model_path: str,
-        watchdog: Watchdog | None = None,
-    ) -> None:
-        super().__init__(url, settings.api_key(launch))
-        self.model = launch.model
-        self.variant = launch.variant
-        self.runner = settings.target(launch)
-        self.mode = evidence.attempt.mode
-        self.model_path = Path(model_path)
-        self.evidence_folder = evidence.folder
-        self.has_true_weights = self.mode != "rehearsal" and not settings.weights(launch).is_dummy
-        self.launch_id, self.baseline_id = launch.id, _first_here(launch, self.runner).id
-        self.logbook = Logbook()  # the plugin puts its own here
-        self._evidence, self._watchdog, self._root = evidence, watchdog, settings.root
+    def generate(self, prompt: str, max_new_tokens: int = 32, **sampling: object) -> Generation:
+        """Continue `prompt`, greedily unless `sampling` has a temperature."""
+        return self.generate_batch([prompt], max_new_tokens, **sampling)[0]
+
+    def generate_batch(
+        self, prompts: Sequence[str], max_new_tokens: int = 32, **sampling: object
+    ) -> list[Generation]:
+        return self._live.generate_batch(prompts, max_new_tokens, **sampling)
+
+    def chat(self, message: str, max_tokens: int = 256, **options: object) -> str:
+        """The reply to one user message, without any reasoning that a parser split off."""
+        return self._live.chat(message, max_tokens, **options)
+
+    def complete(self, prompt: str, max_tokens: int = 256, **options: object) -> str:
+        return self._live.complete(prompt, max_tokens, **options)
+
+    def request(self, path: str, body: object = None, timeout: float = REQUEST_TIMEOUT_S) -> Any:
+        """GET `path`, or POST `body` to it. Returns the JSON or text of a successful reply."""
+        return self._live.request(path, body, timeout)
+
+    def info(self) -> dict[str, Any]:
+        return self._live.info()
 
     def for_runner(self, setting: PerRunner[T]) -> T:
         """This runner's value of a setting that may be given per runner."""
-        if (value := self.for_runner_if_any(setting)) is None:
-            raise InputError(f'{setting} has no value for {self.runner} and no "default"')
-        return value
-
-    def for_runner_if_any(self, setting: PerRunner[T] | None) -> T | None:
-        for name in sorted(runners_named(setting)):  # a misspelt one must not lift a limit
-            runner_named(name, load_runners(self._root))
-        return pick(setting, self.runner)
-
-    def keep_evidence(self, name: str, content: Mapping[str, object]) -> Path:
-        """Save JSON in the attempt's folder, beside any earlier file of that name."""
-        names = (f"{name}-{number}.json" for number in itertools.count(1))
-        path = next(path for path in map(self.evidence_folder.joinpath, names) if not path.exists())
-        with writing_evidence_to(self.evidence_folder):
-            write_json(path, self._evidence.secrets.hide_within({"format": 1, **content}))
-        return path
-
-    @property
-    def is_known_lost(self) -> bool:
-        """Whether `check_alive` has raised."""
-        return self._evidence.attempt.state == "failed"
-
-    def check_alive(self, patience_s: float = 0) -> None:
-        """Raise the watchdog's verdict, if it sees trouble now or within `patience_s`."""
-        if self._watchdog and (verdict := self._watchdog.await_verdict(patience_s)):
-            raise fail_attempt(self._evidence, verdict, "while serving")
-
-    @contextmanager
-    def on_doom(self, notify: Callable[[], None]) -> Iterator[None]:
-        """Have the watchdog's thread call `notify` if it reaches a verdict meanwhile."""
-        if not (watchdog := self._watchdog):
-            yield
-            return
-        outer, watchdog.on_verdict = watchdog.on_verdict, notify
-        try:
-            yield
-        finally:
-            watchdog.on_verdict = outer
-
-    def _failure(self, message: str) -> ServerError:
-        self.check_alive(DEATH_NOTICE_S)
-        return ServerError(message)
+        return self._live.for_runner(setting)
 
 
-def _first_here(launch: Launch, runner: str) -> Launch:
-    siblings = (replace(launch, variant=variant) for variant in launch.registration.variants)
-    return next((sibling for sibling in siblings if runner in sibling.runners), launch)
+def live_of(server: Server) -> LiveServer:
+    """For the checks, which need more than a test does."""
+    return server._live

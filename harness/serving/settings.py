@@ -51,6 +51,10 @@ class Settings:
     def uses_slurm(self) -> bool:
         return self.runner.nodes > 1 and not self.rehearse
 
+    @property
+    def named_python(self) -> str | None:
+        return self.engine_python or self.runner.engine_python
+
     def target(self, launch: Launch) -> str:
         """The runner whose values the launch takes: this one, or the first that it names."""
         if self.runner.name in launch.runners:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from harness.host.leases import port_blocks
+from harness.host.ports import port_blocks
 from harness.nodes.machines import Launcher, Seat
 from harness.nodes.slurm import salloc_argv, srun_argv
 from harness.serving.plan import Plan

@@ -2,9 +2,7 @@
 
 import os
 import re
-import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +11,10 @@ from harness.doctor.admission import Admission
 from harness.doctor.gather import gather
 from harness.doctor.probes.brief import Brief
 from harness.doctor.rule import Trait
-from harness.engines.installation import find_python
+from harness.engines.installation import find_python, nearby_pythons
 from harness.host.gpu_memory import wait_for_memory
 from harness.launch.local import Command
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.provision.cpu_engine import cpu_engine_folder, with_shim
 from harness.serving.engine_choice import find_engine
 from harness.serving.settings import Settings
@@ -35,9 +33,9 @@ _METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)
 
 def choose_python(sources: Iterable[bytes], settings: Settings, say: Say) -> str:
     """The named one; else the first that has SGLang; else, on the CPU, our own engine."""
-    if named := settings.engine_python or settings.runner.engine_python:
+    if named := settings.named_python:
         return str(find_python(named))
-    nearby = [python for python in (shutil.which("python3"), sys.executable) if python]
+    nearby = [str(find_python(python)) for python in reversed(nearby_pythons())]  # as run_suite.py
     if not any(map(_IMPORTS_SGLANG.search, sources)):
         return nearby[0]
     with_sglang = (

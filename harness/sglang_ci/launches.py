@@ -61,9 +61,8 @@ def _launch(call: ast.Call, parameters: tuple[str, ...], scope: Scope) -> Static
         nodes[keyword.arg] = keyword.value
     nodes = {_ALIASES.get(name, name): node for name, node in nodes.items()}
     values = {name: evaluate(nodes[name], scope) for name in _NEEDED if name in nodes}
-    if not isinstance(model := values.get("model"), str) or not isinstance(
-        args := values.get("args") or [], list
-    ):
+    model, args = values.get("model"), values.get("args") or []
+    if not isinstance(model, str) or not isinstance(args, list):
         raise NotStaticError(ast.unparse(call.func))
     flags = parse_flags(list(map(str, args)))
     if values.get("tp_size", 1) != 1 and "--tp" not in args:

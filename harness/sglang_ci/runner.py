@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.history.past import Past
 from harness.history.records import Series
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.report.results import UNFINISHED, save_results
 from harness.serving.settings import Settings
 from harness.sglang_ci.file_run import choose_python, metrics_in, run_file
@@ -16,8 +16,8 @@ from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import NO_MAIN, FileRegistration, parse, runs_its_tests
 from harness.sglang_ci.summary import Tally
 from harness.sglang_ci.tree import FOLDERS, Tree
+from harness.spec.attempt_folders import folder_of_test, new_attempt_folder
 from harness.spec.errors import InfrastructureError, InputError
-from harness.spec.files import folder_of_test, new_attempt_folder
 from harness.spec.quarantine import Quarantine
 from harness.spec.records import Result, Run
 from harness.watchdog.describe import describe_verdict
@@ -75,10 +75,8 @@ class FileRunner:
         """Whether this attempt is the last."""
         result, out, root = tally.result, self._settings.out, self._tree.root
         folder = new_attempt_folder(folder_of_test(out, file.file))
-        result.attempt, argv = (
-            folder.relative_to(out).as_posix(),
-            self.command_for(file.file, python),
-        )
+        result.attempt = folder.relative_to(out).as_posix()
+        argv = self.command_for(file.file, python)
         cwd = root / "test" if (root / FOLDERS[0]).is_dir() else root  # as their workflows do
         self._say(f"running {shlex.join(argv)}")
         start, timeout_s = time.monotonic(), self._policy.timeout_s(file.est_time)

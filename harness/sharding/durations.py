@@ -1,12 +1,13 @@
 """How long each unit of work will take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from harness.history.records import Series
 from harness.history.store import History, open_history
+from harness.progress import Say
 from harness.spec.errors import InputError
 from harness.spec.files import read_json
 
@@ -41,7 +42,7 @@ def _measured(history: History, unit: Unit, runner: str, mode: str) -> float | N
     return total
 
 
-def modelled_seconds(path: Path, suite: str, warn: Callable[[str], None]) -> Mapping[str, float]:
+def modelled_seconds(path: Path, suite: str, warn: Say) -> Mapping[str, float]:
     """SGLang's --partition-model-file. As there, a faulty one is done without."""
     try:
         times = {str(k): float(v) for k, v in read_json(path, MAX_MODEL_MIB)["est"][suite].items()}

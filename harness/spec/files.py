@@ -1,19 +1,17 @@
 """Read the files that people write, and write ours so that a kill never leaves half of one."""
 
 import codecs
-import itertools
 import json
 import re
 import tomllib
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from harness.spec.errors import InfrastructureError, InputError, suggest
+from harness.spec.errors import InputError, suggest
 
 MAX_SETTINGS_MIB = 1
 MAX_RECORD_MIB = 256
@@ -84,30 +82,6 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_atomically(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
-
-
-def folder_of_test(out: Path, file: str) -> Path:
-    """A test outside the root must not lead its evidence outside `out`."""
-    return out.joinpath(*(p for p in PurePosixPath(file).with_suffix("").parts if p != ".."))
-
-
-def new_attempt_folder(parent: Path) -> Path:
-    with writing_evidence_to(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        earlier = (path.name.removeprefix("attempt-") for path in parent.glob("attempt-*"))
-        numbers = itertools.count(max(map(int, filter(str.isdigit, earlier)), default=0) + 1)
-        while True:
-            with suppress(FileExistsError):  # another invocation took that number
-                (folder := parent / f"attempt-{next(numbers)}").mkdir()
-                return folder
-
-
-@contextmanager
-def writing_evidence_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InfrastructureError(f"cannot write evidence to {folder}: {error.strerror}") from None
 
 
 def near(path: Path) -> Path:

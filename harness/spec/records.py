@@ -1,5 +1,6 @@
 """The records that every report is made from. Stored as JSON, each with a format version."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,10 @@ LAUNCH_METRICS = ("startup_s", "least_headroom_gib")
 Mode = Literal["real", "rehearsal", "cpu"]
 Outcome = Literal["passed", "failed", "error", "skipped", "not-run", "quarantined"]
 FAILURES = ("failed", "error", "quarantined")
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Fraction(msgspec.Struct, frozen=True):

@@ -40,9 +40,8 @@ class Catalog:
     def ours(self) -> "Collected | None":
         if not self.tree.has_ours:
             return None
-        from harness.plugin.embedded import (
-            collect,
-        )  # pytest takes longer to load than to list theirs
+        # pytest takes longer to load than to list theirs
+        from harness.plugin.embedded import collect
 
         return collect(self.pytest_args)
 

@@ -3,13 +3,12 @@
 import shlex
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 from harness.history.past import Past
 from harness.plugin import options
 from harness.plugin.briefing import Briefing
 from harness.plugin.embedded import run_tests
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.report.results import UNFINISHED, exit_code_of, save_results, set_results_aside
 from harness.report.terminal import closing_report, failure_reports
 from harness.sglang_ci.policy import Policy
@@ -17,7 +16,7 @@ from harness.sglang_ci.registration import FileRegistration
 from harness.sglang_ci.runner import FileRunner
 from harness.sglang_ci.summary import summary_lines
 from harness.spec.errors import ExitCode, InputError
-from harness.spec.records import Result, Run
+from harness.spec.records import Result, Run, timestamp
 from harness.spec.registration import Launch
 from harness.suites.scope import Scope
 
@@ -119,7 +118,7 @@ def _new_record(scope: Scope) -> Run:
     return Run(
         runner=scope.settings.runner.name,
         mode=scope.settings.mode,
-        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        started_at=timestamp(),
         selection=scope.catalog.selection,
         plan=scope.plan,
         units=scope.units or [],

@@ -1,8 +1,9 @@
 """Cut the selected tests into shards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.history.past import history_path
+from harness.progress import Say
 from harness.sharding.durations import Unit, measured_seconds, modelled_seconds
 from harness.sharding.packing import pack, size_for
 from harness.spec.errors import InputError
@@ -11,8 +12,6 @@ from harness.spec.runner import CPU, load_runners, runner_named
 from harness.suites.catalog import Catalog
 
 MAX_SHARDS = 256  # the jobs that one Actions matrix can make
-
-Say = Callable[[str], None]
 
 
 def units_in(catalog: Catalog, runner: str | None) -> Iterator[Unit]:

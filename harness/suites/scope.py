@@ -1,12 +1,12 @@
 """Which part of the selected tests a run is for: all, one shard, or what failed before."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from harness.plugin.choices import out_folder, settings_from
+from harness.progress import Say
 from harness.report.results import read_results
 from harness.serving.settings import Settings
 from harness.sglang_ci.registration import FileRegistration
@@ -48,7 +48,7 @@ class Scope:
         return {k: tests for k, tests in units.items() if self.units is None or k.id in self.units}
 
 
-def choose_scope(args: Namespace, say: Callable[[str], None]) -> Scope:
+def choose_scope(args: Namespace, say: Say) -> Scope:
     """Completes `args` with what a plan or an earlier run says."""
     args.moe_runner = args.moe_runner or (CPU if args.hw == CPU else None)
     index, size = args.auto_partition_id, args.auto_partition_size

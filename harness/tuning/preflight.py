@@ -40,7 +40,6 @@ def _check_machine(settings: Settings) -> None:
     if others := {g.name for g in settings.gpus if g.name.casefold() != runner.gpu_name.casefold()}:
         raise InputError(f"{runner.name} has {runner.gpu_name}, and this machine {min(others)}")
     folder = lock_file(settings.root, runner.name).parent
-    if not settings.free_gib and not os.access(
-        folder if folder.exists() else settings.root, os.W_OK
-    ):
+    is_writable = os.access(folder if folder.exists() else settings.root, os.W_OK)
+    if not settings.free_gib and not is_writable:
         raise InfrastructureError(f"cannot write a lock file to {folder}")

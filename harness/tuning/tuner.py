@@ -3,14 +3,13 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from harness.engines.command import fraction_flags
 from harness.memory.budget import needed_tokens
 from harness.memory.flag_reader import FlagReader
-from harness.provision.cache import Say
+from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.fraction import basis_of, machine_of
 from harness.serving.lifecycle import serve
@@ -20,6 +19,7 @@ from harness.serving.planning import make_plan
 from harness.serving.settings import Settings
 from harness.spec.errors import ServerError
 from harness.spec.lock import LockEntry, Measurement, lock_file, update_lock
+from harness.spec.records import timestamp
 from harness.spec.registration import Launch
 from harness.tuning.search import best_of, next_fraction
 from harness.tuning.trial import Goal, Trial, judge
@@ -45,7 +45,7 @@ class Tuning:
 
     @property
     def result(self) -> Result:
-        if best_of(self.trials):
+        if self.best:
             return "tuned"
         if self.trials[-1].outcome == "unrelated":
             return "unrelated-failure"
@@ -103,7 +103,7 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, settings: Settings) -> None:
     assert best.headroom_gib is not None
     hide = settings.secrets(launch, os.environ).hide
     measured = Measurement(
-        at=datetime.now(UTC).isoformat(timespec="seconds"),
+        at=timestamp(),
         headroom_gib=best.headroom_gib,
         margin_gib=tuning.goal.margin_gib,
         kv_tokens=best.kv_tokens,

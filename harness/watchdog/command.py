@@ -17,8 +17,8 @@ from harness.host.gpus import Gpu, visible_gpus
 from harness.host.locks import Lock
 from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
+from harness.spec.attempt_folders import new_attempt_folder
 from harness.spec.errors import InputError
-from harness.spec.files import new_attempt_folder
 from harness.spec.secrets import Secrets
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.inquest import Verdict

@@ -1,7 +1,6 @@
 """Six of Qwen3-235B's layers with dummy weights: a real test of memory that needs one GPU."""
 
-from harness import Model, register
-from harness.serving.load import apply_load
+from harness import Model, checks, register
 
 pytestmark = register(
     Model(
@@ -21,4 +20,4 @@ pytestmark = register(
 
 
 def test_survives_the_worst_load(server):
-    apply_load(server)
+    checks.peak_load(server)

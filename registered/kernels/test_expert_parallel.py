@@ -15,7 +15,7 @@ pytestmark = register_kernels(
 
 
 def test_our_kernels(ep):
-    if ep.runner.is_cpu or ep.runner.nodes > 1:
+    if not ep.gpus_per_node or ep.nodes > 1:
         pytest.skip("they need the GPUs of one node")
     ep.check(backend="kernels", repeat=200)
 
@@ -25,7 +25,7 @@ def test_torch_distributed(ep):
 
 
 def test_deepep(ep):
-    if ep.runner.is_cpu:
+    if not ep.gpus_per_node:
         pytest.skip("it needs GPUs")
     ep.check(backend="deepep", skip_if_missing=True)
 

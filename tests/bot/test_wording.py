@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from fake_repository import FILES, GLM, SHA, rights
 from harness.bot.commands import Command, command_line, parse_command
+from harness.bot.named_files import find_tests
 from harness.bot.orders import RerunOrder
 from harness.bot.refusal import RefusalError
-from harness.bot.selection import Entry, Listing, choose_targets, find_tests
+from harness.bot.selection import Entry, Listing, choose_targets
 
 KIMI, GB300_KIMI, THEIRS = *FILES[1:3], "test/registered/core/test_srt.py"
 PATHS = [*FILES, THEIRS, "tests/test_glm.py", "registered/$(x)/test_a.py"]

@@ -21,9 +21,9 @@ expires = {expires}
 PARITY = """
     @pytest.fixture
     def checked(server):
-        samples = server.sample(["a"], 1)
+        samples = server._live.sample(["a"], 1)
         samples[0].prompt_logprobs[0] -= server.variant.name == "c"
-        server.sample = lambda *args: samples
+        server._live.sample = lambda *args: samples
         checks.parity(server)
 
     def test_parity(checked):

@@ -2,15 +2,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import MTP, Variant, checks
-from harness.engines.client import Generation, layout_of
+from harness import MTP, Server, Variant, checks
+from harness.engines.client import Generation
+from harness.engines.server_info import layout_of
 from harness.serving.logbook import Logbook
+from harness.spec.errors import InputError
 
 
 def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=True):
     generation = Generation(text, list(tokens), drafts, {"spec_verify_ct": 2})
-    return SimpleNamespace(
-        generate=lambda prompt: generation,
+    live = SimpleNamespace(
+        **dict.fromkeys(("url", "model", "model_path", "runner", "evidence_folder")),
         generate_batch=lambda prompts, *args, **options: [generation] * len(prompts),
         variant=variant or Variant(),
         has_true_weights=has_true_weights,
@@ -18,6 +20,7 @@ def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=T
         logbook=Logbook(),
         for_runner=lambda value: value,
     )
+    return Server(live)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +44,7 @@ def test_each_check_can_fail(check, message):
 
 
 def test_an_empty_reference_is_no_pass():
-    with pytest.raises(ValueError, match="at least one prompt"):
+    with pytest.raises(InputError, match="at least one prompt"):
         checks.greedy(server(), {})
 
 

@@ -5,6 +5,7 @@ import pytest
 from harness import checks
 from harness.checks import speed
 from harness.checks.stopwatch import Shape, Speed
+from harness.serving.server import live_of
 from harness.spec.errors import InputError
 
 SMALL = {"batch_sizes": [1, 2], "input_len": 16, "output_len": 4}
@@ -28,8 +29,10 @@ def test_each_shape_is_warmed_up_and_repeated_on_prompts_that_no_cache_holds(scr
     batches = [body["input_ids"] for body in scripted.bodies("/generate")]
     assert list(map(len, batches)) == [1, 1, 1, 2, 2, 2]
     assert len({tuple(prompt[:8]) for batch in batches for prompt in batch}) == 9
-    assert server.logbook.metrics["output_tps.bs2.in16.out4"] == round(speeds[2].output_tps, 3)
-    assert "not judged" in server.logbook.notes[0]
+    assert live_of(server).logbook.metrics["output_tps.bs2.in16.out4"] == round(
+        speeds[2].output_tps, 3
+    )
+    assert "not judged" in live_of(server).logbook.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,9 @@ def test_a_limit_holds_for_the_largest_batch_on_its_runner(server, name, met, mi
     ids=["steady", "noisy", "too few", "within the least slack"],
 )
 def test_without_a_limit_it_is_judged_by_this_runners_past_and_its_noise(server, past, is_slow):
-    server.logbook.past_values = lambda name: past if name.startswith("output_tps.bs1.") else []
+    live_of(server).logbook.past_values = lambda name: (
+        past if name.startswith("output_tps.bs1.") else []
+    )
     if is_slow:
         with pytest.raises(pytest.fail.Exception, match="the last 5 passing runs had 110"):
             checks.throughput(server, **SMALL)
@@ -74,7 +79,7 @@ def test_a_rehearsal_serves_each_batch_size_once_and_times_nothing(scripted, tmp
 
     bodies = scripted.bodies("/generate")
     sent = [(len(body["input_ids"]), body["sampling_params"]["max_new_tokens"]) for body in bodies]
-    assert (sent, server.logbook.metrics) == ([(1, 3), (8, 3)], {})
+    assert (sent, live_of(server).logbook.metrics) == ([(1, 3), (8, 3)], {})
 
 
 def test_a_misspelt_runner_lifts_no_limit(server):

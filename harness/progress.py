@@ -3,6 +3,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+Say = Callable[[str], None]
+
 
 class Progress:
     """Timed lines on the real standard error, past pytest's capture and from xdist workers."""
@@ -15,7 +17,7 @@ class Progress:
         with suppress(OSError):  # a closed terminal must not stop a teardown
             os.write(self._fd, line.encode(errors="replace"))
 
-    def about(self, subject: str, hide: Callable[[str], str] = str) -> Callable[[str], None]:
+    def about(self, subject: str, hide: Callable[[str], str] = str) -> Say:
         return lambda message: self.say(f"{subject}  {hide(message)}")
 
     def close(self) -> None:

@@ -1,0 +1,23 @@
+"""What a server's /server_info says of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from harness.spec.records import Mode
+from harness.spec.variant import MTP, Variant
+
+
+def layout_of(info: Mapping[str, Any]) -> Variant:
+    """The parallel layout that /server_info describes, in either generation's terms."""
+    dp, replicas = info.get("attn_dp_size") or 1, info.get("dp_size") or 1
+    if info.get("enable_dp_attention") or dp > 1:
+        dp, replicas = max(dp, replicas), 1
+    mtp = MTP(info.get("speculative_num_steps") or 1) if info.get("speculative_algorithm") else None
+    ep = info.get("ep_size") or 1
+    return Variant(tp=info["tp_size"], dp=dp, ep=ep, replicas=replicas, mtp=mtp)
+
+
+def mode_of(info: Mapping[str, Any]) -> Mode:
+    if info.get("load_format") == "dummy":
+        return "rehearsal"
+    return "cpu" if info.get("device") == "cpu" else "real"
