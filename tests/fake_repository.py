@@ -77,8 +77,9 @@ class FakeRepository:
         assert ref == "refs/heads/main"
         if self.permissions is None:
             return MISSING
-        content = base64.encodebytes(self.permissions.encode()).decode()
-        return 200, {"type": "file", "encoding": "base64", "content": content}
+        size = len(data := self.permissions.encode())
+        content = base64.encodebytes(data).decode() if size <= 1 << 20 else ""
+        return 200, {"type": "file", "encoding": "base64", "content": content, "size": size}
 
     def repos_get_collaborator_permission_level(self, username, **_):
         return (200, {"permission": self.access[username]}) if username in self.access else MISSING

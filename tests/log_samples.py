@@ -38,7 +38,7 @@ def diagnose(*logs, chunk=1 << 20):
         return (data[at : at + chunk] for at in range(0, len(data), chunk))
 
     named = [(f"log{n}", chunks(text)) for n, text in enumerate(logs)]
-    with mock.patch("harness.diagnose.diagnosis.Rules", lambda signatures: rules()):
+    with mock.patch("harness.diagnose.diagnosis.Rules", return_value=rules()):
         return diagnose_logs(named, SIGNATURES).diagnosis
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from harness.bot import payloads as gh
 from harness.bot.client import Client, GitHubError
+from harness.spec.files import MAX_SETTINGS_MIB, check_size
 
 
 @contextmanager
@@ -32,6 +33,7 @@ class GitHub:
         ref = f"refs/heads/{self.default_branch}"  # in full, since a tag can have the same name
         with unless_status(404):
             file = self._api.get(f"{self._repo}/contents/{path}", gh.Content, ref=ref)
+            check_size(path, file.size, MAX_SETTINGS_MIB)
             return b64decode(file.content)
         return None
 

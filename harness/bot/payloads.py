@@ -107,7 +107,8 @@ class Access(Struct):
 
 
 class Content(Struct):
-    content: str  # base64, broken into lines
+    content: str  # base64, broken into lines; empty for a file over 1 MB
+    size: int
 
 
 class TreeEntry(Struct):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from harness.spec.errors import InputError, suggest
-from harness.spec.files import convert
+from harness.spec.files import check_spelling, convert
 
 PERMISSIONS_FILE = ".github/CI_PERMISSIONS.json"
 MAX_COOLDOWN_MINUTES = 120
@@ -50,17 +50,21 @@ class Permissions:
             raise InputError(f"{source}: not valid JSON: {error}") from None
         if not isinstance(table, dict):
             raise InputError(f"{source}: expected an object with an entry for each login")
-        self._table: dict[str, Any] = table
+        self._source = source
+        self._table: dict[str, Any] = {_folded(login): entry for login, entry in table.items()}
         self.by_login = {
             _folded(login): convert(entry, Rights, f"{source}: {login!r}")
             for login, entry in table.items()
         }
 
     def of(self, login: str) -> Rights:
+        """A slip in one person's entry stops only that person's commands."""
+        entry = self._table.get(_folded(login), {})
+        check_spelling(entry, Rights.__struct_fields__, f"{self._source}: {login!r}")
         return self.by_login.get(_folded(login), Rights())
 
     def unknown_keys(self) -> Iterator[str]:
-        """They grant nothing, so the bot itself can afford to pass over them."""
+        """SGLang's format may gain keys, so the bot itself passes over those that are no slips."""
         for login, entry in self._table.items():
             for key in sorted(entry.keys() - {*Rights.__struct_fields__, *_UNUSED_KEYS}):
                 yield f"{login!r}: unknown key {key!r}; {suggest(key, Rights.__struct_fields__)}"

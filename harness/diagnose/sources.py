@@ -14,9 +14,11 @@ from pathlib import Path, PurePath
 from typing import IO, cast
 
 from harness.spec.errors import InputError
+from harness.spec.files import check_size
 
 CHUNK_BYTES = 1 << 21
 MAX_NESTING = 3
+MAX_LOG_MIB = 16 << 10  # unpacked; about a minute's reading
 STDIN = "-"
 
 # In an evidence folder these repeat the logs, or are no logs.
@@ -47,6 +49,7 @@ class LogReader:
             if name == STDIN:
                 yield from self._unpack("standard input", sys.stdin.buffer, 0)
                 return
+            self._check_size(name, Path(name).stat().st_size)
             with Path(name).open("rb") as file:
                 yield from self._unpack(name, file, 0)
         except _READ_ERRORS as error:
@@ -87,6 +90,7 @@ class LogReader:
         with zipfile.ZipFile(file) as archive:
             for member in sorted(archive.namelist()):
                 if not member.endswith("/") and _may_be_log(PurePath(member)):
+                    self._check_size(f"{name}/{member}", archive.getinfo(member).file_size)
                     with archive.open(member) as inner:
                         logs = self._unpack(f"{name}/{member}", inner, depth + 1)
                         yield from self._one_of_many(logs)
@@ -95,8 +99,9 @@ class LogReader:
         if not head:
             self.notes.append(f"{name} is empty")
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        chunk = head.removeprefix(codecs.BOM_UTF8)
+        chunk, size_bytes = head.removeprefix(codecs.BOM_UTF8), 0
         while True:
+            self._check_size(name, size_bytes := size_bytes + len(chunk))  # a stream's shows late
             yield chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
             try:
                 chunk = self._read(name, file, CHUNK_BYTES)
@@ -104,6 +109,10 @@ class LogReader:
                 raise InputError(f"{name}: cannot be read to its end: {error}") from None
             if not chunk:
                 return
+
+    def _check_size(self, name: str, size_bytes: int) -> None:
+        if not self.accepts_binary:
+            check_size(name, size_bytes, MAX_LOG_MIB)
 
     def _read(self, name: str, file: IO[bytes], size: int, is_first: bool = False) -> bytes:
         """Keeps what came before the end of a truncated archive: the job may have been killed."""

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from packaging.version import Version
 
-from harness.spec.files import convert, read_toml
+from harness.spec.files import convert, in_any_case, read_toml
 from harness.spec.flags import Flags, parse_flags
 
 
@@ -33,7 +33,7 @@ class Spelling:
 
     @classmethod
     def load(cls, root: Path, version: Version) -> "Spelling":
-        files = [Path(__file__).with_name("sglang.toml"), root / "engines" / "sglang.toml"]
+        files = [Path(__file__).with_name("sglang.toml"), in_any_case(root / "engines/sglang.toml")]
         rules = (
             rule
             for path in files

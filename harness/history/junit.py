@@ -2,22 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import get_args
 from xml.etree.ElementTree import Element
 
 from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
+from harness.history.junit_xml import read_cases
 from harness.history.records import Entry, Failure, Point, Series, Status, parse_time
 from harness.history.timeline import read_timeline
 from harness.spec.errors import InputError
 from harness.spec.files import near
-from harness.spec.records import METRIC_PREFIX
+from harness.spec.records import METRIC_PREFIX, Mode
 from harness.spec.secrets import Secrets
 
-MAX_JUNIT_MIB = 256
 MAX_DETAILS = 20_000
 MAX_MESSAGE = 500
 MAX_VALUE = 1e100  # its square must be finite too
@@ -45,12 +45,11 @@ class JunitReader:
     def read(self, path: Path) -> list[Entry]:
         """`path` may be a run's folder."""
         path = path / "junit.xml" if path.is_dir() else path
+        cases = read_cases(path)
         try:
-            entries = [self._entry(case, facts, path) for case, facts in _cases(_parse(path), {})]
+            entries = [self._entry(case, facts, path) for case, facts in cases]
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        except RecursionError:
-            raise InputError(f"{path}: its suites are nested too deeply") from None
         self.warnings += [] if entries else [f"{path} holds no test"]
         return entries
 
@@ -63,7 +62,8 @@ class JunitReader:
             at = parse_time(facts["timestamp"]) if "timestamp" in facts else origin.default_at
         if at is None:
             raise InputError("it has no timestamp; give --at")
-        mode = facts.get("mode") or origin.mode or ("cpu" if runner == "cpu" else "real")
+        if (mode := facts.get("mode", "").lower()) not in get_args(Mode):  # as another tool's
+            mode = origin.mode or ("cpu" if runner == "cpu" else "real")
         # Only a parameter can hold a secret. A weak password must not rename every test.
         name, bracket, parameters = (facts.get("id") or _node_id(case)).partition("[")
         test = name + bracket + self._hide(parameters)
@@ -71,7 +71,7 @@ class JunitReader:
         failure, fingerprint = None, None
         if fault is not None:
             failure, fingerprint = self._failure(test, fault, facts, path)
-        is_flaky = facts.get("flaky") == "true" or case.find("flakyFailure") is not None
+        is_flaky = facts.get("flaky") == "true" or case.find("flakyfailure") is not None
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
         return Entry(
@@ -116,35 +116,6 @@ class JunitReader:
         if "id" in facts or ".py" in test:
             failure.commands.append(shlex.join([*program, test]))
         return failure, fingerprint
-
-
-def _parse(path: Path) -> Element:
-    try:
-        if path.stat().st_size > MAX_JUNIT_MIB << 20:
-            raise InputError(f"larger than the limit of {MAX_JUNIT_MIB} MiB")
-        root = ElementTree.parse(path).getroot()
-    except OSError as error:
-        raise InputError(error.strerror) from None
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"not valid XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]  # without any namespace
-    if root.tag not in ("testsuites", "testsuite"):
-        raise InputError(f"not JUnit: it begins with <{root.tag}>, not <testsuites>")
-    return root
-
-
-def _cases(node: Element, outer: dict[str, str]) -> Iterator[tuple[Element, dict[str, str]]]:
-    """Each case with its properties, and with the time, runner and mode of the suites around it."""
-    own = {p.get("name", ""): p.get("value", p.text or "") for p in node.findall("properties/*")}
-    if node.tag == "testcase":
-        yield node, outer | own
-        return
-    shared: dict[str, str] = {key: own[key] for key in ("runner", "mode") if key in own}
-    shared |= {"timestamp": stamp} if (stamp := node.get("timestamp")) else {}
-    for child in node:
-        if child.tag in ("testsuites", "testsuite", "testcase"):
-            yield from _cases(child, outer | shared)
 
 
 def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | None]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.memory.flag_reader import FlagReader
 from harness.spec.architecture import Architecture
 from harness.spec.errors import InputError
+from harness.spec.files import check_spelling
 
 UNQUANTIZED = "unquantized"
 
@@ -13,6 +14,7 @@ UNQUANTIZED = "unquantized"
 _BYTES = {"fp8": 1 + 4 / 128**2, "nvfp4": 1 / 2 + 1 / 16, "mxfp4": 1 / 2 + 1 / 32}
 _FORMATS = {"modelopt_fp8": "fp8", "modelopt_fp4": "nvfp4"} | {name: name for name in _BYTES}
 _EXCLUSION_KEYS = ("modules_to_not_convert", "ignored_layers", "exclude_modules", "ignore")
+_KEYS = ("quant_method", "quant_algo", "kv_cache_quant_algo", "kv_cache_scheme", *_EXCLUSION_KEYS)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Precision:
 def precision_of(model: Architecture, flags: FlagReader) -> Precision:
     # Left to itself, SGLang serves even a float32 checkpoint in 16 bits.
     plain_bytes = 4 if flags.text("--dtype") in ("float", "float32") else 2
+    check_spelling(model.quantization, _KEYS, model.source)
     asked = flags.text("--quantization")
     if not (method := model.quantization_method or asked):
         return Precision(UNQUANTIZED, plain_bytes)

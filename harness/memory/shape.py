@@ -4,10 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.memory.knowledge import Family, family_named
-from harness.spec.architecture import EXPERT_KEYS, Architecture
+from harness.spec.architecture import EXPERT_KEYS, SIZE_KEYS, Architecture
 from harness.spec.errors import InputError
+from harness.spec.files import check_spelling
 
 _MOST_LAYERS = 4096
+# A plan would take a misspelt one for absent, and be quietly wrong.
+_KEYS = (
+    *SIZE_KEYS,
+    *("architectures", "quantization_config", "tie_word_embeddings", "text_config", "layer_types"),
+    *("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim", "index_topk", "index_n_heads"),
+    *("moe_layer_freq", "mlp_only_layers"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ def shape_of(model: Architecture) -> Shape:
             raise InputError(f"{model.source}: {keys[0]} is missing or zero")
         return size
 
+    check_spelling(model.config, _KEYS, model.source)
     if not (classes := _list_in(model, "architectures")):
         raise InputError(f"{model.source}: it names no `architectures`")
     family = family_named(str(classes[0]))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.sglang_ci.registration import CALL, FileRegistration, read_registrations
 from harness.spec.errors import InputError
+from harness.spec.files import read_bytes
 
 MAX_SOURCE_MIB = 16
 # In a checkout. The last two are from before the kernels' tests moved.
@@ -46,7 +47,7 @@ def scan(paths: Sequence[str]) -> Tree:
     tree, ours = Tree(_root_of(named[0][1] if named else Path.cwd())), []
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
-            source, id = _read(path), os.path.relpath(path, tree.root)
+            source, id = read_bytes(path, MAX_SOURCE_MIB), os.path.relpath(path, tree.root)
             if _OURS.search(source):
                 ours.append(arg if path == start else str(path))
             elif CALL.search(source):
@@ -89,9 +90,3 @@ def _python_files(start: Path, is_default: bool) -> Iterator[Path]:
             subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__")))
             names = sorted(n for n in names if n.endswith(".py") and n not in _NEVER_TESTS)
             yield from (Path(folder, name) for name in names if not name.startswith("."))
-
-
-def _read(path: Path) -> bytes:
-    if path.stat().st_size > MAX_SOURCE_MIB << 20:
-        raise InputError(f"{path}: larger than the limit of {MAX_SOURCE_MIB} MiB")
-    return path.read_bytes()

@@ -18,7 +18,7 @@ _LARGEST_SIZE = 1 << 40
 
 EXPERT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
 _MTP_KEYS = ("num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_layers")
-_SIZE_KEYS = (
+SIZE_KEYS = (
     *("num_hidden_layers", "first_k_dense_replace", "hidden_size", "vocab_size"),
     *("intermediate_size", "moe_intermediate_size", "n_shared_experts", "num_experts_per_tok"),
     *("num_attention_heads", "num_key_value_heads", "head_dim", "q_lora_rank", "kv_lora_rank"),
@@ -58,7 +58,7 @@ class Architecture:
 
     def digest(self) -> str:
         """Changes with the model's sizes. A shipped config and its original have the same."""
-        sizes = {key: self.size(key) for key in _SIZE_KEYS}
+        sizes = {key: self.size(key) for key in SIZE_KEYS}
         identity = [self.config.get("architectures"), self.quantization_method, sizes]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
 

@@ -5,13 +5,13 @@ import json
 import re
 import tomllib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from harness.spec.errors import InputError, suggest
+from harness.spec.errors import InputError, misspelling_of, suggest
 
 MAX_SETTINGS_MIB = 1
 MAX_RECORD_MIB = 256
@@ -19,14 +19,31 @@ MAX_RECORD_MIB = 256
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
-def read_text(path: Path, limit_mib: int = MAX_SETTINGS_MIB) -> str:
+def in_any_case(path: Path) -> Path:
+    """The file of that name however it is capitalised, or else `path` itself."""
+    namesakes = (p for p in sorted(path.parent.glob("*")) if p.name.lower() == path.name.lower())
+    return path if path.exists() else next(namesakes, path)
+
+
+def check_size(source: Path | str, size_bytes: int, limit_mib: int) -> None:
+    if size_bytes > limit_mib << 20:
+        limit = f"{limit_mib} MiB" if limit_mib < 1024 else f"{limit_mib >> 10} GiB"
+        raise InputError(f"{source}: larger than the limit of {limit}")
+
+
+def read_bytes(path: Path, limit_mib: int) -> bytes:
     try:
+        check_size(path, path.stat().st_size, limit_mib)
         with path.open("rb") as file:
             data = file.read((limit_mib << 20) + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(data) > limit_mib << 20:
-        raise InputError(f"{path}: larger than the limit of {limit_mib} MiB")
+    check_size(path, len(data), limit_mib)  # a pipe has no size until it is read
+    return data
+
+
+def read_text(path: Path, limit_mib: int = MAX_SETTINGS_MIB) -> str:
+    data = read_bytes(path, limit_mib)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
@@ -60,6 +77,13 @@ def convert(data: Mapping[str, Any], shape: type[Shape], source: Path | str) -> 
         if unknown := re.fullmatch(r"unknown field `(.*)`", message):
             message += f"; {suggest(unknown[1], shape.__struct_fields__)}"
         raise InputError(f"{source}: {message}") from None
+
+
+def check_spelling(keys: Collection[str], known: Collection[str], source: Path | str) -> None:
+    """For another project's format, where a key that is unlike any of ours is no mistake."""
+    for key in keys:
+        if (meant := misspelling_of(key, known)) and meant not in keys:
+            raise InputError(f"{source}: unknown key {key}; did you mean {meant}?")
 
 
 def read_record(path: Path, shape: type[Shape]) -> Shape:

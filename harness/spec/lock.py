@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from harness.spec.errors import InputError
-from harness.spec.files import convert, read_toml, write_atomically
+from harness.spec.files import convert, in_any_case, read_toml, write_atomically
 
 FORMAT = 1
 
@@ -59,15 +59,14 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def lock_file(root: Path, runner: str) -> Path:
-    return root / "runners" / f"{runner}.lock.toml"
+    return in_any_case(root / "runners" / f"{runner}.lock.toml")
 
 
 def read_lock(path: Path) -> dict[str, LockEntry]:
     """By launch id."""
     if not path.exists() or not (data := read_toml(path)):
         return {}
-    if data.get("format") != FORMAT:
-        found = data.get("format", "missing")
+    if (found := data.get("format", FORMAT)) != FORMAT:
         raise InputError(f"{path}: its format is {found!r}, and this moe-harness reads {FORMAT}")
     tables = convert(data, _File, path).launch
     return {id: convert(table, LockEntry, f"{path}: {id}") for id, table in tables.items()}

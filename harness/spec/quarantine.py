@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from harness.spec.errors import InputError, suggest
-from harness.spec.files import convert, read_toml
+from harness.spec.files import convert, in_any_case, read_toml
 from harness.spec.ids import covers
 
 FILE_NAME = "quarantine.toml"
@@ -53,7 +53,7 @@ class Quarantine:
 
     @classmethod
     def of_project(cls, root: Path) -> "Quarantine":
-        path = root / FILE_NAME
+        path = in_any_case(root / FILE_NAME)
         return cls(convert(read_toml(path), _File, path).quarantine if path.exists() else [])
 
     def entry_for(self, test: str, runner: str, launch: str | None = None) -> Entry | None:

@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import random
@@ -96,6 +97,18 @@ def test_a_forked_child_does_not_keep_the_lease(leases, spawn, tmp_path):
         wait_until((tmp_path / "forked").exists)
     with leases.hold(GPUS, 8, "next", pytest.fail) as lease:
         assert list(lease.gpu_uuids) == GPUS
+
+
+def test_a_ticket_that_cannot_be_written_blocks_nobody(leases, monkeypatch):
+    def fail(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr("os.pwrite", fail)
+        with pytest.raises(InfrastructureError, match="No space"), leases.hold(GPUS, 1, "a", str):
+            pass
+    with leases.hold(GPUS, len(GPUS), "b", str) as lease:
+        assert len(lease.gpu_uuids) == len(GPUS)
 
 
 def test_a_timeout_names_the_holder(leases):

@@ -45,11 +45,19 @@ def test_no_descendant_escapes_and_no_namesake_is_touched(tree):
 
 
 def test_the_tree_is_cleared_even_if_its_supervisor_was_killed(tree):
-    with tree("bash", "-c", "sleep 600 & sleep 600 & wait") as running:
+    with tree("bash", "-c", "env -i sleep 600 & setsid sleep 600 & wait") as running:
         ours = sleepers(running, 2)
         ours[0].parent().parent().kill()
         assert wait_until(running.exit_codes) == {0: -9}
     assert not any(map(is_running, ours))
+
+
+def test_a_stopped_supervisor_is_woken_to_clear_up(tree, monkeypatch):
+    monkeypatch.setattr(local, "KILL_TIMEOUT_S", 5)
+    with tree("sleep", "600") as running:
+        (sleeper,) = sleepers(running, 1)
+        (supervisor := sleeper.parent()).suspend()
+    assert not any(map(is_running, (sleeper, supervisor)))
 
 
 def test_the_log_is_whole_by_the_time_an_exit_is_seen(tree, tmp_path):

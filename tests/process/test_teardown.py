@@ -79,3 +79,13 @@ def test_nothing_starts_on_a_busy_gpu(box):
     assert "still in use before the start" in result.stdout
     assert box.starts() == []
     assert '"gpu.0.used_gib": 30' in next(box.out.rglob("host.json")).read_text()
+
+
+def test_a_stopped_supervisor_clears_up_after_a_killed_harness(box):
+    box.register(body=WAITS)
+    box.wait_for_servers(1, harness := box.start("run"))
+    supervisor, *family = descendants(harness)
+    supervisor.suspend()
+    harness.kill()
+    wait_until(lambda: not any(map(is_running, (supervisor, *family))))
+    assert box.held_leases() == []
