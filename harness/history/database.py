@@ -18,7 +18,7 @@ MIGRATIONS = [
             reset_at INTEGER, UNIQUE (test, runner, mode))""",
         """CREATE TABLE results (
             series INTEGER, at INTEGER, sha TEXT, status INTEGER NOT NULL, flaky INTEGER NOT NULL,
-            fingerprint TEXT, seconds REAL NOT NULL, launch TEXT,
+            fingerprint TEXT, seconds REAL NOT NULL, launch TEXT, fraction TEXT,
             PRIMARY KEY (series, at, sha)) WITHOUT ROWID""",
         """CREATE TABLE metrics (
             series INTEGER, name TEXT, at INTEGER, sha TEXT, value REAL NOT NULL,

@@ -15,7 +15,7 @@ from harness.history.records import Entry, Failure, Point, Series, Status, parse
 from harness.history.timeline import read_timeline
 from harness.spec.errors import InputError
 from harness.spec.files import near
-from harness.spec.records import METRIC_PREFIX, Mode
+from harness.spec.records import METRIC_PREFIX, Fraction, Mode
 from harness.spec.secrets import Secrets
 
 MAX_DETAILS = 20_000
@@ -74,9 +74,8 @@ class JunitReader:
         is_flaky = facts.get("flaky") == "true" or case.find("flakyfailure") is not None
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
-        return Entry(
-            Series(test, runner, mode), point, seconds, metrics, failure, facts.get("launch")
-        )
+        series, launch = Series(test, runner, mode), facts.get("launch")
+        return Entry(series, point, seconds, metrics, failure, launch, _fraction(facts))
 
     def _metrics(self, facts: Mapping[str, str], test: str) -> dict[str, float]:
         metrics = {}
@@ -116,6 +115,11 @@ class JunitReader:
         if "id" in facts or ".py" in test:
             failure.commands.append(shlex.join([*program, test]))
         return failure, fingerprint
+
+
+def _fraction(facts: Mapping[str, str]) -> str | None:
+    source, value = facts.get("mem_fraction_source"), _number(facts.get("mem_fraction_static", ""))
+    return str(Fraction(value, source)) if source else None
 
 
 def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | None]:

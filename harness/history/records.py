@@ -67,6 +67,7 @@ class Entry(NamedTuple):
     metrics: dict[str, float]
     failure: Failure | None = None
     launch: str | None = None
+    fraction: str | None = None  # with its source, as in "0.86 (lock file)"
 
 
 def parse_time(text: str) -> int:

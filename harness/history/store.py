@@ -15,7 +15,8 @@ from harness.spec.records import LAUNCH_METRICS
 
 _EVER = -(1 << 62)
 _ADD_RESULT = f"""
-    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (series, at, sha) DO UPDATE SET
+    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (series, at, sha) DO UPDATE SET
         status = max(status, excluded.status),
         flaky = flaky OR excluded.flaky
             OR (status != excluded.status AND min(status, excluded.status) = {Status.PASSED}),
@@ -47,12 +48,12 @@ class History:
     def add(self, entries: Iterable[Entry]) -> int:
         """Returns how many results were new. A result is its series, time and commit."""
         run, added = self._db.execute, 0
-        for series, point, seconds, metrics, failure, launch in entries:
+        for series, point, seconds, metrics, failure, launch, fraction in entries:
             key = self._id(series), point.at, point.commit
             known = run("SELECT 1 FROM results WHERE (series, at, sha) = (?, ?, ?)", key)
             added += not known.fetchone()
             verdict = int(point.status), point.flaky, point.fingerprint
-            run(_ADD_RESULT, (*key, *verdict, seconds, launch))
+            run(_ADD_RESULT, (*key, *verdict, seconds, launch, fraction))
             if failure:
                 text = msgspec.json.encode(failure).decode()
                 run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
@@ -103,6 +104,11 @@ class History:
         query = "SELECT json FROM failures WHERE (series, at, sha) = (?, ?, ?)"
         row = self._db.execute(query, (self._index[series][0], point.at, point.commit)).fetchone()
         return msgspec.json.decode(row[0], type=Failure) if row else None
+
+    def fraction(self, series: Series, point: Point) -> str | None:
+        query = "SELECT fraction FROM results WHERE (series, at, sha) = (?, ?, ?)"
+        row = self._db.execute(query, (self._index[series][0], point.at, point.commit)).fetchone()
+        return row[0] if row else None
 
     def metric_names(self) -> list[tuple[Series, str]]:
         by_id = {id: series for series, (id, _) in self._index.items()}

@@ -4,7 +4,6 @@ import pytest
 
 from harness.plugin.context import Context
 from harness.plugin.preflight import Preflight
-from harness.report.terminal import describe_fraction
 from harness.serving.planning import make_plan
 from harness.serving.shell import preview_shell
 from harness.spec.errors import HarnessError
@@ -37,9 +36,9 @@ class DryRun:
         secrets = settings.secrets(launch, os.environ)
         notes = [f"{launch.id} on {settings.runner.name}"]
         plan = make_plan(launch, settings, notes.append, dry_run=True)
-        notes += [f"mem-fraction-static: {describe_fraction(plan.fraction)}"]
+        notes += [f"mem-fraction-static: {plan.fraction}"]
         notes += [f"warning: {warning}" for warning in plan.warnings]
-        notes += [f"rehearsal {substitution}" for substitution in plan.substitutions]
+        notes += plan.remarks
         script = preview_shell(plan, settings, secrets)
         return "\n".join([*(_comment(secrets.hide(note)) for note in notes), script, ""])
 

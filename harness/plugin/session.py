@@ -110,9 +110,7 @@ class RunSession:
     def command_report(self) -> str:
         """All that `moe-harness run` prints at its end, in place of pytest's summary."""
         run = self.recorder.run
-        parts = (
-            ["", *failure_reports(run, self._context.out), self._closing_report()] if run else []
-        )
+        parts = [*failure_reports(run, self._context.out), self._closing_report()] if run else []
         if self._exit_code == ExitCode.NOTHING_SELECTED:
             parts += [self.why_nothing_ran()]
         return "\n".join(parts)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.history.junit import JunitReader, Origin
 from harness.history.records import DAY_S, Failure, Point, Series, Status, day_of
+from harness.history.recovery import Recovery, recovery_from
 from harness.history.shifts import WINDOW_RUNS, Shift, find_shifts
 from harness.history.store import History, open_history
 from harness.history.trends import Trends, find_trends
@@ -27,6 +28,7 @@ class Incident:
     tests: dict[str, None] = field(default_factory=dict)
     days: set[str] = field(default_factory=set)
     is_current: bool = False
+    recovery: Recovery | None = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ def _row(
             own[point.fingerprint] = incident
             incident.tests[series.test] = None
             incident.is_current |= point is points[0] and not is_over
+            incident.recovery = incident.recovery or recovery_from(point, series, history)
         if has_failed and incident:
             incident.days.add(day_of(point.at))
         by_day[day_of(point.at)].append(Cell(point, incident if has_failed else None))

@@ -40,6 +40,9 @@ def _blocks(digest: Digest) -> Iterator[str]:
     if current := [incident for incident in digest.incidents if incident.is_current]:
         yield "### Failures"
         yield from map(_incident, current)
+    if mended := list(_mended_last_night(digest)):
+        yield "### Mended"
+        yield table(["Test", "Runner", "Cause", "Nights", "End"], mended)
     if digest.metrics:
         rows = (
             [code(m.series.test), code(m.series.machine), code(m.name), f"{m.rows[-1][2]:.5g}"]
@@ -47,6 +50,18 @@ def _blocks(digest: Digest) -> Iterator[str]:
         )
         metrics = table(["Test", "Runner", "Metric", "Latest"], rows)
         yield f"<details><summary>Metrics</summary>\n\n{metrics}\n\n</details>"
+
+
+def _mended_last_night(digest: Digest) -> Iterator[list[str]]:
+    for incident in digest.incidents:
+        if (end := incident.recovery) and end.day == digest.days[-1] and not incident.is_current:
+            where = [", ".join(map(code, incident.tests)), code(incident.series.machine)]
+            yield [
+                *where,
+                prose(incident.failure.category),
+                str(len(incident.days)),
+                prose(end.text),
+            ]
 
 
 def _incident(incident: Incident) -> str:

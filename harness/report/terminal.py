@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.spec.files import near
-from harness.spec.records import FAILURES, Attempt, Fraction, Result, Run
+from harness.spec.records import FAILURES, Attempt, Result, Run
 from harness.tables import table
 
 Key = TypeVar("Key")
@@ -77,11 +77,7 @@ def _start_columns(attempt: Attempt | None) -> list[str]:
     if not attempt or not attempt.commands:
         return ["", ""]
     start = f"{attempt.startup_s:.0f} s" if attempt.startup_s else attempt.state
-    return [start, describe_fraction(attempt.fraction)]
-
-
-def describe_fraction(fraction: Fraction) -> str:
-    return f"{fraction.value:g} ({fraction.source})" if fraction.value else fraction.source
+    return [start, str(attempt.fraction)]
 
 
 def _tally(results: Sequence[Result]) -> str:

@@ -24,8 +24,8 @@ from harness.watchdog.watchdog import Watchdog
 def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> Iterator[LiveServer]:
     with evidence.recording(), ExitStack() as stack:
         plan = make_plan(launch, settings, say)
-        for substitution in plan.substitutions:
-            say(f"rehearsal {substitution}")
+        for remark in plan.remarks:
+            say(remark)
         machines = stack.enter_context(place(plan, settings, evidence, say))
 
         seats = machines.seats

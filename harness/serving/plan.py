@@ -24,12 +24,18 @@ class Plan:
     env: dict[str, str]
     fraction: Fraction
     forecast: Forecast | None = None
+    predictions: list[str] = field(default_factory=list)  # of a failure
     warnings: list[str] = field(default_factory=list)
     substitutions: list[str] = field(default_factory=list)
 
     @property
     def shares_gpus(self) -> bool:
         return 0 < self.gpu_count < self.variant.ranks
+
+    @property
+    def remarks(self) -> list[str]:
+        """What to tell whoever starts it."""
+        return [*self.predictions, *(f"rehearsal {change}" for change in self.substitutions)]
 
     def launchers(self, seats: Sequence[Seat]) -> list[Launcher]:
         """One for each node, or one for each rank when ranks share GPUs."""

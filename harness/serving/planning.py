@@ -52,20 +52,22 @@ def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = Fals
     else:
         plan = _with_weights(plan, launch, settings, say, dry_run)
     # Last, since the planner needs the model's config.
-    return _with_fraction(plan, launch, settings, say)
+    return _with_fraction(plan, launch, settings)
 
 
-def _with_fraction(plan: Plan, launch: Launch, settings: Settings, say: Say) -> Plan:
+def _with_fraction(plan: Plan, launch: Launch, settings: Settings) -> Plan:
     choice = choose_fraction(launch, settings, plan.engine.version)
     fraction, forecast = choice.fraction, choice.forecast
+    predictions = []
     if forecast and forecast.fails and fraction.source != LOCK_FILE:
-        say(f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}")
+        predictions = [f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}"]
     warnings = [f"its lock entry is stale: {'; '.join(choice.lock_changes)}"]
     return replace(
         plan,
         flags=plan.flags | command.fraction_flags(fraction.value),
         fraction=fraction,
         forecast=forecast,
+        predictions=predictions,
         warnings=warnings if choice.lock_changes else [],
     )
 

@@ -23,6 +23,9 @@ class Fraction(msgspec.Struct, frozen=True):
     value: float | None
     source: str
 
+    def __str__(self) -> str:
+        return f"{self.value:g} ({self.source})" if self.value else self.source
+
 
 class Quote(msgspec.Struct, frozen=True):
     source: str

@@ -43,6 +43,14 @@ def test_a_summary_is_appended_to_what_other_steps_wrote(command, tmp_path):
     assert "it is an input" in command("report", file, "--html", file, code=2)
 
 
+def test_only_what_was_mended_last_night_is_listed(tmp_path):
+    stories = nights(".FF.", "again"), nights("  F.", "first"), nights("F...", "long ago")
+    text = markdown.render_markdown(digest_of_history(write_history(tmp_path / "h", *stories), 9))
+    assert "` again ` | ` b200 ` | gpu-oom | 2 | Passed again on 2026-04-11 at c3" in text
+    assert "` first ` | ` b200 ` | gpu-oom | 1 | First passed on 2026-04-11 at c3" in text
+    assert "long ago" not in text
+
+
 def test_a_lost_shard_counts_only_on_its_night(tmp_path):
     history = write_history(tmp_path / "h", nights("E", "f.py[A]"))
     assert digest_of_history(history, 9).tally == "1 error"
