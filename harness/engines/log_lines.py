@@ -10,7 +10,7 @@ PHASES = {
     "starting ranks": ARGUMENT_DUMP,
     "connecting ranks": r"Init (torch distributed|parallel) begin",
     "loading weights": r"Load weight begin",
-    "allocating the KV cache": r"KV Cache is allocated|Memory pool end",
+    "allocating the KV cache": r"Load weight end",
     "capturing graphs": r"Capture .*(?i:cuda graph) begin",
     "warming up": r"Uvicorn running on|Application startup complete",
 }

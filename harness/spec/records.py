@@ -95,6 +95,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     @property
     def metrics(self) -> dict[str, float]:
         values = {name: getattr(self, name) for name in LAUNCH_METRICS}
+        if self.state == "failed":  # what was left when an allocation failed is no headroom
+            del values["least_headroom_gib"]
         return {name: value for name, value in values.items() if value is not None}
 
 

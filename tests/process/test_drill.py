@@ -21,6 +21,8 @@ def test_the_drill_passes_and_the_tutorial_follows_it(project):
     mended = (project.root / "new/registered/test_qwen.py").read_text()
     assert source.replace("    mem_fraction=0.995,\n", "") == mended
     assert "First passed on 2026-12-03" in (project.root / "new/report.html").read_text()
+    assert "gpu-oom during start-up (allocating the KV cache)" in output
+    assert "least_headroom_gib" not in (project.root / "new/out/junit.xml.previous").read_text()
     assert "predicts" not in output.partition("$ moe-harness tune")[2]
 
     assert "exists" in project.refusal("new", program=REPO / "scripts/drill")
