@@ -1,11 +1,12 @@
-"""A sliding window over a log, with colours and CRLF taken out."""
+"""A sliding window over a log, with colours, no-break spaces and CRLF taken out."""
 
 import re
 
 from harness.diagnose.excerpt import CONTEXT_BYTES
 
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-_UNFINISHED = re.compile(rb"(\x1b(\[[0-9;?]*)?|\r+)\Z")
+_UNFINISHED = re.compile(rb"(\x1b(\[[0-9;?]*)?|\r+|\xc2)\Z")
+_NO_BREAK_SPACE = "\xa0".encode()  # in a log that was copied from a web page
 _LONGEST_KEYWORD = 1024
 
 
@@ -24,6 +25,7 @@ class Window:
         self._unfinished = tail[0] if (tail := _UNFINISHED.search(data[-32:])) else b""
         data = data.removesuffix(self._unfinished)
         data = _ESCAPE.sub(b"", data) if b"\x1b" in data else data
+        data = data.replace(_NO_BREAK_SPACE, b" ") if b"\xc2" in data else data
         first, last = data.find(b"\n"), data.rfind(b"\n")  # a look at every line would be slow
         if first > 0 and b"\r" in data[first - 1 : first] + data[last - 1 : last]:
             data = data.replace(b"\r\n", b"\n")

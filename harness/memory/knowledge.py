@@ -72,7 +72,8 @@ def fitted(name: str) -> Fitted:
 def card_of(runner: Runner) -> Card:
     if runner.is_cpu:
         raise InputError(f"{runner.name} has no GPU whose memory could be planned")
-    known = table("cards").get(runner.gpu_name, {})
+    cards = {name.casefold(): card for name, card in table("cards").items()}
+    known = cards.get(runner.gpu_name.casefold(), {})
     if not (memory_mib := runner.gpu_memory_mib or known.get("memory_mib")):
         raise InputError(f"{runner.gpu_name} is unknown; give {runner.name} a gpu_memory_mib")
     share = known["usable_gib"] * 1024 / known["memory_mib"] if "usable_gib" in known else None

@@ -47,6 +47,8 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if self.gpus and not self.gpu_name:
             raise InputError("a runner with GPUs needs gpu_name, as `nvidia-smi -L` prints it")
+        if not self.gpu_name.isprintable():  # as when pasted from a web page
+            raise InputError(f"gpu_name holds an invisible character: {self.gpu_name!r}")
         parse_flags(self.args)
         check_variables(self.env)
         # Slurm would take any other word for the command to run.

@@ -64,6 +64,10 @@ def test_one_break_in_a_message_loses_nothing(at):
     assert verdict(f"{OOM[:at]}\n{OOM[at:]}") == verdict(OOM)
 
 
+def test_no_break_spaces_change_nothing():
+    assert verdict(OOM.replace(" ", "\xa0"), chunk=7) == verdict(OOM)
+
+
 def test_wrapping_at_spaces_and_glued_output():
     assert verdict(textwrap.fill(OOM, 36)) == verdict(OOM)
     assert verdict(f"Capturing:  50%\r 75% 3/4{OOM}") == verdict(OOM)

@@ -19,6 +19,7 @@ from harness.engines.installation import NEWEST
 from harness.engines.spelling import Spelling
 from harness.history.junit import JunitReader, Origin
 from harness.memory.deployment import deploy
+from harness.memory.knowledge import card_of
 from harness.provision.gsm8k_data import read_problems
 from harness.report.results import read_results
 from harness.sglang_ci.tree import scan
@@ -169,6 +170,14 @@ def test_a_slip_in_any_key_changes_nothing_or_is_named(save, name):
         except InputError as error:
             found = clean if str(path) in str(error) and slip in str(error) else error
         assert found == clean, slip
+
+
+def test_a_cards_name_may_have_any_case_but_nothing_invisible(save):
+    save("runners/8-gpu-b200.toml", b'gpu_name = "nvidia b200"')
+    assert card_of(load_runners(Path())["8-gpu-b200"]) == card_of(B200)
+    save("runners/8-gpu-b200.toml", 'gpu_name = "NVIDIA\xa0B200"'.encode())
+    with pytest.raises(InputError, match=r"b200\.toml: gpu_name holds an invisible"):
+        load_runners(Path())
 
 
 @pytest.mark.parametrize(
