@@ -77,6 +77,8 @@ def struck(script: Script) -> dict:
 def scripts_for(workload: str, count: int, seed: int) -> Iterator[Script]:
     """Every fault equally often, with and without xdist, at any moment of a healthy run."""
     healthy = {n: in_a_namespace(Script(workload, "", uses_xdist=n)) for n in (False, True)}
+    if any(outcome["broken"] for outcome in healthy.values()):
+        sys.exit(f"{workload} breaks a promise with no fault at all")
     for number in range(count):
         draw = random.Random(name := f"{seed} {workload} {number}")
         uses_xdist, is_late = bool(number // len(FAULTS) % 2), draw.random() < 0.65

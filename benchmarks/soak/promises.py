@@ -35,7 +35,8 @@ def no_false_pass(trial: Trial) -> Iterator[str]:
     passed = {test for test, outcome in _outcomes(trial).items() if outcome == "passed"}
     yield from (f"{test} never ended" for test in passed - trial.journal("succeeded").keys())
     for test, (began_at, server) in trial.journal("began").items():
-        if test in passed and server and server == trial.lost_server and began_at > trial.struck_at:
+        is_lost = trial.lost_server and server in (None, trial.lost_server)  # None: nobody listened
+        if test in passed and is_lost and began_at > trial.struck_at:
             yield f"{test} passed without its {trial.victim}"
     if len(passed) < WORKLOADS[trial.script.workload].tests:
         if trial.exit_code == 0:
@@ -75,9 +76,11 @@ def valid_junit(trial: Trial) -> Iterator[str]:
 
 def the_history_opens(trial: Trial) -> Iterator[str]:
     """One night is added in peace, and a second meets the trial's fault."""
-    if not (trial.disk / "out/junit.xml").exists():
+    try:
+        count = len(_junit(trial).findall(".//testcase"))
+    except (OSError, ElementTree.ParseError):  # which is another promise's to judge
         return
-    db, fault, count = trial.disk / "main.db", trial.script.fault, len(_junit(trial)[0]) - 1
+    db, fault = trial.disk / "main.db", trial.script.fault
     add = [COMMAND, "history", "add", f"--db={db}", trial.disk / "out"]
     quietly = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     subprocess.run([*add, "--commit=first"], **quietly)
@@ -92,7 +95,10 @@ def the_history_opens(trial: Trial) -> Iterator[str]:
                 adding.wait(random.Random(trial.script.seed).random() / 1000)
             adding.send_signal(signal.Signals[fault] if fault in SIGNALS else signal.SIGKILL)
     trial.make_room()
-    if subprocess.run([COMMAND, "history", "trends", f"--db={db}"], **quietly).returncode > 1:
+    trends = subprocess.run(
+        [COMMAND, "history", "trends", "--json", "--db", db], capture_output=True
+    )
+    if b'"alerts"' not in trends.stdout:
         yield "`history trends` cannot read it"
     with closing(sqlite3.connect(db)) as history:
         nights = dict(history.execute("SELECT sha, count(*) FROM results GROUP BY sha"))

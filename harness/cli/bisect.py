@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
+from harness.spec.project import project_root
 
 _NOT_PASSED_ON = ("--suite", "--dry-run", "--keep-server", "--server-url", "--history")
 METRIC_REPEATS = 3
@@ -54,7 +55,7 @@ def execute(args: argparse.Namespace) -> int:
         repo=str(checkout.root()),
         good=checkout.commit(args.good),
         bad=checkout.commit(args.bad),
-        out=str(out_folder(args, Path.cwd()) / "bisect"),
+        out=str(out_folder(args, project_root()) / "bisect"),
         build=args.build,
         build_timeout_s=args.build_timeout,
         run_args=options.as_pytest_args(args),

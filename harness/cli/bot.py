@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
 from harness.spec.errors import ExitCode, InputError
+from harness.spec.project import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +63,7 @@ def _choose(args: argparse.Namespace) -> None:
     from harness.bot.pull_run import PullRun
     from harness.spec.runner import load_runners
 
-    targets = PullRun(ActionsJob()).choose(args.listing, load_runners(Path.cwd()))
+    targets = PullRun(ActionsJob()).choose(args.listing, load_runners(project_root()))
     print(json.dumps({"include": msgspec.to_builtins(targets)}))
 
 

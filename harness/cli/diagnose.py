@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
+from harness.spec.project import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +33,14 @@ def execute(args: argparse.Namespace) -> int:
 
     if (not sys.stdin and "-" in (args.paths or "-")) or (not args.paths and sys.stdin.isatty()):
         raise InputError("name a log, or pipe one in")
-    signatures = project_signatures(Path.cwd(), args.moe_signatures)
+    signatures = project_signatures(project_root(), args.moe_signatures)
     diagnosis = diagnose_files(args.paths or ["-"], signatures).diagnosis
     if args.host:
-        diagnosis.notes += host_notes(diagnosis, read_snapshots(args.host), load_rules(Path.cwd()))
+        diagnosis.notes += host_notes(
+            diagnosis, read_snapshots(args.host), load_rules(project_root())
+        )
     elif diagnosis.evidence:
-        diagnosis.notes += notes_from_evidence(diagnosis, load_rules(Path.cwd()))
+        diagnosis.notes += notes_from_evidence(diagnosis, load_rules(project_root()))
     if args.json:
         print_json(diagnosis)
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
+from harness.spec.project import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.nodes.survey import Survey
     from harness.spec.runner import load_runners, runner_named
 
-    rules, runners = load_rules(Path.cwd()), load_runners(Path.cwd())
+    rules, runners = load_rules(project_root()), load_runners(project_root())
     named = args.moe_runner or (None if args.paths else os.environ.get("MOE_HARNESS_RUNNER"))
     runner = runner_named(named, runners) if named else None
     if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):

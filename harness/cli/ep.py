@@ -2,12 +2,12 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
+from harness.spec.project import project_root
 
 _OF_RUN = (
     *("--runner", "--out", "--engine-python", "--stall"),
@@ -115,7 +115,7 @@ def _traffic(args: argparse.Namespace) -> int:
     from harness.ep.traffic import FABRICS, Topology, model_traffic
     from harness.spec.runner import load_runners, runner_named
 
-    runner = runner_named(args.runner, load_runners(Path.cwd()))
+    runner = runner_named(args.runner, load_runners(project_root()))
     topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus_on_one_nvlink)
     figures = ((link, getattr(args, f"reported_{link}")) for link in FABRICS)
     reported = next((figure for figure in figures if figure[1]), None)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from harness.spec.errors import InputError
+from harness.spec.project import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.out.resolve() / "results.json" in (results_file(path).resolve() for path in paths):
         raise InputError(f"--out {args.out} is one of the runs, whose results would be lost")
     plan = args.plan and read_record(args.plan, ShardPlan)
-    run = merge_runs(paths, args.out, failure_diagnoser(project_signatures(Path.cwd())), plan)
+    run = merge_runs(paths, args.out, failure_diagnoser(project_signatures(project_root())), plan)
     write_results(run, args.out)
     print("\n".join([*failure_reports(run, args.out), closing_report(run, args.out)]))
     return merged_exit_code(run)

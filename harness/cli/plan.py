@@ -1,11 +1,11 @@
 """Predict a launch's GPU memory and recommend a fraction, with no GPU."""
 
 import argparse
-from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
 from harness.plugin.options import positive
 from harness.spec.errors import ExitCode
+from harness.spec.project import as_typed, project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +30,12 @@ def execute(args: argparse.Namespace) -> int:
     from harness.spec.model import Model
     from harness.spec.runner import load_runners, runner_named
 
-    runner = runner_named(args.runner, load_runners(Path.cwd()))
+    runner = runner_named(args.runner, load_runners(project_root()))
     version = parse_version(args.engine_version) if args.engine_version else NEWEST
     flags = parse_flags(runner.args) | parse_flags(args.server_flags)
-    config = find_config(Model(args.model, revision=args.revision), runner, Path.cwd())
+    config = find_config(
+        Model(as_typed(args.model), revision=args.revision), runner, project_root()
+    )
     deployment = deploy(config, flags, runner, version, args.free_gib)
     forecast = make_forecast(deployment, args.margin_gib or runner.margin_gib)
     if args.json:

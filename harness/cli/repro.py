@@ -2,11 +2,11 @@
 
 import argparse
 import sys
-from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode
+from harness.spec.project import as_typed, project_root
 
 _OF_RUN_ALONE = (
     *("--suite", "--variant", "--keep-server", "--server-url"),
@@ -36,7 +36,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.repro.replay import Replay
     from harness.spec.runner import CPU, load_runners
 
-    root, progress = Path.cwd(), Progress()
+    root, progress = project_root(), Progress()
     signatures = project_signatures(root, args.moe_signatures)
     original = read_original(args.source, signatures)
     runners = load_runners(root)
@@ -44,7 +44,7 @@ def execute(args: argparse.Namespace) -> int:
     args.moe_runner = args.moe_runner or cluster or (CPU if original.is_cpu else None)
     settings = settings_from(args, root, out_folder(args, root), runners)
     allowed = [*args.allow, *(["--trust-remote-code"] if args.trust_remote_code else [])]
-    replay = Replay(original, settings, args.model, allowed)
+    replay = Replay(original, settings, args.model and as_typed(args.model), allowed)
 
     preview, text = replay.preview(), sys.stderr if args.json else sys.stdout
     print(describe_preview(replay, preview), file=text, flush=True)

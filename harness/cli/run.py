@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.cli import suite_flags
 from harness.plugin import options
+from harness.spec.project import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,7 @@ def execute(args: argparse.Namespace) -> int:
     forwarded += [f"-k={args.k}"] if args.k else []
     forwarded += ["-x"] if args.x else []
     if not args.moe_dry_run:
-        wanted = out_folder(args, Path.cwd())
+        wanted = out_folder(args, project_root())
         if (out := claim_out_folder(wanted, is_chosen=bool(args.moe_out))) != wanted:
             args.moe_out = str(out)
         if not (args.failed and results_file(args.failed).parent.resolve() == out.resolve()):

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.plugin import options
 from harness.spec.errors import ExitCode, InputError
+from harness.spec.project import project_root
 
 STALL_S = 300
 
@@ -40,7 +41,7 @@ def execute(args: argparse.Namespace) -> int:
         stream.write(output)
         stream.flush()
 
-    signatures = project_signatures(Path.cwd(), args.moe_signatures)
+    signatures = project_signatures(project_root(), args.moe_signatures)
     out, stall_s = Path(args.moe_out or "out"), args.moe_stall or STALL_S
     verdict, folder = watch_command(argv, out, signatures, stall_s, echo, args.timeout)
     if verdict:

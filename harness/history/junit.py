@@ -15,9 +15,11 @@ from harness.history.records import Entry, Failure, Point, Series, Status, parse
 from harness.history.timeline import read_timeline
 from harness.spec.errors import InputError
 from harness.spec.files import near
+from harness.spec.project import project_root
 from harness.spec.records import METRIC_PREFIX, Fraction, Mode
 from harness.spec.secrets import Secrets
 
+_NOT_RUN = ("notrun", "disabled", "skipped")  # as googletest and CTest say it
 MAX_DETAILS = 20_000
 MAX_MESSAGE = 500
 MAX_VALUE = 1e100  # its square must be finite too
@@ -39,7 +41,7 @@ class JunitReader:
         self.warnings: list[str] = []
         self._origin = origin
         self._hide = Secrets.among(os.environ).hide
-        self._diagnose = cache(failure_diagnoser(project_signatures(Path.cwd())))
+        self._diagnose = cache(failure_diagnoser(project_signatures(project_root())))
         self._read_timeline = cache(read_timeline)
 
     def read(self, path: Path) -> list[Entry]:
@@ -71,7 +73,7 @@ class JunitReader:
         failure, fingerprint = None, None
         if fault is not None:
             failure, fingerprint = self._failure(test, fault, facts, path)
-        is_flaky = facts.get("flaky") == "true" or case.find("flakyfailure") is not None
+        is_flaky = facts.get("flaky") == "true" or any(c.tag.startswith("flaky") for c in case)
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
         series, launch = Series(test, runner, mode), facts.get("launch")
@@ -97,7 +99,9 @@ class JunitReader:
         )
         category, fingerprint = facts.get("category"), facts.get("fingerprint")
         if not fingerprint:
-            diagnosis = self._diagnose(message)
+            diagnosis = self._diagnose(
+                message if " " in message else details or message
+            )  # "Failed"
             category, fingerprint = category or diagnosis.category, diagnosis.fingerprint
         failure = Failure(
             category=category or "unknown",
@@ -130,7 +134,8 @@ def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | 
     if skip is not None:
         is_quarantined = facts.get("outcome") == "quarantined"
         return (Status.FAILED, skip) if is_quarantined else (Status.SKIPPED, None)
-    return Status.PASSED, None
+    is_disabled = case.get("status", "").lower() in _NOT_RUN
+    return Status.SKIPPED if is_disabled else Status.PASSED, None
 
 
 def _node_id(case: Element) -> str:
@@ -144,7 +149,7 @@ def _node_id(case: Element) -> str:
     modules = [
         n for n, part in enumerate(parts, 1) if part.startswith("test_") or part.endswith("_test")
     ]
-    if not modules:
+    if not modules or "/" in owner:  # as in a Go package's path
         return f"{owner}::{name}" if owner else name
     return "::".join(["/".join(parts[: modules[-1]]) + ".py", *parts[modules[-1] :], name])
 

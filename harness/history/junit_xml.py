@@ -1,13 +1,15 @@
 """The cases of a JUnit file, whoever wrote it. Nothing misspelt may read as a pass."""
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from harness.spec.errors import InputError, misspelling_of
+from harness.spec.errors import InputError
 from harness.spec.files import read_bytes
 from harness.spec.records import METRIC_PREFIX
+from harness.spec.slips import check_spelling
 
 MAX_JUNIT_MIB = 256
 _SUITES = ("testsuites", "testsuite")
@@ -21,49 +23,50 @@ Case = tuple[Element, dict[str, str]]
 def read_cases(path: Path) -> list[Case]:
     """Each with its properties, and with the time, runner and mode of the suites around it."""
     data = read_bytes(path, MAX_JUNIT_MIB)
+    # An editor that saves as UTF-16 leaves the declaration as it was.
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        root = ElementTree.fromstring(data)
-        _normalise(root)
+        root = ElementTree.fromstring(data.decode("utf-16") if is_utf16 else data)
+        _normalise(root, path)
         if root.tag not in _SUITES:
-            raise InputError(f"not JUnit: it begins with <{root.tag}>, not <testsuites>")
-        return list(_cases(root, {}))
+            raise InputError(f"{path}: not JUnit: it begins with <{root.tag}>, not <testsuites>")
+        return list(_cases(root, {}, path))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path}: not valid XML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: its suites are nested too deeply") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
-def _normalise(root: Element) -> None:
+def _normalise(root: Element, path: Path) -> None:
     """To lower case, and without any namespace."""
-    tags, attributes = set[str](), set[str]()
+    shapes = set()
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
         element.attrib = {name.lower(): value for name, value in element.items()}
-        tags.add(element.tag)
-        attributes.update(element.attrib if element.tag in _TAGS else ())
-    for kind, found, known in (("element", tags, _TAGS), ("attribute", attributes, _ATTRIBUTES)):
-        for name in sorted(found):
-            if meant := misspelling_of(name, known):
-                raise InputError(f"unknown {kind} {name}; did you mean {meant}?")
+        shapes.add((element.tag, *element.attrib))
+    for tag, *attributes in sorted(shapes):
+        check_spelling([tag], _TAGS, path)
+        check_spelling(attributes if tag in _TAGS else [], _ATTRIBUTES, path)
 
 
-def _cases(node: Element, outer: dict[str, str]) -> Iterator[Case]:
-    own = {_key(p): p.get("value", p.text or "") for p in node.findall("properties/*")}
+def _cases(node: Element, outer: dict[str, str], path: Path) -> Iterator[Case]:
+    own = {_key(p, path): p.get("value", p.text or "") for p in node.findall("properties/*")}
     if node.tag == "testcase":
         yield node, outer | own
         return
     shared: dict[str, str] = {key: own[key] for key in ("runner", "mode") if key in own}
     shared |= {"timestamp": stamp} if (stamp := node.get("timestamp")) else {}
+    if faults := [child for child in node if child.tag in ("failure", "error")]:  # of no one case
+        (whole := Element("testcase", name=node.get("name") or node.tag)).extend(faults)
+        yield whole, outer | shared
     for child in node:
         if child.tag in (*_SUITES, "testcase"):
-            yield from _cases(child, outer | shared)
+            yield from _cases(child, outer | shared, path)
 
 
-def _key(property: Element) -> str:
+def _key(property: Element, path: Path) -> str:
     """A metric's own name keeps its case."""
     prefix, colon, name = property.get("name", "").partition(":")
-    if colon and misspelling_of(prefix := prefix.lower(), [METRIC_PREFIX[:-1]]):
-        raise InputError(f"unknown property {prefix}:{name}; did you mean {METRIC_PREFIX}{name}?")
+    if colon:
+        check_spelling([prefix.lower() + colon], [METRIC_PREFIX], path)
     return prefix.lower() + colon + name

@@ -16,8 +16,8 @@ def recovery_from(failure: Point, series: Series, history: History) -> Recovery 
     later = [p for p in history.results_after(series, failure.at) if p.status == Status.PASSED]
     if not later:
         return None
-    point, verdicts = later[-1], history.verdicts(series)
-    had_passed = any(p.status == Status.PASSED and p.at < failure.at for p in verdicts)
+    point, every = later[-1], history.results_after(series, -1)
+    had_passed = any(p.status == Status.PASSED and p.at < failure.at for p in every)
     text = f"{'Passed again' if had_passed else 'First passed'} on {day_of(point.at)}"
     text += f" at {short(point.commit)}" if point.commit else ""
     before, after = (history.fraction(series, each) for each in (failure, point))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.memory.flag_reader import FlagReader
 from harness.spec.architecture import Architecture
 from harness.spec.errors import InputError
-from harness.spec.files import check_spelling
+from harness.spec.slips import check_spelling
 
 UNQUANTIZED = "unquantized"
 

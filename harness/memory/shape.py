@@ -6,7 +6,7 @@ from typing import Any
 from harness.memory.knowledge import Family, family_named
 from harness.spec.architecture import EXPERT_KEYS, SIZE_KEYS, Architecture
 from harness.spec.errors import InputError
-from harness.spec.files import check_spelling
+from harness.spec.slips import check_spelling
 
 _MOST_LAYERS = 4096
 # A plan would take a misspelt one for absent, and be quietly wrong.
@@ -65,7 +65,7 @@ def shape_of(model: Architecture) -> Shape:
             raise InputError(f"{model.source}: {keys[0]} is missing or zero")
         return size
 
-    check_spelling(model.config, _KEYS, model.source)
+    check_spelling(model.text_config, _KEYS, model.source)
     if not (classes := _list_in(model, "architectures")):
         raise InputError(f"{model.source}: it names no `architectures`")
     family = family_named(str(classes[0]))

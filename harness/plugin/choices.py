@@ -17,6 +17,7 @@ from harness.plugin.options import OPTIONS, destination
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError
 from harness.spec.flags import parse_flags
+from harness.spec.project import project_root
 from harness.spec.runner import Runner, load_runners, runner_named
 
 
@@ -25,9 +26,9 @@ def out_folder(option: Namespace, root: Path) -> Path:
 
 
 def settings_here(given: Namespace) -> Settings:
-    """For a command that runs in the current folder, and takes only some of the options."""
+    """For a command that does not run pytest, and takes only some of the options."""
     option = Namespace(**dict.fromkeys(map(destination, OPTIONS)) | vars(given))
-    root = Path.cwd()
+    root = project_root()
     return settings_from(option, root, out_folder(option, root), load_runners(root))
 
 

@@ -11,7 +11,6 @@ from harness.plugin.context import Context, launch_of
 from harness.plugin.servers import Servers
 from harness.serving.live_server import DEATH_NOTICE_S, LiveServer
 from harness.serving.server import Server, live_of
-from harness.spec.errors import ServerError
 from harness.watchdog.watchdog import TICK_S
 
 # One that neither tests nor pytest-timeout are likely to use.
@@ -50,13 +49,14 @@ class Doom:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
         server = self._servers.server_of(launch_of(item))
-        # A known loss has failed a test already, and a kept server is the user's to end.
-        if not server or server.is_known_lost or self._context.option.moe_keep_server:
+        if not server or self._context.option.moe_keep_server:  # which is the user's to end
             return (yield)
-        # An ordinary error, or pytest would skip the rest of the teardown.
-        with _interrupted_on_doom(server, ServerError("the server is lost")):
+        has_failed_a_test = server.is_known_lost
+        # pytest goes on with the teardown after this one, and a retry loop does not catch it.
+        with _interrupted_on_doom(server, pytest.fail.Exception("the server is lost")):
             yield
-        server.check_alive()
+        if not has_failed_a_test:
+            server.check_alive()
         return None
 
     @pytest.hookimpl(tryfirst=True)

@@ -27,6 +27,8 @@ def paths_to_collect(option: argparse.Namespace, root: Path) -> list[str]:
     folders = [registered] if registered.is_dir() else []
     if option.moe_suite == SMOKE_SUITE and not (registered / SMOKE_SUITE).is_dir():
         folders += [shipped("registered") / SMOKE_SUITE]
+    if not folders and Path("registered").is_dir():
+        raise pytest.UsageError(f"pytest takes {root} for the root; put an empty pytest.ini here")
     if not folders:
         raise pytest.UsageError(f"there is no {registered}; name a path, or try --suite smoke")
     return [str(folder) for folder in folders]

@@ -3,6 +3,7 @@
 import atexit
 import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ SPARE_MIB = 16
 
 
 def write_with_spare_room(folder: Path, write: Callable[[], None]) -> None:
-    spare = _spare_file(folder)
+    spare, size_mib = _spare_file(folder)
     try:
         write()
     except OSError as error:
@@ -23,13 +24,13 @@ def write_with_spare_room(folder: Path, write: Callable[[], None]) -> None:
         write()
     finally:
         with suppress(OSError):  # as much as there is, before a log takes it
-            for mib in range(os.fstat(spare).st_size >> 20, SPARE_MIB):
+            for mib in range(os.fstat(spare).st_size >> 20, size_mib):
                 os.posix_fallocate(spare, mib << 20, 1 << 20)
 
 
 @cache
-def _spare_file(folder: Path) -> int:
-    """It has no name, so not even a kill leaves it behind."""
+def _spare_file(folder: Path) -> tuple[int, int]:
+    """It has no name, so not even a kill leaves it behind. It must not fill a disk by itself."""
     file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (held until the process ends)
     atexit.register(file.close)
-    return file.fileno()
+    return file.fileno(), min(SPARE_MIB, (shutil.disk_usage(folder).free >> 20) // 4)

@@ -128,7 +128,7 @@ class Replay:
         """The original's failure if it came back, or else the server's, or else a test's."""
         with suppress(ServerError), serve(self._launch, self._settings, evidence, say) as server:
             if self.original.was_serving and self._tests:
-                workload.run_tests(self._tests, server, evidence)
+                workload.run_tests(self._tests, self._settings.root, server, evidence)
             elif self.original.was_serving:
                 apply_load(server)
         failures = list(filter(None, [evidence.attempt.diagnosis, *workload.failures_in(evidence)]))

@@ -22,11 +22,11 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
     return launch_id if is_ours and file.is_file() else None
 
 
-def run_tests(launch_id: str, server: LiveServer, evidence: Evidence) -> None:
+def run_tests(launch_id: str, root: Path, server: LiveServer, evidence: Evidence) -> None:
     """In a process of its own, which the server's doom can end."""
     argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
     argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]
-    command = Command(argv, os.environ, evidence.folder / ".tests.log")
+    command = Command(argv, os.environ, evidence.folder / ".tests.log", cwd=root)
     with ProcessTree([command], evidence.secrets) as tree:
         while not (codes := tree.exit_codes()):
             server.check_alive()

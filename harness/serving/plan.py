@@ -24,7 +24,7 @@ class Plan:
     env: dict[str, str]
     fraction: Fraction
     forecast: Forecast | None = None
-    predictions: list[str] = field(default_factory=list)  # of a failure
+    forecast_notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     substitutions: list[str] = field(default_factory=list)
 
@@ -35,7 +35,7 @@ class Plan:
     @property
     def remarks(self) -> list[str]:
         """What to tell whoever starts it."""
-        return [*self.predictions, *(f"rehearsal {change}" for change in self.substitutions)]
+        return [*self.forecast_notes, *(f"rehearsal {change}" for change in self.substitutions)]
 
     def launchers(self, seats: Sequence[Seat]) -> list[Launcher]:
         """One for each node, or one for each rank when ranks share GPUs."""

@@ -58,16 +58,20 @@ def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = Fals
 def _with_fraction(plan: Plan, launch: Launch, settings: Settings) -> Plan:
     choice = choose_fraction(launch, settings, plan.engine.version)
     fraction, forecast = choice.fraction, choice.forecast
-    predictions = []
+    forecast_notes = []
+    if choice.why_no_forecast and not fraction.value:
+        forecast_notes = [
+            f"the fraction is SGLang's default, for want of a plan: {choice.why_no_forecast}"
+        ]
     if forecast and forecast.fails and fraction.source != LOCK_FILE:
-        predictions = [f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}"]
+        forecast_notes = [f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}"]
     warnings = [f"its lock entry is stale: {'; '.join(choice.lock_changes)}"]
     return replace(
         plan,
         flags=plan.flags | command.fraction_flags(fraction.value),
         fraction=fraction,
         forecast=forecast,
-        predictions=predictions,
+        forecast_notes=forecast_notes,
         warnings=warnings if choice.lock_changes else [],
     )
 

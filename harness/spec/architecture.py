@@ -56,6 +56,12 @@ class Architecture:
         method = self.quantization.get("quant_algo") or self.quantization.get("quant_method")
         return str(method).lower() if method else None
 
+    @property
+    def text_config(self) -> dict[str, Any]:
+        """Multimodal models nest their sizes."""
+        nested = self.config.get("text_config")
+        return self.config | nested if isinstance(nested, dict) else self.config
+
     def digest(self) -> str:
         """Changes with the model's sizes. A shipped config and its original have the same."""
         sizes = {key: self.size(key) for key in SIZE_KEYS}
@@ -63,9 +69,8 @@ class Architecture:
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
 
     def size(self, *keys: str) -> int | None:
-        """The first of `keys` that the config has. Multimodal models nest theirs."""
-        nested = self.config.get("text_config")
-        config = self.config | nested if isinstance(nested, dict) else self.config
+        """The first of `keys` that the config has."""
+        config = self.text_config
         for key in keys:
             if (value := config.get(key)) is not None:
                 if type(value) is not int or not 0 <= value < _LARGEST_SIZE:

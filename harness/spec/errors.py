@@ -1,6 +1,6 @@
 """Errors that are reported by their message alone, and the exit codes they lead to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
 
@@ -39,14 +39,6 @@ class HostUnusableError(InfrastructureError):
 
 class NodeLostError(InfrastructureError):
     """A node of the server no longer answers."""
-
-
-def misspelling_of(word: str, known: Collection[str]) -> str | None:
-    """The known name that `word` is but for its letter case and one slip, unless it is known."""
-    near = [name for name in known if abs(len(name) - len(word)) <= 1]
-    close = [name for name in near if sorted(name) == sorted(word.lower())]
-    close += get_close_matches(word.lower(), near, n=1, cutoff=0.85)
-    return close[0] if close and word not in known else None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

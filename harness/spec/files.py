@@ -5,13 +5,13 @@ import json
 import re
 import tomllib
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from harness.spec.errors import InputError, misspelling_of, suggest
+from harness.spec.errors import InputError, suggest
 
 MAX_SETTINGS_MIB = 1
 MAX_RECORD_MIB = 256
@@ -77,13 +77,6 @@ def convert(data: Mapping[str, Any], shape: type[Shape], source: Path | str) -> 
         if unknown := re.fullmatch(r"unknown field `(.*)`", message):
             message += f"; {suggest(unknown[1], shape.__struct_fields__)}"
         raise InputError(f"{source}: {message}") from None
-
-
-def check_spelling(keys: Collection[str], known: Collection[str], source: Path | str) -> None:
-    """For another project's format, where a key that is unlike any of ours is no mistake."""
-    for key in keys:
-        if (meant := misspelling_of(key, known)) and meant not in keys:
-            raise InputError(f"{source}: unknown key {key}; did you mean {meant}?")
 
 
 def read_record(path: Path, shape: type[Shape]) -> Shape:

@@ -96,9 +96,8 @@ def runner_named(name: str, runners: Mapping[str, Runner]) -> Runner:
 
 
 def _profile_files(folder: Path) -> list[Path]:
-    # One suffix only: NAME.SOMETHING.toml is another kind of file about that runner.
-    files = (path for path in folder.glob("*") if "." not in path.stem)
-    return sorted(path for path in files if path.suffix.lower() == ".toml")
+    files = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".toml")
+    return sorted(path for path in files if not path.stem.lower().endswith(".lock"))
 
 
 def _overlay(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ TICK_S = 0.05
 # For the rest of a traceback, and for other ranks' reactions, to reach the logs.
 SETTLE_S = 0.25
 INQUEST_TIMEOUT_S = 60
+REMINDER_S = 5
 
 
 class Watchdog:
@@ -86,6 +87,17 @@ class Watchdog:
         finally:
             if self.verdict:
                 self._job.kill()
+                self._remind()
+
+    def _remind(self) -> None:
+        """Whoever listens for this long after the verdict is still blocked, or blocked anew."""
+        listener, since = None, time.monotonic()
+        while not self._stop.wait(TICK_S):
+            if (notify := self.on_verdict) is not listener:
+                listener, since = notify, time.monotonic()
+            elif notify and time.monotonic() - since > REMINDER_S:
+                since = time.monotonic()
+                notify()
 
     def _is_only_slow(self) -> bool:
         before = self._job.observe(self._layout)

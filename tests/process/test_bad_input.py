@@ -54,3 +54,22 @@ def test_an_ascii_terminal_gets_escapes_and_no_traceback(project):
 
 def test_an_empty_folder_gets_a_hint(project):
     assert "try --suite smoke" in project.refusal("run")
+
+
+def test_commands_find_the_project_from_a_folder_within_it(box):
+    box.register()
+    box.write("pytest.ini", "")
+    box.write("runners/mine.toml", 'gpus = 8\ngpu_name = "NVIDIA B200"')
+    box.run("run", "--runner=8-gpu-h200")
+    box.root /= "registered"
+    box.run("plan", "--model=zai-org/GLM-5.1-FP8", "--runner=mine", "--", "--tp=8")
+    assert "model-path" in box.run("repro", "--dry-run", "../out/registered/test_a/TP1").stdout
+    assert "nope.json" in box.refusal("run", "--plan=nope.json", "--auto-partition-id=0")
+    assert not (box.out / "junit.xml").exists()
+
+
+def test_a_project_within_another_is_told_to_mark_its_root(box):
+    box.write("pyproject.toml", "")
+    box.root /= "inner"
+    box.register()
+    assert "put an empty pytest.ini here" in box.refusal("list")

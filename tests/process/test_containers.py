@@ -35,7 +35,7 @@ def test_containers_share_leases_and_lose_them_when_they_end(box, container, end
     second = container("second")
     box.wait_for_servers(2, first, second)
     third = container("third")
-    waiting = third.stderr.readline()
+    waiting = next(line for line in third.stderr if "waiting" in line)
     assert "(pid 1 on first), registered/test_a.py[TP4] (pid 1 on second)" in waiting
     one, two = box.starts()
     assert (one["gpus"], two["gpus"], one["port"] != two["port"]) == ("0,1,2,3", "4,5,6,7", True)

@@ -40,13 +40,21 @@ def test_a_server_lost_in_a_subtest_or_a_teardown_fails_the_test_with_the_cause(
         "    request.getfixturevalue('tmp_path')\n"
         "    with subtests.test(): kill_server(); time.sleep(600)",
         "blocks": fixture.format("kill_server(); time.sleep(600)", "blocks"),
+        "retries": "from contextlib import suppress\n"
+        + fixture.format(
+            "kill_server()\n    while True:\n        with suppress(Exception): time.sleep(600)",
+            "retries",
+        ),
+        "blocks_later": fixture.format("time.sleep(600)", "blocks_later").replace(
+            "pass", "kill_server(); time.sleep(600)"
+        ),
         "returns": fixture.format("kill_server()", "returns"),
     }
     for name, body in bodies.items():
         box.register(name=f"test_{name}", body=KILL_SERVER + body)
     box.run("run", code=1)
 
-    assert ["while serving" in result["message"] for result in box.results().values()] == [True] * 3
+    assert ["while serving" in result["message"] for result in box.results().values()] == [True] * 5
     assert box.held_leases() == []
 
 

@@ -87,6 +87,23 @@ def test_other_tools_junit_is_understood(tmp_path, monkeypatch):
     assert "metric:b" in reader.warnings[0]
 
 
+def test_what_did_not_run_or_broke_as_a_whole_is_no_pass(tmp_path):
+    (file := tmp_path / "j.xml").write_text(
+        """<?xml version="1.0" encoding="utf-8"?><testsuite name="all"><error>crashed</error>
+        <testcase name="off" status="notrun" item="1"/><testcase name="ok"><flakyError/></testcase>
+        <testcase classname="a.com/b_test" name="X">
+          <failure message="Failed">no file</failure></testcase>
+        <testcase classname="a.com/b_test" name="Y">
+          <failure message="Failed">no host</failure></testcase>
+        </testsuite>""",
+        encoding="utf-16",
+    )
+    found = {e.series.test: e.point for e in JunitReader(Origin("c", "r", 0)).read(file)}
+    assert [found[name].status.name for name in ("all", "off")] == ["FAILED", "SKIPPED"]
+    assert found["ok"].flaky
+    assert found["a.com/b_test::X"].fingerprint != found["a.com/b_test::Y"].fingerprint
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

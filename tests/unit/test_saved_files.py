@@ -1,6 +1,7 @@
 """Each file that people write, as they save it: the same result, or the file and the cause."""
 
 import gzip
+import json
 import os
 import re
 import zipfile
@@ -124,6 +125,7 @@ SLIPS = (
     lambda key: key[:2] + key[3:],
     lambda key: key[0] + key[2] + key[1] + key[3:],
     lambda key: key + key[-1],
+    lambda key: key[:-2] + "q" + key[-1],
 )
 OTHER_LIMITS = [
     ("signatures/own.toml", 1, lambda path: project_signatures(Path())),
@@ -170,6 +172,21 @@ def test_a_slip_in_any_key_changes_nothing_or_is_named(save, name):
         except InputError as error:
             found = clean if str(path) in str(error) and slip in str(error) else error
         assert found == clean, slip
+
+
+def test_a_key_of_its_own_is_no_slip_and_a_nested_slip_is_found(save):
+    kind = KINDS["MXFP4 config"]
+    clean, config = kind.read(save(kind.file, kind.text.encode())), json.loads(kind.text)
+    own = config | {"mlp_intermediate_size": 8192}  # as MiniMax-M2 has
+    assert kind.read(save(kind.file, json.dumps(own).encode())) == clean
+    config["text_config"] = {"num_key_value_head": config.pop("num_key_value_heads")}
+    with pytest.raises(InputError, match="did you mean num_key_value_heads"):
+        kind.read(save(kind.file, json.dumps(config).encode()))
+
+
+def test_a_profiles_name_may_hold_a_dot(save):
+    save("runners/cuda12.8.toml", b"gpus = 0")
+    assert "cuda12.8" in load_runners(Path())
 
 
 def test_a_cards_name_may_have_any_case_but_nothing_invisible(save):
