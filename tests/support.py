@@ -45,6 +45,11 @@ def wait_until(condition, timeout_s=30):
     return value
 
 
+def waiting_line(process):
+    """The line in which a running command says what it waits for."""
+    return next(line for line in process.stderr if "waiting" in line)
+
+
 def is_running(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import WAITS, descendants, is_running, wait_until
+from support import WAITS, descendants, is_running, wait_until, waiting_line
 
 UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--uts"]
 # Each has its own host name and out/, and sees the machine's lease folder under a path of its own.
@@ -35,7 +35,7 @@ def test_containers_share_leases_and_lose_them_when_they_end(box, container, end
     second = container("second")
     box.wait_for_servers(2, first, second)
     third = container("third")
-    waiting = next(line for line in third.stderr if "waiting" in line)
+    waiting = waiting_line(third)
     assert "(pid 1 on first), registered/test_a.py[TP4] (pid 1 on second)" in waiting
     one, two = box.starts()
     assert (one["gpus"], two["gpus"], one["port"] != two["port"]) == ("0,1,2,3", "4,5,6,7", True)

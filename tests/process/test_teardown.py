@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import GENERATES, WAITS, descendants, is_running, wait_until
+from support import GENERATES, WAITS, descendants, is_running, wait_until, waiting_line
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -47,9 +47,7 @@ def test_two_invocations_never_share_a_gpu_or_a_port(box):
     first, second = (box.start("run", f"--out=out{n}") for n in (1, 2))
     box.wait_for_servers(2, first, second)
     third = box.start("run", "--out=out3")
-    assert "waiting for 4 GPU(s); held by registered/test_a.py[TP4]" in next(
-        line for line in third.stderr if "waiting" in line
-    )
+    assert "waiting for 4 GPU(s); held by registered/test_a.py[TP4]" in waiting_line(third)
     one, two = box.starts()
     box.write("go", "")
     for process in (first, second, third):

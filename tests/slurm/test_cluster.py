@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from harness.spec.secrets import HIDDEN
-from support import WAITS, is_running, wait_until
+from support import WAITS, is_running, wait_until, waiting_line
 
 pytestmark = pytest.mark.slurm
 
@@ -76,7 +76,7 @@ def test_time_in_the_queue_is_no_start_up_time(slurm, project):
     other = occupy_cluster(slurm)
     project.register("Variant(tp=8)")
     harness = project.start(*RUN, "--start-timeout=8")
-    assert "waiting in Slurm's queue" in harness.stderr.readline()
+    assert "waiting in Slurm's queue" in waiting_line(harness)
     time.sleep(8)
     slurm.run("scancel", other)
     project.finish(harness)
