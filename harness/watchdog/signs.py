@@ -9,6 +9,7 @@ from typing import Literal
 
 from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import STRENGTH, Signature
+from harness.engines.log_lines import READY_LINE
 from harness.launch.log_follower import LogFollower
 from harness.spec.errors import ServerError
 from harness.watchdog.job import Job
@@ -49,6 +50,12 @@ class Lookout:
         self._prober = threading.Thread()
         self._looked_at = self._metered_at = time.monotonic()
         self._fatal_at: float | None = None
+        self._has_said_ready = False
+
+    @property
+    def _is_serving(self) -> bool:
+        """Also before its first token, or errors that we provoke would pass for progress."""
+        return self._has_said_ready or bool(self.probe)
 
     def look(self) -> Sign | None:
         census = self._job.census()
@@ -93,11 +100,12 @@ class Lookout:
                 new = (hit.signature for hit in scanner.hits if hit not in known)
                 if any(signature.fatal and signature.role in STRENGTH for signature in new):
                     self._fatal_at = now
-                if shows_progress(output, is_serving=bool(self.probe)):
+                if shows_progress(output, self._is_serving):
                     self.quiet_s = 0
+                self._has_said_ready |= self._is_server and READY_LINE.encode() in output
         if now - self._metered_at > min(1, self.stall_s / 4):
             self._metered_at = now
-            if self._job.saw_work(is_serving=bool(self.probe)):
+            if self._job.saw_work(self._is_serving):
                 self.quiet_s = 0
         is_due = self.quiet_s > min(PROBE_AFTER_S, self.stall_s / 3)
         if self.probe and is_due and not self._prober.is_alive():

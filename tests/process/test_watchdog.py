@@ -55,6 +55,14 @@ def test_a_lost_server_fails_its_test_whatever_the_test_makes_of_it(box):
     assert set(box.outcomes().values()) == {"failed"}
 
 
+def test_errors_that_our_own_requests_provoke_do_not_prolong_a_start_up(box):
+    box.register("Variant(args=['--fault=broken'])")
+    result = box.run("run", "--stall=2", "--start-timeout=20", code=1)
+
+    assert "stall during start-up" in result.stdout
+    assert "was not ready in" not in next(box.out.rglob("harness.log")).read_text()
+
+
 def test_an_idle_server_is_left_alone(box):
     box.register(body="def test_idle(server):\n    time.sleep(4)\n    checks.generates(server)")
     box.run("run", "--stall=2")

@@ -46,6 +46,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if ranks:
             ranks.step()
+        if args.fault == "broken":
+            raise BrokenPipeError("nobody is behind the front end")
         count = 0 if args.fault == "mute" else body["sampling_params"]["max_new_tokens"]
         one = {"text": " Paris", "output_ids": [7] * count, "meta_info": {"id": "0"}}
         if usage and isinstance(body.get("input_ids", [0])[0], list):
