@@ -77,8 +77,10 @@ class Scanner:
         role = signature.role
         if role in PHASES:
             return True
-        is_dying = role in ("death", "secondary") or (
-            role in ("error", "fallout") and signature.fatal
+        is_dying = (
+            role == "secondary"
+            or (role == "death" and self._is_serving)
+            or (role in ("error", "fallout") and signature.fatal)
         )
         if self._is_over or (self._is_stopping and is_dying):
             return False
@@ -104,6 +106,9 @@ class Scanner:
 
     def _consider(self, signature: Signature, excerpt: Excerpt, line: int) -> None:
         if not (hit := confirm(signature, excerpt, self._source, line)):
+            return
+        # A launcher whose start-up has lost a rank clears up first, and only then raises.
+        if self._is_stopping and signature.role == "death" and not excerpt.traceback:
             return
         is_excusable = signature.role not in ("support", "observed")
         if is_excusable and is_excused(hit, excerpt, self._rules.excuses):

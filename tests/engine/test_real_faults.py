@@ -65,6 +65,22 @@ def test_a_lost_rank(project, variant, title, fault, is_serving, category):
     assert (later["category"], later["rank"]) == (category, 1)
 
 
+def test_a_rank_killed_before_it_has_a_title_is_named(project):
+    project.register("Variant(tp=2)")
+    harness = project.start("run", "--runner=cpu")
+
+    def second_rank():
+        assert harness.poll() is None, harness.communicate()
+        with suppress(psutil.Error):
+            spawned = [p for p in descendants(harness) if "spawn_main" in " ".join(p.cmdline())]
+            return sorted(spawned, key=lambda process: (process.create_time(), process.pid))[1:2]
+
+    wait_until(second_rank, START_S)[0].kill()
+    project.finish(harness, code=1)
+    diagnosis = only_diagnosis(project)
+    assert (diagnosis["category"], diagnosis["rank"]) == ("rank-died", 1)
+
+
 def test_a_taken_port_is_named_and_retried(project):
     project.register()
     harness = project.start("run", "--runner=cpu")

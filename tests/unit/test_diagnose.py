@@ -54,6 +54,17 @@ def test_a_rank_that_only_reported_is_not_blamed(name, rank, reporter):
     assert (found.rank, found.reported_by) == (rank, [reporter])
 
 
+def test_a_launcher_that_clears_up_before_it_raises_has_still_failed():
+    clears_up = "kill_process_tree called: parent_pid=7, include_parent=False, pid=7\n"
+    raises = 'Traceback (most recent call last):\n  File "engine.py", line 7, in wait\n'
+    raises += "RuntimeError: Rank 1 scheduler died during initialization (exit code: -9).\n"
+    assert verdict(f"{LAUNCH}\n{clears_up}{raises}")[:2] == ("rank-died", 1)
+
+    its_doing = "Subprocess detokenizer (pid=9) crashed with exit code -9.\n"
+    assert diagnose(f"{LAUNCH}\n{clears_up}{its_doing}").category == "none"
+    assert diagnose(f"{LAUNCH}\n{READY}\n{clears_up}{raises}").category == "none"
+
+
 def test_evidence_gives_the_line_as_an_editor_counts_it():
     text = real("h200-0.5.17-fraction-0.98.log") + "padding\n" * 20000
     (quote,) = diagnose("filler\n" * 30000 + text, chunk=50000).evidence
