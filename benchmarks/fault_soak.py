@@ -14,14 +14,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import psutil
 from common import Targets
 from soak.promises import PROMISES
 from soak.trial import FAULTS, Script, Trial
@@ -30,6 +32,9 @@ STRUCK_RUNS = {"stand-in": 162, "gloo": 18, "sglang": 24}
 LOADED_RUNS = {"sglang": 6, "gloo": 4, "stand-in": 40}
 CORES = len(os.sched_getaffinity(0))
 LANES = queue.SimpleQueue[int]()  # trials share no lease folder, so each gets ports of its own
+SGLANG_RUN_BYTES = 5 << 30
+# Half of what is free, so that a machine with many cores and little memory stays up.
+SGLANG_SLOTS = threading.Semaphore(psutil.virtual_memory().available // 2 // SGLANG_RUN_BYTES or 1)
 
 
 def perform(script: Script, folder: Path) -> dict:
@@ -55,7 +60,8 @@ def in_a_namespace(script: Script) -> dict:
     argv = [sys.executable, __file__, "--trial", json.dumps(asdict(script))]
     argv[:0] = ["unshare", "--map-root-user", "--mount"]
     ports = {"MOE_HARNESS_PORTS": f"{10000 + 1200 * lane}-{11200 + 1200 * lane}"}
-    output = subprocess.check_output([*argv, "--folder", folder], env=os.environ | ports)
+    with SGLANG_SLOTS if script.workload == "sglang" else nullcontext():
+        output = subprocess.check_output([*argv, "--folder", folder], env=os.environ | ports)
     LANES.put(lane)
     outcome = json.loads(output)
     if outcome["broken"]:
@@ -130,6 +136,7 @@ def main(args: argparse.Namespace) -> None:
             for workload in filter(args.workload.__contains__, LOADED_RUNS)
             for number in range(args.runs or LOADED_RUNS[workload])
         ]
+        random.Random(args.seed).shuffle(scripts)  # so that few lanes wait for an SGLang slot
         with busy_cores(), ThreadPoolExecutor(2 * jobs) as pool:
             outcomes = list(pool.map(in_a_namespace, scripts))
             print(f"load average {os.getloadavg()[1]:.1f} over 5 minutes, on {CORES} cores")
