@@ -1,13 +1,13 @@
 """Strike runs at seeded moments, and hold what is left to the promises in soak/promises.py.
 
-Each trial fills a small disk of its own, so this needs `unshare` and user namespaces.
+Each trial has a small disk and a loopback of its own, so this needs `unshare`, user namespaces
+and `ip`. Nothing leaves the machine, so the CPU engine must be there: run scripts/quickstart first.
 A trial that breaks a promise keeps its folder, and the command that repeats it is printed.
 """
 
 import argparse
 import json
 import os
-import queue
 import random
 import shlex
 import shutil
@@ -31,7 +31,6 @@ from soak.trial import FAULTS, Script, Trial
 STRUCK_RUNS = {"stand-in": 162, "gloo": 18, "sglang": 24}
 LOADED_RUNS = {"sglang": 6, "gloo": 4, "stand-in": 40}
 CORES = len(os.sched_getaffinity(0))
-LANES = queue.SimpleQueue[int]()  # trials share no lease folder, so each gets ports of its own
 SGLANG_RUN_BYTES = 5 << 30
 # Half of what is free, so that a machine with many cores and little memory stays up.
 SGLANG_SLOTS = threading.Semaphore(psutil.virtual_memory().available // 2 // SGLANG_RUN_BYTES or 1)
@@ -56,13 +55,11 @@ def perform(script: Script, folder: Path) -> dict:
 
 
 def in_a_namespace(script: Script) -> dict:
-    folder, lane = Path(tempfile.mkdtemp(prefix="soak-")), LANES.get()
+    folder = Path(tempfile.mkdtemp(prefix="soak-"))
     argv = [sys.executable, __file__, "--trial", json.dumps(asdict(script))]
-    argv[:0] = ["unshare", "--map-root-user", "--mount"]
-    ports = {"MOE_HARNESS_PORTS": f"{10000 + 1200 * lane}-{11200 + 1200 * lane}"}
+    argv[:0] = ["unshare", "--map-root-user", "--mount", "--net"]
     with SGLANG_SLOTS if script.workload == "sglang" else nullcontext():
-        output = subprocess.check_output([*argv, "--folder", folder], env=os.environ | ports)
-    LANES.put(lane)
+        output = subprocess.check_output([*argv, "--folder", folder])
     outcome = json.loads(output)
     if outcome["broken"]:
         print(
@@ -118,8 +115,6 @@ def judge(targets: Targets, what: str, outcomes: Sequence[dict]) -> None:
 
 def main(args: argparse.Namespace) -> None:
     targets, jobs = Targets(), min(CORES, 8)
-    for lane in range(2 * jobs):
-        LANES.put(lane)
     if "faults" in args.part:
         scripts = [
             script
@@ -136,7 +131,7 @@ def main(args: argparse.Namespace) -> None:
             for workload in filter(args.workload.__contains__, LOADED_RUNS)
             for number in range(args.runs or LOADED_RUNS[workload])
         ]
-        random.Random(args.seed).shuffle(scripts)  # so that few lanes wait for an SGLang slot
+        random.Random(args.seed).shuffle(scripts)  # so that few threads wait for an SGLang slot
         with busy_cores(), ThreadPoolExecutor(2 * jobs) as pool:
             outcomes = list(pool.map(in_a_namespace, scripts))
             print(f"load average {os.getloadavg()[1]:.1f} over 5 minutes, on {CORES} cores")

@@ -1,4 +1,4 @@
-"""One run of a workload, with at most one fault. It needs a mount namespace of its own."""
+"""One run of a workload, with at most one fault. It needs mount and network namespaces."""
 
 import ctypes
 import json
@@ -89,6 +89,7 @@ class Trial:
         script, workload = self.script, WORKLOADS[self.script.workload]
         self.disk.mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "soak", self.disk], check=True)
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
         (self.disk / "tmp").mkdir()
         (self.folder / "journal").touch()
         env = workload.write(self.disk, idle_s=TIGHT_STALL_S + 2 if script.is_loaded else 0.2) | {
