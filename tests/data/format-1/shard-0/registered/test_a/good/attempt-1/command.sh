@@ -1,0 +1,2 @@
+#!/bin/bash
+SGLANG_HOST_IP=127.0.0.1 no_proxy=127.0.0.1 PYTHONUNBUFFERED=1 NCCL_DEBUG=WARN CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0 /srv/ci/venv/bin/python -m sglang.launch_server --model-path /srv/ci/project/model --tp-size 1 --served-model-name ./model --mem-fraction-static 0.946 --host 127.0.0.1 --port 20128 --nccl-port 20191
