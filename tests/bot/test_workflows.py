@@ -2,13 +2,16 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from fake_repository import workflows
 from harness.bot import nightly
 from harness.bot.policy import GATE_JOB
 from harness.cli.main import parse
+from support import REPO
 
 JOBS = {f"{file}:{name}": job for file, w in workflows().items() for name, job in w["jobs"].items()}
 SCRIPTS = [step["run"] for job in JOBS.values() for step in job.get("steps", []) if "run" in step]
@@ -85,3 +88,15 @@ def test_the_nightly_leaves_its_history_where_the_bot_looks():
     steps = workflows()[nightly.WORKFLOW]["jobs"]["record"]["steps"]
     uploads = {s["with"]["name"]: s["with"]["path"] for s in steps if "upload" in s.get("uses", "")}
     assert nightly.HISTORY_FILE in uploads[nightly.ARTIFACT].split()
+
+
+def test_every_dependency_that_a_job_installs_is_pinned_by_its_hash():
+    assert [script for script in SCRIPTS if "pip " in script] == []
+    assert "--require-hashes" in (REPO / "scripts/setup").read_text()
+    pins = re.findall(
+        r"^(\S+)==([\w.]+).*\n +--hash", (REPO / "requirements.txt").read_text(), re.M
+    )
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())
+    for text in project["project"]["dependencies"] + project["build-system"]["requires"]:
+        wanted = Requirement(text)
+        assert dict(pins)[wanted.name] in wanted.specifier, "run scripts/pin"
