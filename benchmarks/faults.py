@@ -23,7 +23,6 @@ from common import Targets, server_log, start_run, wait_for
 
 from harness.launch.local import Command, ProcessTree
 from harness.spec.flags import parse_flags, render_flags
-from harness.spec.secrets import Secrets
 
 # Left alone, the helpers would wait out 600 s or more for some of these.
 PEER_PATIENCE_S = 20
@@ -115,7 +114,7 @@ def measure_peer(fault: Fault, work: Path, script: Path) -> float | None:
     log = work / "peer.log"
     log.touch()
     (work / "ready").unlink(missing_ok=True)
-    with contextlib.chdir(work), ProcessTree([Command(argv, env, log)], Secrets()) as tree:
+    with contextlib.chdir(work), ProcessTree([Command(argv, env, log)]) as tree:
         began = inject(fault, work, lambda: log.read_text(errors="replace"), int(port))
         with suppress(TimeoutError):
             # Its report, not its exit: the clearing up is not timed for us either.

@@ -1,7 +1,8 @@
 """Whether each SGLang release's own parser accepts the commands that the harness writes for it.
 
 Fetches each release into a scratch folder and imports it in the CPU engine's Python. Covers
-every registered test, real and rehearsed. usage: flag_compatibility.py [VERSION...]
+every registered test, real and rehearsed. Also names the flags that known_flags.txt lacks.
+usage: flag_compatibility.py [VERSION...]
 """
 
 import os
@@ -11,6 +12,7 @@ import tempfile
 
 from common import COMMAND, Targets
 
+from harness.engines.flag_names import known_flags
 from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine, with_shim
 
 RELEASES = [*(f"0.5.{minor}" for minor in range(12, 24)), "1.0.1"]
@@ -29,7 +31,7 @@ for line in sys.stdin:
         parser.parse_args(shlex.split(line))
     except SystemExit:
         refused += 1
-print(refused)
+print(refused, *(flag for flag in parser._option_string_actions if flag != "-h"))
 """
 
 
@@ -40,7 +42,8 @@ def commands_for(version: str) -> list[str]:
     return [line.removesuffix("&") for line in flags if line]
 
 
-def count_refusals(version: str, commands: list[str]) -> int:
+def ask_parser(version: str, commands: list[str]) -> tuple[int, set[str]]:
+    """How many commands it refuses, and all the flags that it takes."""
     python = cpu_engine_folder() / "bin/python"
     packages = [f"sglang=={version}", *(OLD_DEPENDENCIES if version.startswith("0.") else [])]
     with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +52,8 @@ def count_refusals(version: str, commands: list[str]) -> int:
         env = os.environ | {"PYTHONPATH": with_shim(folder), "SGLANG_USE_CPU_ENGINE": "1"}
         argv = [python, "-W", "ignore", "-c", COUNT_REFUSALS]
         output = subprocess.check_output(argv, input="\n".join(commands), env=env, text=True)
-    return int(output.split()[-1])
+    refused, *flags = output.splitlines()[-1].split()
+    return int(refused), set(flags)
 
 
 def main() -> None:
@@ -57,8 +61,9 @@ def main() -> None:
     targets = Targets()
     for version in sys.argv[1:] or RELEASES:
         commands = commands_for(version)
-        refused = count_refusals(version, commands)
+        refused, flags = ask_parser(version, commands)
         targets.at_most(f"SGLang {version}, {len(commands)} commands", refused, 0, "refused")
+        targets.equal(f"SGLang {version}, flags that we lack", sorted(flags - known_flags()), [])
     targets.exit()
 
 

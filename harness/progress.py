@@ -3,6 +3,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from harness.spec.secrets import hide
+
 Say = Callable[[str], None]
 
 
@@ -13,12 +15,12 @@ class Progress:
         self._fd = os.dup(2)
 
     def say(self, message: str) -> None:
-        line = f"{time.strftime('%H:%M:%S')}  {message}\n"
+        line = f"{time.strftime('%H:%M:%S')}  {hide(message)}\n"
         with suppress(OSError):  # a closed terminal must not stop a teardown
-            os.write(self._fd, line.encode(errors="replace"))
+            os.write(self._fd, line.encode())
 
-    def about(self, subject: str, hide: Callable[[str], str] = str) -> Say:
-        return lambda message: self.say(f"{subject}  {hide(message)}")
+    def about(self, subject: str) -> Say:
+        return lambda message: self.say(f"{subject}  {message}")
 
     def close(self) -> None:
         os.close(self._fd)

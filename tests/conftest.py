@@ -4,11 +4,18 @@ import pytest
 from hypothesis import settings
 
 from harness.cli.main import main
+from harness.spec import secrets
 from scripted_server import ScriptedServer
 from support import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_known_secrets(monkeypatch):
+    """What one test has taught the filter must not hide another's text."""
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
 
 
 @pytest.fixture

@@ -19,7 +19,10 @@ def describe_audit(suite: Suite, findings: Sequence[Finding]) -> str:
         lines += [
             "SGLang is not installed, so a lock's release needs --engine-version to be checked"
         ]
-    return "\n".join([*_not_judged(suite), *map(_describe_finding, findings), *lines])
+    # There can be hundreds of these, which have their own short list.
+    listed = suite.theirs.unread.keys() | suite.theirs.unplanned.keys()
+    others = (f for f in findings if f.id != "unplanned" or f.runner or f.subject not in listed)
+    return "\n".join([*_not_judged(suite), *map(_describe_finding, others), *lines])
 
 
 def audit_as_json(suite: Suite, findings: Sequence[Finding]) -> dict[str, object]:
@@ -44,7 +47,7 @@ def _not_judged(suite: Suite) -> Iterator[str]:
 
 def _their_case_as_json(case: TheirCase) -> dict[str, object]:
     forecast = case.forecast
-    facts = {"id": case.id, "runner": case.runner, "verdict": forecast.verdict}
+    facts = {"id": case.id, "runner": case.runner, "verdict": forecast.shown_verdict}
     return facts | {"fraction": case.fraction, "recommended": forecast.recommended}
 
 
@@ -59,6 +62,6 @@ def _case_as_json(case: Case) -> dict[str, object]:
         "id": case.launch.id,
         "runner": case.runner.name,
         "fraction": case.choice and case.choice.fraction,
-        "verdict": forecast and forecast.verdict,
+        "verdict": forecast and forecast.shown_verdict,
         "recommended": forecast and forecast.recommended,
     }

@@ -16,4 +16,4 @@ class Finding(msgspec.Struct, frozen=True):
 
     @classmethod
     def about(cls, case: Case, id: str, severity: Severity, message: str) -> "Finding":
-        return cls(id, severity, case.launch.id, case.secrets.hide(message), case.runner.name)
+        return cls(id, severity, case.launch.id, message, case.runner.name)

@@ -1,6 +1,5 @@
 """What the rules look at: every launch on every runner, with its fraction and its forecast."""
 
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,10 +15,10 @@ from harness.serving.fraction import Choice, choose_fraction
 from harness.serving.settings import Settings
 from harness.sglang_ci.workflows import Job, read_jobs
 from harness.spec.errors import HarnessError, InputError
+from harness.spec.flags import Flags
 from harness.spec.lock import LockEntry, lock_file, read_lock
 from harness.spec.registration import Launch
 from harness.spec.runner import Runner, load_runners, runner_named
-from harness.spec.secrets import Secrets
 from harness.suites.catalog import Catalog
 
 
@@ -29,7 +28,7 @@ class Case:
 
     launch: Launch
     runner: Runner
-    secrets: Secrets
+    flags: Flags
     choice: Choice | None  # None: `run` would refuse it
     refusal: str = ""
 
@@ -86,9 +85,9 @@ def survey(
 def _case(
     launch: Launch, settings: Settings, runners: Mapping[str, Runner], version: Version | None
 ) -> Case:
-    secrets = settings.secrets(launch, os.environ)
+    flags = settings.user_flags(launch)
     try:
         check_possible(launch, settings, runners)
     except InputError as error:
-        return Case(launch, settings.runner, secrets, None, str(error))
-    return Case(launch, settings.runner, secrets, choose_fraction(launch, settings, version))
+        return Case(launch, settings.runner, flags, None, str(error))
+    return Case(launch, settings.runner, flags, choose_fraction(launch, settings, version))

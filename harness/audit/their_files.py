@@ -15,10 +15,12 @@ from harness.sglang_ci.registration import FileRegistration, parse, registration
 from harness.sglang_ci.tree import Tree
 from harness.sglang_ci.workflows import Job
 from harness.spec.errors import HarnessError, InputError
-from harness.spec.flags import parse_flags
+from harness.spec.flags import Flags, parse_flags
 from harness.spec.model import Model
 from harness.spec.records import Fraction
 from harness.spec.runner import Runner
+
+_MENTIONS_A_SERVER = re.compile(rb"launch_|start_server|[Ss]erver\w*Base|\bserve\b|Engine\(|--tp")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class TheirFiles:
     broken: dict[str, str] = field(default_factory=dict)  # the error, by file
     unregistered: list[str] = field(default_factory=list)
     without_main: set[str] = field(default_factory=set)
+    flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each launch that was read
     cases: list[TheirCase] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)  # launches whose flags are not static
     unplanned: dict[str, str] = field(default_factory=dict)  # read, but with no config or profile
@@ -67,7 +70,10 @@ class Surveyor:
             if enabled and not runs_its_tests(module):
                 files.without_main.add(file)
             on_cuda = [each for each in enabled if each.backend == "cuda"]
-            for launch in launches_in(module, self.tree.root) if on_cuda else ():
+            launches = list(launches_in(module, self.tree.root)) if on_cuda else []
+            if on_cuda and not launches and _MENTIONS_A_SERVER.search(source):
+                files.unread[file] = "it seems to start a server, in a way that is not known"
+            for launch in launches:
                 if isinstance(launch, Unread):
                     files.unread.setdefault(file, f"line {launch.line}: {launch.reason}")
                 else:
@@ -78,6 +84,7 @@ class Surveyor:
         self, file: str, launch: StaticLaunch, where: Sequence[FileRegistration], files: TheirFiles
     ) -> None:
         id = f"{file}[{launch.name}]" if launch.name else f"{file}:{launch.line}"
+        files.flags[id] = launch.flags
         machines = {runner.name: runner for each in where for runner in self._machines(each)}
         if not machines:
             files.unplanned[id] = "no runner profile for its suite"

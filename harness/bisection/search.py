@@ -34,13 +34,16 @@ class Search:
         job, checkout, outcome = self._job, self._checkout, self._outcome
         if job.good == job.bad or not checkout.is_ancestor(job.good, job.bad):
             raise InputError(f"--good {job.good[:10]} is not an ancestor of --bad {job.bad[:10]}")
-        with checkout.bisecting(job.good, job.bad):
+        displaced = set(job.displaced.glob("*"))
+        with checkout.bisecting(job.good, job.bad, job.displaced):
             target = self._find_shift(job.metric) if job.metric else self._find_failure(fingerprint)
             checkout.git("bisect", "bad", job.bad)
             checkout.git("bisect", "good", job.good)
             if len(checkout.candidates()) > 1:
                 self._let_git_search(target)
             outcome.candidates = checkout.candidates()
+        if set(job.displaced.glob("*")) != displaced:
+            outcome.notes.append(f"files that changed in the checkout are in {near(job.displaced)}")
         outcome.first_bad_commit = outcome.candidates[0] if len(outcome.candidates) == 1 else None
         return outcome
 
@@ -71,12 +74,11 @@ class Search:
         self._say(f"trying {self._checkout.describe(commit)}")
         self._checkout.git("checkout", "--quiet", "--detach", commit)
         runs = list(observe(self._job, commit))
-        self._checkout.undo_changes(self._job.good, self._job.bad)
+        self._checkout.undo_changes(self._job.good, self._job.bad, self._job.displaced)
         return runs
 
     def _let_git_search(self, target: Target) -> None:
-        job, log = self._job, Path(self._job.out, "git-bisect.log")
-        log.unlink(missing_ok=True)
+        job, log = self._job, self._job.new_folder("search") / "git-bisect.log"
         # -P, or a folder in the engine's checkout could stand in for one of our imports.
         argv = ["git", "bisect", "run", sys.executable, "-P", "-m", "harness.bisection.step"]
         env = {JOB_VARIABLE: msgspec.json.encode((job, target)).decode()}

@@ -10,6 +10,7 @@ from harness.bisection.checkout import Checkout
 from harness.bisection.trial import JOB_VARIABLE, Job, observe
 from harness.bisection.verdict import Target
 from harness.spec.errors import HarnessError
+from harness.spec.outputs import encode_json
 
 VERDICT_PREFIX, ERROR_PREFIX = "verdict: ", "ERROR: "
 _EXIT_CODES = {"good": 0, "bad": 1, "skip": 125}
@@ -21,8 +22,8 @@ def main() -> int:
     checkout = Checkout(Path(job.repo))
     commit = checkout.commit("HEAD")
     verdict = target.judge(commit, observe(job, commit))
-    checkout.undo_changes(job.good, job.bad)
-    print(VERDICT_PREFIX + msgspec.json.encode(verdict).decode())
+    checkout.undo_changes(job.good, job.bad, job.displaced)
+    print(VERDICT_PREFIX + encode_json(verdict).decode())
     return _EXIT_CODES[verdict.verdict]
 
 

@@ -1,7 +1,7 @@
 """Build one commit, and run the test on it."""
 
+import itertools
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +14,9 @@ from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
 from harness.spec.errors import ExitCode, InfrastructureError, InputError
 from harness.spec.files import near, read_record
+from harness.spec.outputs import delete_folder, make_folder
+from harness.spec.ownership import Kind, is_ours
 from harness.spec.records import Result, Run
-from harness.spec.secrets import Secrets
 
 JOB_VARIABLE = "MOE_HARNESS_BISECT_JOB"  # not a file, since the options may hold a key
 _TIMED_OUT = 1000  # no process exits with this
@@ -34,15 +35,25 @@ class Job(msgspec.Struct, kw_only=True):
     repeat: int
     metric: str | None = None
 
-    def folder_of(self, commit: str) -> Path:
-        return Path(self.out, commit[:10])
+    @property
+    def displaced(self) -> Path:
+        """Where files go that were changed or made in the checkout during the search."""
+        return Path(self.out, "displaced")
+
+    def new_folder(self, name: str) -> Path:
+        """In place of an earlier search's, or else beside whatever has that name."""
+        for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+            if is_ours(folder := Path(self.out, name + suffix), Kind.FOLDER):
+                delete_folder(folder)
+            if not os.path.lexists(folder):
+                break
+        make_folder(folder)
+        return folder
 
 
 def observe(job: Job, commit: str) -> Iterator[Observation]:
     """Up to `repeat` runs of the commit, which must be checked out."""
-    folder = job.folder_of(commit)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    folder = job.new_folder(commit[:10])
     if job.build:
         log = folder / "build.log"
         if code := run_command(["sh", "-c", job.build], job.repo, log, job.build_timeout_s):
@@ -72,7 +83,7 @@ def run_command(
 ) -> int:
     command = Command(argv, {**os.environ, **(env or {})}, log, cwd=Path(folder))
     follower, deadline = LogFollower(log), time.monotonic() + timeout_s
-    with ProcessTree([command], Secrets.among(os.environ)) as tree:
+    with ProcessTree([command]) as tree:
         while not (codes := tree.exit_codes()) and time.monotonic() < deadline:
             time.sleep(0.05)
             for line in follower.new_lines():

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 import requests
 
+from harness.spec import secrets
 from harness.spec.errors import InfrastructureError
-from harness.spec.secrets import Secrets
 
 API_VERSION = "2022-11-28"
 TIMEOUT_S = 30
@@ -29,7 +29,8 @@ class GitHubError(InfrastructureError):
 
 class Client:
     def __init__(self, url: str, token: str) -> None:
-        self._url, self._secrets, self._waited_s = url.rstrip("/"), Secrets((token,)), 0.0
+        self._url, self._waited_s = url.rstrip("/"), 0.0
+        secrets.learn_values([token])
         self._headers = {
             "Accept": "application/vnd.github+json",
             "Authorization": f"Bearer {token}",
@@ -66,7 +67,7 @@ class Client:
         After a 5xx or a timeout, a write may have taken effect or not. One that must not happen
         twice gives `has_landed`, which looks for that effect before the next try.
         """
-        response = self._send(method, path, has_landed, json=self._secrets.hide_within(body))
+        response = self._send(method, path, has_landed, json=secrets.hide_within(body))
         return None if response is None else response.status_code
 
     def _send(
@@ -83,7 +84,7 @@ class Client:
             else:
                 if response.ok:
                     return response
-                status, problem = response.status_code, self._secrets.hide(_complaint(response))
+                status, problem = response.status_code, secrets.hide(_complaint(response))
                 wait_s = rate_limit_wait_s(status, response.headers, problem, tries, time.time())
             if is_in_doubt := status is None or status >= 500:
                 wait_s = 2**tries

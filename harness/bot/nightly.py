@@ -14,7 +14,8 @@ from harness.history.patterns import Record
 from harness.history.shifts import MIN_RUNS
 from harness.history.store import History, open_history
 from harness.history.trends import find_trends
-from harness.spec.files import write_atomically
+from harness.spec.outputs import check_output, write_output
+from harness.spec.ownership import Kind
 
 WORKFLOW = "nightly.yml"
 ARTIFACT, HISTORY_FILE = "history", "main.db"
@@ -25,16 +26,17 @@ MAX_NEW_ISSUES = 30
 
 def fetch_history(job: ActionsJob, target: Path) -> str:
     """From a nightly run, never by name alone: a pull request's job can upload any name."""
+    check_output(target, Kind.HISTORY)
     for run in job.runs.trusted(WORKFLOW, job.github.default_branch):
         if archive := job.runs.artifact(run.id, ARTIFACT):
             try:
                 content = zipfile.ZipFile(io.BytesIO(archive)).read(HISTORY_FILE)
             except (zipfile.BadZipFile, KeyError):
                 raise GitHubError(f"{run.html_url}: {ARTIFACT} lacks {HISTORY_FILE}") from None
-            target.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(target, content)
+            write_output(target, content, Kind.HISTORY)
             return f"wrote {target}, from {run.html_url}"
-    return "no nightly has left a history yet"
+    with open_history(target, write=True):  # `run --history` refuses a file that is not there
+        return f"no nightly has left a history yet, so {target} starts one"
 
 
 def sync_issues(job: ActionsJob, db: Path, is_dry_run: bool) -> Iterator[str]:

@@ -9,6 +9,7 @@ from harness.spec.records import Parity, Sample
 
 # In tolerances. The tolerance is on a mean, and two single errors can add up to several of it.
 NEAR_TIE = 5
+NO_PARITY = "no parity with"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def compare(parity: Parity, baseline: Sequence[Sample]) -> Comparison:
         )
     return Comparison(
         {"parity_logprob_error": round(mean, 6)} if math.isfinite(mean) else {},
-        f"no parity with {parity.baseline}: {'; '.join(faults[:4])}" if faults else None,
+        f"{NO_PARITY} {parity.baseline}: {'; '.join(faults[:4])}" if faults else None,
     )
 
 

@@ -1,7 +1,6 @@
 """Answer slash commands on GitHub, guard the GPUs, and post results and alerts."""
 
 import argparse
-import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,14 +56,12 @@ def _gate(args: argparse.Namespace) -> None:
 
 def _choose(args: argparse.Namespace) -> None:
     """Print the Actions matrix of a /rerun-test, on one line."""
-    import msgspec
-
     from harness.bot.job import ActionsJob
     from harness.bot.pull_run import PullRun
     from harness.spec.runner import load_runners
 
     targets = PullRun(ActionsJob()).choose(args.listing, load_runners(project_root()))
-    print(json.dumps({"include": msgspec.to_builtins(targets)}))
+    print_json({"include": targets}, indent=None)
 
 
 def _results(args: argparse.Namespace) -> int:

@@ -34,7 +34,7 @@ def execute(args: argparse.Namespace) -> int:
     if (not sys.stdin and "-" in (args.paths or "-")) or (not args.paths and sys.stdin.isatty()):
         raise InputError("name a log, or pipe one in")
     signatures = project_signatures(project_root(), args.moe_signatures)
-    diagnosis = diagnose_files(args.paths or ["-"], signatures).diagnosis
+    diagnosis = diagnose_files(args.paths or ["-"], signatures, needs_text=True).diagnosis
     if args.host:
         diagnosis.notes += host_notes(
             diagnosis, read_snapshots(args.host), load_rules(project_root())

@@ -30,8 +30,10 @@ def execute(args: argparse.Namespace) -> int:
     from harness.doctor.describe import describe_examination
     from harness.doctor.judge import judge
     from harness.doctor.rule import load_rules
-    from harness.doctor.snapshot import read_labelled, save_snapshots
+    from harness.doctor.snapshot import SNAPSHOT_FILE, read_labelled, save_snapshots
     from harness.nodes.survey import Survey
+    from harness.spec.outputs import check_output
+    from harness.spec.ownership import Kind
     from harness.spec.runner import load_runners, runner_named
 
     rules, runners = load_rules(project_root()), load_runners(project_root())
@@ -39,6 +41,9 @@ def execute(args: argparse.Namespace) -> int:
     runner = runner_named(named, runners) if named else None
     if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
         raise InputError(f"--save {args.save}: name a file in a folder that exists")
+    if args.save:
+        inputs = [Path(path, name) for path in args.paths for name in ("", SNAPSHOT_FILE)]
+        check_output(args.save, Kind.SNAPSHOTS, inputs)
     survey, snapshots = Survey(runners, args.moe_engine_python, args.timeout), []
     if runner and runner.nodes > 1 and not (args.here or args.paths):
         snapshots = survey.of_cluster(runner, args.moe_lease_timeout)

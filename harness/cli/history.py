@@ -11,11 +11,11 @@ from harness.spec.errors import ExitCode, InputError, suggest
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    add, trends, reset = (
+    add, trends, reset, remove = (
         actions.add_parser(name, help=action.__doc__, description=action.__doc__)
         for name, action in _ACTIONS.items()
     )
-    for sub, action in zip((add, trends, reset), _ACTIONS.values(), strict=True):
+    for sub, action in zip((add, trends, reset, remove), _ACTIONS.values(), strict=True):
         sub.set_defaults(action=action)
         sub.add_argument("--db", type=Path, required=True, metavar="FILE", help="the history")
         declare_json(sub.add_argument)
@@ -33,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trends.add_argument("--now", metavar="ISO_TIME", help="default: the latest result's time")
     reset.add_argument("test", metavar="ID", help="a test's id, a launch's id or a file")
     reset.add_argument("--runner", metavar="NAME", help="default: every runner")
+    remove.add_argument("--commit", type=options.name, metavar="SHA", help="as it was added")
+    remove.add_argument("--after", metavar="ISO_TIME", help="results that are dated later")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -65,9 +67,17 @@ def _trends(args: argparse.Namespace) -> int:
     from harness.history.store import open_history
     from harness.history.trends import find_trends
     from harness.report.alerts import describe_trends
+    from harness.spec.records import timestamp
 
     with open_history(args.db) as history:
         trends = find_trends(history, None if args.now is None else parse_time(args.now))
+        future = history.count_from_the_future()
+    if future:
+        print(
+            f"warning: passed over {future} result(s) dated in the future; "
+            f"`history remove --after {timestamp()}` deletes them",
+            file=sys.stderr,
+        )
     if args.json:
         print_json(trends)
     else:
@@ -98,4 +108,25 @@ def _reset(args: argparse.Namespace) -> int:
     return ExitCode.OK
 
 
-_ACTIONS = {"add": _add, "trends": _trends, "reset": _reset}
+def _remove(args: argparse.Namespace) -> int:
+    """Delete results that were added by mistake."""
+    from harness.history.records import parse_time
+    from harness.history.store import open_history
+
+    if args.commit is None and args.after is None:
+        raise InputError("name the results to remove, with --commit or --after")
+    after = None if args.after is None else parse_time(args.after)
+    with open_history(args.db):  # so that a slip in its name makes no new one
+        pass
+    with open_history(args.db, write=True) as history:
+        removed = history.remove(args.commit, after)
+    if not removed:
+        raise InputError(f"{args.db} has no such result")
+    if args.json:
+        print_json({"removed": removed})
+    else:
+        print(f"removed {removed} result(s) from {args.db}")
+    return ExitCode.OK
+
+
+_ACTIONS = {"add": _add, "trends": _trends, "reset": _reset, "remove": _remove}

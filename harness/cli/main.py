@@ -1,10 +1,10 @@
 import argparse
 import atexit
 import gc
-import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -28,6 +28,8 @@ from harness.cli import (
     tune,
     watch,
 )
+from harness.cli.screen import filtered_screen
+from harness.spec import secrets
 from harness.spec.errors import ExitCode, HarnessError
 
 # Each imports what it needs only when it runs, so that --help is quick.
@@ -97,12 +99,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # logs hold any character, and locales may not
-        sys.stdout.reconfigure(errors="backslashreplace")
     if argv is None:  # a quarter of a short run went on collecting what imports had just made
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-    args = parse(sys.argv[1:] if argv is None else argv)
+        argv = sys.argv[1:]
+    secrets.learn(os.environ)
+    secrets.learn_arguments(argv)
+    with filtered_screen():
+        return _execute(parse(argv))
+
+
+def _execute(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so as to unwind
     try:
         return int(args.execute(args))
@@ -112,10 +119,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        if not error.filename:
-            raise
-        print(f"ERROR: {error.filename}: {error.strerror}", file=sys.stderr)
-        return ExitCode.BAD_INPUT
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            print(f"ERROR: {error.filename}: {error.strerror}", file=sys.stderr)
+            return ExitCode.BAD_INPUT
+        traceback.print_exc()  # here, while the screen is still filtered
+        return ExitCode.FAILED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

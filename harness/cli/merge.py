@@ -19,8 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
+    from harness.progress import Progress
+    from harness.report.claim import claim_out_folder
     from harness.report.merge import merge_runs, merged_exit_code
-    from harness.report.results import results_file, write_results
+    from harness.report.results import results_file, set_results_aside, write_results
     from harness.report.terminal import closing_report, failure_reports
     from harness.spec.files import read_record
     from harness.spec.records import ShardPlan
@@ -30,8 +32,11 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError("name the runs to merge")
     if args.out.resolve() / "results.json" in (results_file(path).resolve() for path in paths):
         raise InputError(f"--out {args.out} is one of the runs, whose results would be lost")
+    claim_out_folder(args.out, is_chosen=True)
+    set_results_aside(args.out)  # or a merge that fails would leave the last one's pass
     plan = args.plan and read_record(args.plan, ShardPlan)
-    run = merge_runs(paths, args.out, failure_diagnoser(project_signatures(project_root())), plan)
+    diagnose = failure_diagnoser(project_signatures(project_root()))
+    run = merge_runs(paths, args.out, diagnose, plan, Progress().say)
     write_results(run, args.out)
     print("\n".join([*failure_reports(run, args.out), closing_report(run, args.out)]))
     return merged_exit_code(run)

@@ -1,8 +1,8 @@
 """Cut a suite into shards of even length."""
 
 import argparse
-import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.cli import suite_flags
@@ -30,13 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.report.listing import actions_matrix, partition_table
-    from harness.spec.files import write_json
+    from harness.spec.outputs import check_output, write_json
+    from harness.spec.ownership import Kind
     from harness.suites.catalog import Catalog
     from harness.suites.planning import check_runner_fits, make_plan
 
     def warn(message: str) -> None:
         print(message, file=sys.stderr)
 
+    if args.out:
+        check_output(args.out, Kind.PLAN)
     catalog, budget_s = Catalog(args), args.budget_minutes and 60 * args.budget_minutes
     if args.moe_runner:
         check_runner_fits(catalog, args.moe_runner)
@@ -44,10 +47,12 @@ def execute(args: argparse.Namespace) -> int:
     if is_empty := not any(partition.tests for partition in plan.partitions):
         warn(catalog.why_empty())
     elif args.out:
-        args.out.parent.mkdir(parents=True, exist_ok=True)
-        write_json(args.out, plan)
+        plan.made_at = datetime.now(UTC).isoformat()
+        write_json(args.out, plan, Kind.PLAN)
     if args.json:
         print_json(plan)
+    elif args.matrix and not is_empty:
+        print_json(actions_matrix(plan), indent=None)
     elif not is_empty:
-        print(json.dumps(actions_matrix(plan)) if args.matrix else partition_table(plan))
+        print(partition_table(plan))
     return ExitCode.NOTHING_SELECTED if is_empty else ExitCode.OK

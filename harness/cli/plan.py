@@ -4,7 +4,7 @@ import argparse
 
 from harness.cli.output import declare_json, print_json
 from harness.plugin.options import positive
-from harness.spec.errors import ExitCode
+from harness.spec.errors import ExitCode, InputError
 from harness.spec.project import as_typed, project_root
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.engines.flag_names import misspelling
     from harness.engines.installation import NEWEST, parse_version
     from harness.memory.configs import find_config
     from harness.memory.deployment import deploy
@@ -33,6 +34,8 @@ def execute(args: argparse.Namespace) -> int:
     runner = runner_named(args.runner, load_runners(project_root()))
     version = parse_version(args.engine_version) if args.engine_version else NEWEST
     flags = parse_flags(runner.args) | parse_flags(args.server_flags)
+    for complaint in filter(None, map(misspelling, flags)):
+        raise InputError(complaint)
     config = find_config(
         Model(as_typed(args.model), revision=args.revision), runner, project_root()
     )

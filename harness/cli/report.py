@@ -22,15 +22,18 @@ def execute(args: argparse.Namespace) -> int:
     from harness.report.digest import digest_of_history, digest_of_runs
     from harness.report.markdown import render_markdown
     from harness.report.page import render_page
-    from harness.spec.files import write_atomically
+    from harness.spec.outputs import check_notes, check_output, write_output
+    from harness.spec.ownership import Kind
 
     if args.db and (args.paths or args.runner):
         raise InputError("--db reports on the whole history; `history add` puts a run into it")
     paths = [args.db] if args.db else [Path(path) for path in args.paths or ["out"]]
     html = args.html or (None if args.markdown else Path("report.html"))
-    for target in map(Path, filter(None, (html, args.markdown))):
-        if target.resolve() in map(Path.resolve, paths) or target.is_dir():
-            raise InputError(f"cannot write the report to {target}: it is an input or a folder")
+    inputs = [path / name for path in paths for name in ("", "junit.xml", "results.json")]
+    if html:
+        check_output(html, Kind.PAGE, inputs)
+    if args.markdown not in (None, "-"):
+        check_notes(Path(args.markdown), inputs)
     if args.html and args.markdown and args.html.resolve() == Path(args.markdown).resolve():
         raise InputError("--html and --markdown name the same file")
     if args.db:
@@ -39,12 +42,10 @@ def execute(args: argparse.Namespace) -> int:
         digest = digest_of_runs(paths, args.runner, args.nights)
 
     if html:
-        html.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(html, render_page(digest).encode())
+        write_output(html, render_page(digest).encode(), Kind.PAGE)
         print(f"wrote {html}: {digest.tally}", file=sys.stderr)
     if args.markdown == "-":
         print(render_markdown(digest), end="")
     elif args.markdown:
-        with Path(args.markdown).open("a", encoding="utf-8") as file:
-            file.write(f"\n{render_markdown(digest)}")
+        write_output(Path(args.markdown), f"\n{render_markdown(digest)}".encode(), append=True)
     return ExitCode.OK

@@ -43,10 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.history.past import Past
     from harness.plugin.choices import out_folder
     from harness.progress import Progress
     from harness.report.claim import claim_out_folder
-    from harness.report.results import results_file, set_results_aside
+    from harness.report.results import check_results_folder, is_folder_of, set_results_aside
     from harness.suites.execution import run_scope
     from harness.suites.scope import choose_scope
 
@@ -58,7 +59,10 @@ def execute(args: argparse.Namespace) -> int:
         wanted = out_folder(args, project_root())
         if (out := claim_out_folder(wanted, is_chosen=bool(args.moe_out))) != wanted:
             args.moe_out = str(out)
-        if not (args.failed and results_file(args.failed).parent.resolve() == out.resolve()):
+        if args.failed and is_folder_of(out, args.failed):
+            check_results_folder(out)
+        else:
             set_results_aside(out)
+        Past(args.moe_history, print).check_opens()
     say = Progress().say
     return run_scope(choose_scope(args, say), forwarded, say)

@@ -1,7 +1,6 @@
 """Find the fraction on this machine, and write it to the runner's lock file."""
 
 import argparse
-import os
 import sys
 from dataclasses import replace
 from pathlib import PurePath
@@ -51,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
 
     tunings, text = [], sys.stderr if args.json else sys.stdout
     for launch in launches:
-        say = progress.about(PurePath(launch.id).name, settings.secrets(launch, os.environ).hide)
+        say = progress.about(PurePath(launch.id).name)
         tunings += [tune(launch, settings, args.max_starts, say)]
         print(describe_tuning(tunings[-1], settings.out), file=text, flush=True)
     if args.json:

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.diagnose.diagnosis import project_signatures
+    from harness.progress import Progress
     from harness.spec.files import near
     from harness.spec.records import Diagnosis
     from harness.watchdog.command import watch_command
@@ -43,7 +44,9 @@ def execute(args: argparse.Namespace) -> int:
 
     signatures = project_signatures(project_root(), args.moe_signatures)
     out, stall_s = Path(args.moe_out or "out"), args.moe_stall or STALL_S
-    verdict, folder = watch_command(argv, out, signatures, stall_s, echo, args.timeout)
+    verdict, folder = watch_command(
+        argv, out, signatures, stall_s, echo, args.timeout, Progress().say
+    )
     if verdict:
         print(f"\n{describe_verdict(verdict)}\nevidence: {near(folder)}", file=sys.stderr)
     if args.json:

@@ -11,9 +11,10 @@ from harness.diagnose.ranks import Layout
 from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
-from harness.diagnose.verdict import explain, layout_of, root_cause
-from harness.spec.errors import HarnessError
+from harness.diagnose.verdict import explain, fingerprint_of, layout_of, root_cause
+from harness.spec.errors import HarnessError, InputError
 from harness.spec.records import Diagnosis
+from harness.spec.secrets import hide
 
 
 class DiagnosedError(HarnessError):
@@ -37,10 +38,15 @@ def project_signatures(root: Path, extra: Iterable[str | Path] | None = None) ->
 
 
 def diagnose_files(
-    names: Iterable[str | Path], signatures: Sequence[Signature], layout: Layout | None = None
+    names: Iterable[str | Path],
+    signatures: Sequence[Signature],
+    layout: Layout | None = None,
+    needs_text: bool = False,
 ) -> Reading:
     reader = LogReader()
     reading = diagnose_logs(reader.logs(map(str, names)), signatures, layout)
+    if needs_text and not reader.has_read_text:  # or nothing at all would read as nothing wrong
+        raise InputError(f"nothing to diagnose: {'; '.join(reader.notes)}")
     reading.diagnosis.notes += reader.notes
     return reading
 
@@ -55,10 +61,12 @@ def failure_diagnoser(signatures: Sequence[Signature]) -> Callable[[str], Diagno
     rules = cache(lambda: Rules(signatures))
 
     def diagnose(message: str) -> Diagnosis:
-        found = _diagnose_message(message, rules())
-        if found.category == "none":
-            found = _diagnose_message(f"Exception: {message[:200]}", rules())
-        return found if found.fingerprint else Diagnosis(category="unknown", summary=message)
+        message = hide(message)  # before any cut can halve a secret
+        for text in (message, f"Exception: {message[:200]}"):
+            if (found := _diagnose_message(text, rules())).fingerprint:
+                return found
+        fingerprint = fingerprint_of("unknown", "message", message.partition("\n")[0][:200])
+        return Diagnosis(category="unknown", summary=message, fingerprint=fingerprint)
 
     return diagnose
 

@@ -1,6 +1,7 @@
 """The text around a match: its line, the lines that it was wrapped from, and its traceback."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,10 +39,19 @@ class Traceback:
 
 class Excerpt:
     def __init__(self, window: bytes, offset: int) -> None:
-        self._window = window
+        self._window, self._offset = window, offset
         self.start, self.end = self._line_around(offset)
         self._raw = window[self.start : self.end].rstrip(b"\r")
         self.line = _decode(self._raw)
+
+    def is_quoted(self, quotations: Sequence[re.Pattern[str]]) -> bool:
+        """Whether the match is within someone else's text, such as a prompt or a test's id."""
+        earliest = max(self._offset - CONTEXT_BYTES, 0)
+        start = max(self._window.rfind(b"\n", earliest, self._offset) + 1, earliest)
+        before = _decode(self._window[start : self._offset])
+        line = before + _decode(self._window[self._offset : self.end])
+        found = (match for pattern in quotations for match in pattern.finditer(line))
+        return any(match.start() <= len(before) < match.end() for match in found)
 
     @cached_property
     def _pieces(self) -> list[bytes]:

@@ -10,6 +10,7 @@ from harness.diagnose.matcher import Matcher
 from harness.diagnose.ranks import label_in_prefix
 from harness.diagnose.signature import STRENGTH, Signature
 from harness.spec.records import Quote
+from harness.spec.secrets import hide
 
 MAX_QUOTE = 500
 
@@ -60,6 +61,7 @@ def confirm(signature: Signature, excerpt: Excerpt, source: str, line: int) -> H
     match = match or next(filter(None, map(signature.search, excerpt.unwrapped)), None)
     if not match or not _fits_traceback(signature, excerpt):
         return None
+    match = signature.search(hide(match.string)) or match  # before any cut can halve a secret
     traceback = excerpt.traceback
     # From the start of the message to just past the match, which may itself hold a label.
     heads = [match.string[: match.end() + 20], traceback.header if traceback else ""]

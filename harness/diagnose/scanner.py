@@ -18,7 +18,8 @@ class Rules:
 
     def __init__(self, signatures: Sequence[Signature]) -> None:
         self.findings = Matcher([s for s in signatures if s.role not in EXCUSES])
-        self.excuses = Matcher([s for s in signatures if s.role in EXCUSES])
+        self.excuses = Matcher([s for s in signatures if s.role in ("harmless", "warning")])
+        self.quotations = [p for s in signatures if s.role == "quotation" for p in s.patterns]
 
 
 class Scanner:
@@ -30,6 +31,7 @@ class Scanner:
         self._rules, self._source, self._window = rules, source, Window()
         self._counts = Counter[str]() if counts is None else counts
         self._launch_began = 0  # at this many hits
+        self._before_tests: list[Hit] | None = None  # once a test runner has begun
         self._settled = len(STRENGTH)  # the strongest failure of earlier launches
         self._is_serving = self._is_doomed = self._is_stopping = self._is_over = False
 
@@ -54,8 +56,10 @@ class Scanner:
             if signature.role in PHASES:
                 self._change_phase(signature, offset)
             elif (key := (signature, line, offset // MAX_LINE_BYTES)) not in seen:
-                seen.add(key)
-                self._consider(signature, Excerpt(self._window.text, offset), line)
+                excerpt = Excerpt(self._window.text, offset)
+                if not excerpt.is_quoted(self._rules.quotations):
+                    seen.add(key)
+                    self._consider(signature, excerpt, line)
 
     def _candidates(self) -> Iterator[tuple[int, Signature]]:
         """Leaves out, unparsed, the many alarms of a start-up that ended well."""
@@ -96,6 +100,10 @@ class Scanner:
             self._settled = min([self._settled, *(STRENGTH[h.signature.role] for h in failures)])
             self._launch_began = len(self.hits)
             self._is_serving = self._is_doomed = self._is_stopping = self._is_over = False
+        elif signature.role == "tests-begin":
+            self._before_tests = list(self.hits)
+        elif signature.role == "tests-passed":
+            self._forget_errors_of_tests()
         elif signature.role == "shutdown":
             self._is_stopping = True
             self._is_over |= signature.fatal
@@ -103,6 +111,16 @@ class Scanner:
             self._is_serving = True
             self._counts.subtract(hit.signature.id for hit in failures)
             self.hits = [hit for hit in self.hits if hit not in failures] if failures else self.hits
+
+    def _forget_errors_of_tests(self) -> None:
+        """Tests that all passed had provoked those errors, or outlived them."""
+        if (kept := self._before_tests) is None:
+            return
+        self._counts.subtract(hit.signature.id for hit in self.hits if hit not in kept)
+        self.hits, self._before_tests, self._launch_began = kept, None, len(kept)
+        strengths = [STRENGTH[h.signature.role] for h in kept if h.signature.role in STRENGTH]
+        self._settled = min(strengths, default=len(STRENGTH))
+        self._is_serving = self._is_doomed = self._is_stopping = False
 
     def _consider(self, signature: Signature, excerpt: Excerpt, line: int) -> None:
         if not (hit := confirm(signature, excerpt, self._source, line)):

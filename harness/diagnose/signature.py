@@ -11,25 +11,18 @@ import msgspec
 from harness.diagnose.keywords import keywords_of
 from harness.spec.errors import InputError, suggest
 from harness.spec.files import convert, read_toml
+from harness.spec.records import CATEGORIES
 
 MIN_KEYWORD_LENGTH = 4
-
-CATEGORIES = (
-    *("gpu-oom", "kv-pool-too-small", "gpu-busy", "host-oom", "shm-exhausted", "disk-full"),
-    *("illegal-memory-access", "device-assert", "kernel-arch-mismatch", "driver-mismatch"),
-    *("gpu-hardware", "collective-timeout", "scheduler-watchdog", "ep-timeout", "stall"),
-    *("rdma-setup", "network-fault", "port-in-use"),
-    *("model-download", "bad-config", "import-error", "jit-compile"),
-    *("accuracy", "performance", "rank-died", "unknown"),
-)
 
 # The roles of a failure, strongest first.
 FailureRole = Literal[
     "observed", "root", "cause", "timeout", "verdict", "error", "death", "secondary", "fallout"
 ]
-Role = FailureRole | Literal["support", "harmless", "warning", "launch", "ready", "shutdown"]
-EXCUSES = ("harmless", "warning")
-PHASES = ("launch", "ready", "shutdown")
+PhaseRole = Literal["launch", "ready", "shutdown", "tests-begin", "tests-passed"]
+Role = FailureRole | Literal["support", "harmless", "warning", "quotation"] | PhaseRole
+EXCUSES = ("harmless", "warning", "quotation")
+PHASES = get_args(PhaseRole)
 STRENGTH = {role: n for n, role in enumerate(get_args(FailureRole))}
 
 
@@ -50,6 +43,7 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
     retry: bool = False
     site: bool = False
     order: ClassVar[int] = 0  # among all that are loaded
+    is_own: ClassVar[bool] = False  # the project's, and not a shipped one
 
     def __post_init__(self) -> None:
         if (self.role in STRENGTH or self.role == "support") and self.category not in CATEGORIES:
@@ -85,6 +79,7 @@ def load_signatures(own: Iterable[Path] = ()) -> list[Signature]:
         for file in sorted(path.glob("*.[tT][oO][mM][lL]")) if path.is_dir() else [path]:
             for signature in _read(file):
                 check_signature(signature, file)
+                vars(signature)["is_own"] = True
                 if signatures.setdefault(signature.id, signature) is not signature:
                     raise InputError(f"{file}: two signatures have the id {signature.id}")
     for file in sorted(Path(__file__).with_name("signatures").glob("*.toml")):

@@ -33,6 +33,7 @@ Log = tuple[str, Iterator[bytes]]
 class LogReader:
     accepts_binary: bool = False  # for a process's own output, which is a log whatever it holds
     notes: list[str] = field(default_factory=list)
+    has_read_text: bool = False
 
     def logs(self, names: Iterable[str]) -> Iterator[Log]:
         """Each log's name and chunks. Finish one before asking for the next."""
@@ -98,6 +99,7 @@ class LogReader:
     def _chunks(self, name: str, head: bytes, file: IO[bytes], encoding: str) -> Iterator[bytes]:
         if not head:
             self.notes.append(f"{name} is empty")
+        self.has_read_text |= bool(head)
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         chunk, size_bytes = head.removeprefix(codecs.BOM_UTF8), 0
         while True:

@@ -83,11 +83,15 @@ def explain(cause: Hit, hits: Sequence[Hit], layout: Layout, launch: bytes) -> D
 
 
 def fingerprint(cause: Hit) -> str:
-    signature = cause.signature
-    detail = str(cause.facts.get("detail", ""))
+    signature, detail = cause.signature, str(cause.facts.get("detail", ""))
+    site = cause.site if signature.site else None
+    return fingerprint_of(signature.category, signature.id, detail, site)
+
+
+def fingerprint_of(category: str, signature: str, detail: str, site: str | None = None) -> str:
     # A short detail is a name, whose digits mean something: Xid 79, mlx5.
     detail = _INCIDENTAL.sub("#", detail) if " " in detail or "/" in detail else detail
-    parts = (signature.category, signature.id, detail, cause.site if signature.site else None)
+    parts = (category, signature, detail, site)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 

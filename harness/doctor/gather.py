@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from harness.doctor.probes import engine, gpus, rdma, system
 from harness.doctor.probes.brief import Brief, Facts, why_unknown
 from harness.doctor.snapshot import Fact, Snapshot, Unknown
+from harness.spec import secrets
 from harness.spec.records import timestamp
-from harness.spec.secrets import Secrets
 
 # Each with the first parts of its facts' names.
 _PROBES: dict[Callable[[Brief], Facts], tuple[str, ...]] = {
@@ -43,7 +43,8 @@ class _Probing(threading.Thread):
             self.found |= dict.fromkeys(self.groups, why_unknown(error))
 
 
-def gather(brief: Brief, secrets: Secrets, node: str | None = None) -> Snapshot:
+def gather(brief: Brief, node: str | None = None) -> Snapshot:
+    secrets.learn(brief.whole_env())
     timeout_s = brief.timeout_s
     snapshot = Snapshot(node=node or socket.gethostname(), taken_at=timestamp())
     probings = [_Probing(probe, groups, brief) for probe, groups in _PROBES.items()]
@@ -57,16 +58,9 @@ def gather(brief: Brief, secrets: Secrets, node: str | None = None) -> Snapshot:
             snapshot.unknown |= dict.fromkeys(probing.groups, f"no answer in {timeout_s:g} s")
         for name, value in probing.found.copy().items():
             if isinstance(value, Unknown):
-                snapshot.unknown[name] = _printable(value.why, secrets)
+                snapshot.unknown[name] = secrets.hide(value.why)
             elif value is not None:
-                snapshot.facts[name] = (
-                    _printable(value, secrets) if isinstance(value, str) else value
-                )
+                snapshot.facts[name] = secrets.hide(value) if isinstance(value, str) else value
     if hung:
         snapshot.facts["probes.hung"] = ", ".join(hung)
     return snapshot
-
-
-def _printable(text: str, secrets: Secrets) -> str:
-    """Variables and paths may hold bytes that are no UTF-8."""
-    return secrets.hide(text).encode(errors="replace").decode()

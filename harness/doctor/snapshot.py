@@ -11,7 +11,9 @@ import msgspec
 
 from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InputError
-from harness.spec.files import read_record, read_toml, write_json
+from harness.spec.files import read_record, read_toml
+from harness.spec.outputs import write_json
+from harness.spec.ownership import Kind
 from harness.spec.runner import Runner
 
 SNAPSHOT_FILE = "host.json"
@@ -65,7 +67,7 @@ class _SnapshotFile(msgspec.Struct, kw_only=True):
 
 def save_snapshots(path: Path, snapshots: Sequence[Snapshot]) -> None:
     with writing_evidence_to(path):
-        write_json(path, _SnapshotFile(nodes=list(snapshots)))
+        write_json(path, _SnapshotFile(nodes=list(snapshots)), Kind.SNAPSHOTS)
 
 
 def read_snapshots(path: Path) -> list[Snapshot]:

@@ -12,9 +12,11 @@ import requests
 from harness.engines.command import HOST
 from harness.spec.errors import ServerError
 from harness.spec.records import Sample
+from harness.spec.secrets import hide
 
 REQUEST_TIMEOUT_S = 600.0
 TOP_TOKENS = 5
+MAX_COMPLAINT = 1000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Generation:
 class Client:
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = url.rstrip("/")
+        self.api_key = api_key
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
     def request(self, path: str, body: object = None, timeout: float = REQUEST_TIMEOUT_S) -> Any:
@@ -99,7 +102,7 @@ class Client:
                 url = self.url + path
                 with session.request(method, url, json=body, timeout=timeout, stream=True) as reply:
                     if not reply.ok:
-                        cause = f"{reply.status_code}: {reply.text[:300]}"
+                        cause = f"{reply.status_code}: {_complaint(reply.text)}"
                         raise self._failure(f"{method} {path} returned {cause}")
                     yield reply
         except requests.Timeout:
@@ -115,12 +118,12 @@ class Client:
                 raise self._failure(f"POST {path} ended with {choice['finish_reason']}")
             return choice[key]
         except (LookupError, TypeError):
-            raise self._failure(f"POST {path} returned {str(reply)[:300]!r}") from None
+            raise self._failure(f"POST {path} returned {hide(str(reply))[:300]!r}") from None
 
     def _generation(self, reply: Any) -> Generation:
         meta = reply.get("meta_info") if isinstance(reply, dict) else None
         if not meta:
-            raise self._failure(f"POST /generate returned {str(reply)[:300]!r}")
+            raise self._failure(f"POST /generate returned {hide(str(reply))[:300]!r}")
         if (finish := meta.get("finish_reason") or {}).get("type") == "abort":
             raise self._failure(f"the server aborted a request: {finish.get('message')}")
         # spec_accept_length exceeds 1 even when no draft was accepted.
@@ -142,6 +145,15 @@ def _sample(generation: Generation) -> Sample:
     if not len(sample.token_ids) == len(sample.logprobs) == len(sample.top_logprobs):
         raise ValueError
     return sample
+
+
+def _complaint(text: str) -> str:
+    """SGLang's message, from whichever of its forms of error this is."""
+    found = _json_or_text(text)
+    for key in ("error", "message", "detail"):
+        if isinstance(found, dict):
+            found = found.get(key, found)
+    return " ".join(hide(str(found)).split())[:MAX_COMPLAINT]
 
 
 def _json_or_text(text: str) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.engines.flag_names import meanings_of
 from harness.spec.errors import InputError
 from harness.spec.flags import Flags, parse_flags, render_flags
 from harness.spec.variant import Variant
@@ -23,11 +24,12 @@ SHARED_MEMORY = (
 _ADVICE_ON_OWNED_FLAGS = {
     "use Variant(tp=)": "--tp --tp-size --tensor-parallel-size",
     "use Variant(dp=) or Variant(replicas=)": (
-        "--dp --dp-size --data-parallel-size --attn-dp-size --enable-dp-attention"
+        "--dp --dp-size --data-parallel-size --enable-dp-attention "
+        "--attn-dp-size --attention-data-parallel-size"
     ),
     "use Variant(ep=)": "--ep --ep-size --expert-parallel-size",
     "use Model(...)": "--model --model-path --revision",
-    "the harness leases the address": "--host --port --nccl-port --dist-init-addr",
+    "the harness leases the address": "--host --port --nccl-port --dist-init-addr --nccl-init-addr",
     "the harness leases the GPUs": (
         "--base-gpu-id --gpu-id-step --nnodes --node-rank --pp-size --pipeline-parallel-size"
     ),
@@ -37,7 +39,7 @@ OWNED_FLAGS = " ".join(_ADVICE_ON_OWNED_FLAGS.values()).split()
 
 def check_user_settings(flags: Flags, env: Mapping[str, str]) -> None:
     for advice, names in _ADVICE_ON_OWNED_FLAGS.items():
-        if owned := flags.keys() & names.split():
+        if owned := [flag for flag in flags if set(meanings_of(flag)) & set(names.split())]:
             raise InputError(f"{min(owned)} cannot be given as a flag: {advice}")
     if "CUDA_VISIBLE_DEVICES" in env:
         raise InputError("CUDA_VISIBLE_DEVICES cannot be in env: the harness leases the GPUs")
@@ -93,6 +95,11 @@ def address_env(host: str, interface: str | None) -> dict[str, str]:
         "no_proxy": no_proxy_with(host),  # its warm-up calls itself
         **({"GLOO_SOCKET_IFNAME": interface} if interface else {}),
     }
+
+
+def store_env(folder: Path) -> dict[str, str]:
+    """Ranks meet in a file, since torch's TCP store would listen on every interface."""
+    return {"SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder / 'store'}"}
 
 
 def cpu_flags(variant: Variant) -> Flags:

@@ -1,4 +1,4 @@
-"""What SGLang's log says about its start-up and its work."""
+"""What SGLang's log says about its start-up, its work and its crash."""
 
 import re
 
@@ -17,7 +17,31 @@ PHASES = {
 READY_LINE = "The server is fired up and ready to roll!"
 BATCH_LINE = r"(Prefill|Decode) batch"
 
+# What SGLang and the libraries in it say as they give up. Some of them then stay up.
+_CRASH_REPORTS = (
+    r"[A-Z]\w+ hit an exception",
+    r"Initialization failed\. ",
+    r"(?i:Received sigquit from a child process|SIGQUIT received\.)",
+    r"Subprocess \w+ \(pid=\d+\) crashed",
+    r"Rank \d+ scheduler (is dead|died during initialization)",
+    r"(\w+ )?[Ww]atchdog timeout \(self\.watchdog_timeout=[\d.]+(\)|, self\.soft=False)",
+    r"Watchdog caught collective operation timeout",
+    r"ProcessGroupNCCL's watchdog got stuck",
+    r"error while attempting to bind on address",
+    r"(sglang serve|(python[\d.]* -m )?(sglang\.)?launch_server(\.py)?): error: ",
+)
+# A report begins its line, but for a progress bar, times, ranks and a level. A line that only
+# holds those words, such as a logged prompt, is none.
+_LINE_PREFIX = (
+    r"([^'\"\r\n]{0,200}\d%\|[^\]\r\n]{0,400}\])?"
+    r"(\x1b\[[\d;]*m|\[[^\]'\"\r\n]{0,200}\]:? *|(ERROR|CRITICAL|RuntimeError):? +)*+"
+)
+_CRASH_REPORT = re.compile(f"{_LINE_PREFIX}({'|'.join(_CRASH_REPORTS)})".encode())
 _PHASE_PATTERNS = {phase: re.compile(pattern) for phase, pattern in PHASES.items()}
+
+
+def reports_crash(output: bytes) -> bool:
+    return any(map(_CRASH_REPORT.match, output.splitlines()))
 
 
 def later_phase(line: str, current: str) -> str | None:

@@ -1,7 +1,6 @@
 """Run a job's ranks on leased machines, under the watchdog, and collect their reports."""
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,7 +18,6 @@ from harness.nodes.slurm import allocate
 from harness.nodes.station import occupy
 from harness.progress import Say
 from harness.serving.settings import Settings
-from harness.spec.secrets import Secrets
 from harness.watchdog.inquest import Verdict
 from harness.watchdog.watchdog import TICK_S, Watchdog
 
@@ -98,7 +96,6 @@ def _hold_machines(job: Job, settings: Settings, folder: Path, say: Say) -> Iter
         gpu_count=len({place.gpu for place in job.places} - {None}),
         lease_folder=str(leases.folder),
         lease_timeout_s=leases.timeout_s,
-        secrets=Secrets.among(os.environ, runner.env),
         may_share_gpus=job.task == "check",  # a neighbour spoils only timings
     )
     if not settings.uses_slurm:

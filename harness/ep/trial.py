@@ -18,7 +18,7 @@ from harness.ep.site import survey
 from harness.progress import Say
 from harness.serving.settings import Settings
 from harness.spec.attempt_folders import new_attempt_folder, writing_evidence_to
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.watchdog.inquest import NOTES_FILE, Verdict, add_note
 
 

@@ -6,8 +6,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from harness.spec.errors import HarnessError, InfrastructureError, InputError
+from harness.spec.ownership import HISTORY_APPLICATION_ID
 
-APPLICATION_ID = int.from_bytes(b"MoEH")
+APPLICATION_ID = int.from_bytes(HISTORY_APPLICATION_ID)
 LOCK_TIMEOUT_S = 300
 
 # A file at version N has had the first N of these. Append to the list; never edit it.
@@ -39,6 +40,9 @@ def transaction(path: Path | None, *, write: bool = False) -> Iterator[sqlite3.C
         if not write:
             raise InputError(f"{path}: no such history; `moe-harness history add` starts one")
         path.parent.mkdir(parents=True, exist_ok=True)
+    # SQLite takes a file of one byte for an empty database.
+    if path and path.is_file() and path.stat().st_size == 1:
+        raise InputError(f"{path}: file is not a database")
     try:
         # No write-ahead log: this way the history is one file, to copy or to keep on NFS.
         db = sqlite3.connect(path.absolute() if path else ":memory:", LOCK_TIMEOUT_S)

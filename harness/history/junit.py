@@ -1,6 +1,7 @@
 """Any JUnit file, as entries for the history."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,15 +12,31 @@ from xml.etree.ElementTree import Element
 
 from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
 from harness.history.junit_xml import read_cases
-from harness.history.records import Entry, Failure, Point, Series, Status, parse_time
+from harness.history.records import (
+    Entry,
+    Failure,
+    Point,
+    Series,
+    Status,
+    day_of,
+    latest_credible_time,
+    parse_time,
+)
 from harness.history.timeline import read_timeline
 from harness.spec.errors import InputError
 from harness.spec.files import near
 from harness.spec.project import project_root
 from harness.spec.records import METRIC_PREFIX, Fraction, Mode
-from harness.spec.secrets import Secrets
+from harness.spec.secrets import hide, hide_in_id
 
-_NOT_RUN = ("notrun", "disabled", "skipped")  # as googletest and CTest say it
+# A case's `status` or `result`, as GoogleTest, CTest and others write them.
+_STATUSES = {
+    **dict.fromkeys(("run", "completed", "passed", "pass", "success", "ok"), Status.PASSED),
+    **dict.fromkeys(("failed", "fail", "failure", "error", "timeout", "crashed"), Status.FAILED),
+    **dict.fromkeys(("notrun", "disabled", "skipped", "skip", "suppressed"), Status.SKIPPED),
+    **dict.fromkeys(("pending", "ignored", "untested", "filtered"), Status.SKIPPED),
+    **dict.fromkeys(("interrupted", "aborted", "cancelled", "canceled"), Status.ERROR),
+}
 MAX_DETAILS = 20_000
 MAX_MESSAGE = 500
 MAX_VALUE = 1e100  # its square must be finite too
@@ -40,14 +57,13 @@ class JunitReader:
     def __init__(self, origin: Origin) -> None:
         self.warnings: list[str] = []
         self._origin = origin
-        self._hide = Secrets.among(os.environ).hide
         self._diagnose = cache(failure_diagnoser(project_signatures(project_root())))
         self._read_timeline = cache(read_timeline)
 
     def read(self, path: Path) -> list[Entry]:
         """`path` may be a run's folder."""
         path = path / "junit.xml" if path.is_dir() else path
-        cases = read_cases(path)
+        cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
         try:
             entries = [self._entry(case, facts, path) for case, facts in cases]
         except InputError as error:
@@ -64,11 +80,11 @@ class JunitReader:
             at = parse_time(facts["timestamp"]) if "timestamp" in facts else origin.default_at
         if at is None:
             raise InputError("it has no timestamp; give --at")
+        if at > latest_credible_time():
+            raise InputError(f"{day_of(at)} is in the future; give the run's true time with --at")
         if (mode := facts.get("mode", "").lower()) not in get_args(Mode):  # as another tool's
             mode = origin.mode or ("cpu" if runner == "cpu" else "real")
-        # Only a parameter can hold a secret. A weak password must not rename every test.
-        name, bracket, parameters = (facts.get("id") or _node_id(case)).partition("[")
-        test = name + bracket + self._hide(parameters)
+        test = hide_in_id(facts.get("id") or _node_id(case))
         status, fault = _status(case, facts)
         failure, fingerprint = None, None
         if fault is not None:
@@ -93,10 +109,8 @@ class JunitReader:
     def _failure(
         self, test: str, fault: Element, facts: Mapping[str, str], path: Path
     ) -> tuple[Failure, str | None]:
-        details = self._hide(fault.text or "").strip()
-        message = (
-            self._hide(facts.get("message") or fault.get("message") or "") or details or "failed"
-        )
+        details = hide(fault.text or "").strip()
+        message = hide(facts.get("message") or fault.get("message") or "") or details or "failed"
         category, fingerprint = facts.get("category"), facts.get("fingerprint")
         if not fingerprint:
             diagnosis = self._diagnose(
@@ -109,7 +123,7 @@ class JunitReader:
             details=details if len(details) <= MAX_DETAILS else f"...{details[-MAX_DETAILS:]}",
         )
         notes = (facts.get(key, "") for key in ("advice", "precedent", "quarantine"))
-        failure.notes = [note for note in map(self._hide, notes) if note not in details]
+        failure.notes = [note for note in map(hide, notes) if note not in details]
         if "evidence" in facts:
             folder = Path(os.path.normpath(path.parent / facts["evidence"]))
             failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
@@ -134,8 +148,21 @@ def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | 
     if skip is not None:
         is_quarantined = facts.get("outcome") == "quarantined"
         return (Status.FAILED, skip) if is_quarantined else (Status.SKIPPED, None)
-    is_disabled = case.get("status", "").lower() in _NOT_RUN
-    return Status.SKIPPED if is_disabled else Status.PASSED, None
+    words = [word for key in ("status", "result") if (word := case.get(key, "").strip())]
+    for word in words:
+        if (status := _STATUSES.get(re.sub(r"[\W_]", "", word.lower()))) is None:
+            raise InputError(f"{case.get('name')}: cannot tell whether {word!r} is a pass")
+        if status in (Status.FAILED, Status.ERROR):
+            return status, Element("failure", message=f"its status is {word}")
+        if status == Status.SKIPPED:
+            return status, None
+    return Status.PASSED, None
+
+
+def _is_blank(case: Element) -> bool:
+    """pytest leaves one for the test that Ctrl-C interrupted."""
+    has_verdict = any(child.tag in ("failure", "error", "skipped") for child in case)
+    return set(case.attrib) <= {"time"} and not has_verdict
 
 
 def _node_id(case: Element) -> str:

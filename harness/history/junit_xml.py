@@ -1,10 +1,11 @@
 """The cases of a JUnit file, whoever wrote it. Nothing misspelt may read as a pass."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 from harness.spec.errors import InputError
 from harness.spec.files import read_bytes
@@ -15,7 +16,7 @@ MAX_JUNIT_MIB = 256
 _SUITES = ("testsuites", "testsuite")
 # What the history reads. JUnit has no one schema, so any other name is passed over.
 _TAGS = (*_SUITES, "testcase", "failure", "error", "skipped", "properties", "property")
-_ATTRIBUTES = ("classname", "name", "time", "timestamp", "message", "value")
+_ATTRIBUTES = ("classname", "name", "time", "timestamp", "message", "value", "status")
 
 Case = tuple[Element, dict[str, str]]
 
@@ -59,9 +60,25 @@ def _cases(node: Element, outer: dict[str, str], path: Path) -> Iterator[Case]:
     if faults := [child for child in node if child.tag in ("failure", "error")]:  # of no one case
         (whole := Element("testcase", name=node.get("name") or node.tag)).extend(faults)
         yield whole, outer | shared
+    elif _hides_failures(node):
+        whole = Element("testcase", name=node.get("name") or node.tag)
+        SubElement(whole, "failure", message="the suite counts failures that no case shows")
+        yield whole, outer | shared
     for child in node:
         if child.tag in (*_SUITES, "testcase"):
             yield from _cases(child, outer | shared, path)
+
+
+def _hides_failures(suite: Element) -> bool:
+    def counts_some(node: Element) -> bool:
+        return any(node.get(key, "").strip("0 .") for key in ("failures", "errors"))
+
+    def shows_one(node: Element) -> bool:
+        words = f"{node.get('status')} {node.get('result')}".lower()
+        is_fault = node.tag in ("failure", "error") or re.search("fail|error|interrupt", words)
+        return bool(is_fault) or (node is not suite and counts_some(node))
+
+    return counts_some(suite) and not any(map(shows_one, suite.iter()))
 
 
 def _key(property: Element, path: Path) -> str:

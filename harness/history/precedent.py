@@ -8,7 +8,7 @@ from harness.history.store import History
 
 
 def describe_precedent(history: History, series: Series, fingerprint: str | None) -> str:
-    twins = (s for s in history.all_series() if (s.test, s.mode) == (series.test, series.mode))
+    twins = history.on_every_runner(series)
     others = [twin.runner for twin in twins if twin != series and _passes(history, twin)]
     elsewhere = f"; it passes on {', '.join(others)}" if others else ""
     return _on_this_runner(history, series, fingerprint) + elsewhere
@@ -16,7 +16,8 @@ def describe_precedent(history: History, series: Series, fingerprint: str | None
 
 def _on_this_runner(history: History, series: Series, fingerprint: str | None) -> str:
     def is_same(point: Point) -> bool:
-        return point.status == Status.FAILED and point.fingerprint == fingerprint
+        has_failed = point.status == Status.FAILED
+        return has_failed and fingerprint is not None and point.fingerprint == fingerprint
 
     record = Record.of(history.verdicts(series))
     if not record.points:

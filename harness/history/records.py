@@ -1,6 +1,8 @@
 """What the history keeps."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -71,12 +73,17 @@ class Entry(NamedTuple):
 
 
 def parse_time(text: str) -> int:
-    """A time without a zone is UTC."""
-    try:
-        time = datetime.fromisoformat(text.strip())
-        return int(time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp())
-    except (ValueError, OverflowError):
-        raise InputError(f"{text!r} is not an ISO time, such as 2026-05-15T00:00:00Z") from None
+    """In ISO's form or in HTTP's, which Mocha writes. A time without a zone is UTC."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            time = parse(text.strip())
+            return int(time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp())
+    raise InputError(f"{text!r} is not an ISO time, such as 2026-05-15T00:00:00Z")
+
+
+def latest_credible_time() -> int:
+    """A day ahead, since a local time may be written without its zone."""
+    return int(datetime.now(UTC).timestamp()) + DAY_S
 
 
 def iso_time(at: int) -> str:

@@ -4,14 +4,15 @@ import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from harness.history.database import transaction
-from harness.history.records import Entry, Failure, Point, Series, Status
+from harness.history.records import Entry, Failure, Point, Series, Status, latest_credible_time
+from harness.spec.outputs import encode_json
 from harness.spec.records import LAUNCH_METRICS
+from harness.spec.secrets import hide_within
 
 _EVER = -(1 << 62)
 _ADD_RESULT = f"""
@@ -31,19 +32,22 @@ def open_history(path: Path | None, *, write: bool = False) -> Iterator["History
 
 
 class History:
-    """Verdicts and metrics from before a series was reset are kept, but not given out."""
+    """Verdicts and metrics from before a series was reset are kept, but not given out.
+
+    Neither are those that are dated in the future, which would pass for the latest for ever.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
-    @cached_property
-    def _index(self) -> dict[Series, tuple[int, int]]:
-        """Each series' id, and the time after which it counts."""
-        rows = self._db.execute("SELECT id, reset_at, test, runner, mode FROM series")
-        return {Series(*key): (id, reset_at or _EVER) for id, reset_at, *key in rows}
+        self._db, self._horizon = db, latest_credible_time()
+        self._keys: dict[Series, tuple[int, int]] = {}
 
     def all_series(self) -> list[Series]:
-        return sorted(self._index)
+        rows = self._db.execute("SELECT test, runner, mode FROM series")
+        return sorted(map(Series._make, rows))
+
+    def on_every_runner(self, series: Series) -> list[Series]:
+        query = "SELECT test, runner, mode FROM series WHERE (test, mode) = (?, ?) ORDER BY runner"
+        return list(map(Series._make, self._db.execute(query, (series.test, series.mode))))
 
     def add(self, entries: Iterable[Entry]) -> int:
         """Returns how many results were new. A result is its series, time and commit."""
@@ -55,7 +59,7 @@ class History:
             verdict = int(point.status), point.flaky, point.fingerprint
             run(_ADD_RESULT, (*key, *verdict, seconds, launch, fraction))
             if failure:
-                text = msgspec.json.encode(failure).decode()
+                text = encode_json(failure).decode()
                 run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
             for name, value in metrics.items():
                 # Or one slow start would be an alert for each of its tests.
@@ -70,31 +74,47 @@ class History:
         self._db.execute(
             """UPDATE series SET reset_at = (SELECT max(at) FROM (
                 SELECT at FROM results WHERE series = :id
-                UNION ALL SELECT at FROM metrics WHERE series = :id)) WHERE id = :id""",
-            {"id": self._id(series)},
+                UNION ALL SELECT at FROM metrics WHERE series = :id) WHERE at <= :horizon)
+            WHERE id = :id""",
+            {"id": self._id(series), "horizon": self._horizon},
         )
-        del self._index
+        self._keys.clear()
+
+    def remove(self, commit: str | None, after: int | None) -> int:
+        """The results of a commit, or after a time, or both at once. Returns how many."""
+        where = "WHERE sha = coalesce(:sha, sha) AND at > coalesce(:after, at - 1)"
+        for table in ("metrics", "failures", "results"):
+            cursor = self._db.execute(
+                f"DELETE FROM {table} {where}", {"sha": commit, "after": after}
+            )
+        return cursor.rowcount
+
+    def count_from_the_future(self) -> int:
+        query = """SELECT total((SELECT count(*) FROM results WHERE series = id AND at > ?))
+            FROM series"""
+        return int(self._db.execute(query, [self._horizon]).fetchone()[0])
 
     def latest_by_mode(self) -> dict[str, int]:
         return dict(
             self._db.execute(
-                """SELECT mode, max((SELECT max(at) FROM results WHERE series = id)) AS latest
-                FROM series GROUP BY mode HAVING latest IS NOT NULL"""
+                """SELECT mode, max((SELECT max(at) FROM results WHERE series = id AND at <= ?))
+                AS latest FROM series GROUP BY mode HAVING latest IS NOT NULL""",
+                [self._horizon],
             )
         )
 
     def verdicts(self, series: Series) -> Iterator[Point]:
         """Passes and failures, the latest first."""
-        return self._points(series, self._index.get(series, (0, 0))[1], Status.PASSED)
+        return self._points(series, self._key(series)[1], Status.PASSED)
 
     def errors(self, series: Series) -> Iterator[Point]:
         """The machine's errors since the last result of another kind, the latest first."""
-        points = self._points(series, self._index[series][1], Status.SKIPPED)
+        points = self._points(series, self._key(series)[1], Status.SKIPPED)
         return itertools.takewhile(lambda point: point.status == Status.ERROR, points)
 
     def launch_of(self, series: Series) -> str | None:
         query = "SELECT launch FROM results WHERE series = ? AND launch IS NOT NULL LIMIT 1"
-        return next((row[0] for row in self._db.execute(query, self._index[series][:1])), None)
+        return next((row[0] for row in self._db.execute(query, self._key(series)[:1])), None)
 
     def results_after(self, series: Series, at: int) -> Iterator[Point]:
         """Every result, reset or not, the latest first."""
@@ -102,47 +122,59 @@ class History:
 
     def failure(self, series: Series, point: Point) -> Failure | None:
         query = "SELECT json FROM failures WHERE (series, at, sha) = (?, ?, ?)"
-        row = self._db.execute(query, (self._index[series][0], point.at, point.commit)).fetchone()
-        return msgspec.json.decode(row[0], type=Failure) if row else None
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        # Filtered again, for secrets that were not known when it was added.
+        return msgspec.convert(hide_within(msgspec.json.decode(row[0])), Failure) if row else None
 
     def fraction(self, series: Series, point: Point) -> str | None:
         query = "SELECT fraction FROM results WHERE (series, at, sha) = (?, ?, ?)"
-        row = self._db.execute(query, (self._index[series][0], point.at, point.commit)).fetchone()
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
         return row[0] if row else None
 
     def metric_names(self) -> list[tuple[Series, str]]:
-        by_id = {id: series for series, (id, _) in self._index.items()}
-        rows = self._db.execute("SELECT DISTINCT series, name FROM metrics")
-        return sorted((by_id[id], name) for id, name in rows)
+        query = """SELECT test, runner, mode, name FROM series
+            JOIN (SELECT DISTINCT series, name FROM metrics) ON series = id"""
+        return sorted((Series(*key), name) for *key, name in self._db.execute(query))
 
     def measurements(self, series: Series, name: str, limit: int) -> list[tuple[int, str, float]]:
         """The time, commit and value of the last `limit`, the earliest first."""
-        query = """SELECT at, sha, value FROM metrics WHERE series = ? AND at > ? AND name = ?
+        query = """SELECT at, sha, value FROM metrics
+            WHERE series = ? AND at > ? AND at <= ? AND name = ?
             ORDER BY at DESC, sha DESC LIMIT ?"""
-        return self._db.execute(query, (*self._index[series], name, limit)).fetchall()[::-1]
+        return self._db.execute(query, (*self._key(series), self._horizon, name, limit)).fetchall()[
+            ::-1
+        ]
 
     def passing_values(self, series: Series, name: str, limit: int) -> list[float]:
         """A failing run's values are left out, or a regression would become the norm."""
         query = f"""SELECT value FROM metrics JOIN results USING (series, at, sha)
-            WHERE series = ? AND at > ? AND name = ? AND status = {Status.PASSED}
+            WHERE series = ? AND at > ? AND at <= ? AND name = ? AND status = {Status.PASSED}
             ORDER BY at DESC LIMIT ?"""
-        rows = self._db.execute(query, (*self._index.get(series, (0, 0)), name, limit))
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
         return [value for (value,) in rows]
 
     def passing_seconds(self, series: Series, limit: int) -> list[float]:
-        query = f"""SELECT seconds FROM results WHERE series = ? AND at > ?
+        query = f"""SELECT seconds FROM results WHERE series = ? AND at > ? AND at <= ?
             AND status = {Status.PASSED} ORDER BY at DESC LIMIT ?"""
-        rows = self._db.execute(query, (*self._index.get(series, (0, 0)), limit))
+        rows = self._db.execute(query, (*self._key(series), self._horizon, limit))
         return [seconds for (seconds,) in rows]
 
     def _points(self, series: Series, after: int, least: Status) -> Iterator[Point]:
         query = """SELECT at, sha, status, flaky, fingerprint FROM results
-            WHERE series = ? AND at > ? AND status >= ? ORDER BY at DESC, sha DESC"""
-        id = self._index.get(series, (0, 0))[0]
-        return map(Point._make, self._db.execute(query, (id, after, int(least))))
+            WHERE series = ? AND at > ? AND at <= ? AND status >= ? ORDER BY at DESC, sha DESC"""
+        id = self._key(series)[0]
+        return map(Point._make, self._db.execute(query, (id, after, self._horizon, int(least))))
 
     def _id(self, series: Series) -> int:
-        if series not in self._index:
+        if not self._key(series)[0]:
             added = self._db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?, NULL)", series)
-            self._index[series] = added.lastrowid or 0, _EVER
-        return self._index[series][0]
+            self._keys[series] = added.lastrowid or 0, _EVER
+        return self._keys[series][0]
+
+    def _key(self, series: Series) -> tuple[int, int]:
+        """Its id, which is 0 for an unknown one, and the time after which it counts."""
+        if series not in self._keys:
+            query = "SELECT id, reset_at FROM series WHERE (test, runner, mode) = (?, ?, ?)"
+            id, reset_at = self._db.execute(query, series).fetchone() or (0, None)
+            self._keys[series] = id, reset_at if reset_at and reset_at <= self._horizon else _EVER
+        return self._keys[series]

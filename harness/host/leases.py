@@ -17,6 +17,7 @@ from harness.host.locks import Lock, try_lock
 from harness.host.ports import wait_for_ports
 from harness.progress import Say
 from harness.spec.errors import InfrastructureError
+from harness.spec.ownership import Kind, is_ours
 
 POLL_INTERVAL_S = 0.1
 LEASE_TIMEOUT_S = 4 * 3600.0
@@ -82,6 +83,8 @@ class Leases:
     def _ticket(self, candidates: Sequence[str], deadline: float) -> Iterator[int]:
         with self._queue_lock(deadline), ExitStack() as undo:
             number = max(self._waiting(), default=0) + 1
+            while (self.folder / f"ticket-{number}").exists():  # someone else's file
+                number += 1
             ticket = try_lock(self.folder / f"ticket-{number}")
             assert ticket, "no live ticket has this number"
             undo.enter_context(ticket)  # on a full disk, nobody may find it locked and blank
@@ -103,6 +106,8 @@ class Leases:
         """The candidates of each live ticket, by number. Removes the tickets of the departed."""
         waiting = {}
         for path in self.folder.glob("ticket-*"):
+            if not is_ours(path, Kind.TICKET):
+                continue
             if abandoned := try_lock(path):
                 with abandoned, suppress(PermissionError):
                     path.unlink()

@@ -17,8 +17,8 @@ from typing import Self
 import psutil
 
 from harness.host.locks import Lock
+from harness.spec import secrets
 from harness.spec.errors import HostUnusableError
-from harness.spec.secrets import HIDDEN, Secrets
 
 # SGLang 1.0.1 exits 3 to 4 s after SIGTERM. 0.5.12 may drain for 40 s, which no test needs.
 GRACE_S = 5.0
@@ -42,31 +42,36 @@ class ProcessTree:
     """Commands and all their descendants, from entering the context until leaving it.
 
     `locks` stay held until the last of them is gone, even if this process is killed.
-    Files that they mapped and that match a pattern in `shared_memory` are removed after them.
+    Files that they mapped and that match a pattern in `shared_memory` are removed after them,
+    and so is the `scratch` folder.
     """
 
     def __init__(
         self,
         commands: Sequence[Command],
-        secrets: Secrets,
         locks: Sequence[Lock] = (),
         shared_memory: Sequence[str] = (),
+        scratch: Path | None = None,
     ) -> None:
         self.commands = commands
-        self._secrets, self._locks, self._shared_memory = secrets, locks, shared_memory
+        self.command_pids: set[int] = set()  # as of the last `exit_codes()`
+        self._locks, self._shared_memory, self._scratch = locks, shared_memory, scratch
         self._exit_codes: dict[int, int] = {}
         self._reading, self._mark = threading.Lock(), uuid.uuid4().hex
 
     def __enter__(self) -> Self:
+        for command in self.commands:
+            secrets.learn(command.env)
+            secrets.learn_arguments(command.argv)
         wants_stdin = any(command.reads_stdin for command in self.commands) and not os.isatty(0)
         stdin = [os.dup(0)] if wants_stdin else []
         job = {
             "stdin": stdin[0] if stdin else subprocess.DEVNULL,
             "parent": os.getpid(),
             "grace_s": GRACE_S,
-            "secrets": self._secrets.values,
-            "mask": HIDDEN,
+            "secrets": secrets.known_values(),
             "shared_memory": self._shared_memory,
+            "scratch": self._scratch and str(self._scratch),
             "commands": [
                 {
                     "argv": list(command.argv),
@@ -121,7 +126,10 @@ class ProcessTree:
         with self._reading:
             events = b"" if self._events.closed else self._events.read() or b""
             for event in map(json.loads, events.splitlines()):
-                self._exit_codes[event["index"]] = event["code"]
+                if "pid" in event:
+                    self.command_pids.add(event["pid"])
+                else:
+                    self._exit_codes[event["index"]] = event["code"]
         if supervisor_code is not None:  # the commands die with it
             return dict.fromkeys(range(len(self.commands)), supervisor_code or 1) | self._exit_codes
         return dict(self._exit_codes)
@@ -137,12 +145,7 @@ class ProcessTree:
         return [process for process in found if is_alive(process)]
 
     def listens_on(self, port: int) -> bool:
-        for process in self.processes():
-            with suppress(psutil.Error):
-                for connection in process.net_connections("tcp"):
-                    if connection.status == psutil.CONN_LISTEN and connection.laddr.port == port:
-                        return True
-        return False
+        return any(port in listening_ports(process) for process in self.processes())
 
     def _signal(self, number: int) -> None:
         self._supervisor.send_signal(number)
@@ -156,6 +159,13 @@ class ProcessTree:
                 return not psutil.pid_exists(session)  # else the id has been given to a stranger
             return process.environ().get(_MARK_VARIABLE) == self._mark
         return False
+
+
+def listening_ports(process: psutil.Process) -> set[int]:
+    with suppress(psutil.Error):
+        connections = process.net_connections("tcp")
+        return {each.laddr.port for each in connections if each.status == psutil.CONN_LISTEN}
+    return set()
 
 
 def is_alive(process: psutil.Process) -> bool:

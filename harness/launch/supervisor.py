@@ -4,16 +4,18 @@ A script with its own session, so it outlives a killed harness just long enough 
 It inherits the harness's leases and exits last, so they end only when the processes have.
 
 Standard input:  one JSON object, the job.
-Standard output: a JSON line for each command that exits.
+Standard output: a JSON line for each command that starts or exits.
 SIGTERM, or the death of its parent, ends the job. SIGUSR1 ends it without a grace period.
 """
 
+import codecs
 import ctypes
 import fnmatch
 import json
 import os
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,37 +26,45 @@ from typing import Any
 
 import psutil
 
+from harness.spec import secrets
+from harness.spec.secret_stream import SecretStream
+
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 TICK_S = 0.05
 # Tells `diagnose` that the errors which follow are our doing.
 STOP_LINE = b"\n[moe-harness] stopping every process\n"
 SHARED_MEMORY_INTERVAL_S = 2
+UNFINISHED_LINE_S = 0.2
 
 prctl = ctypes.CDLL(None).prctl
 
 
 class Log:
-    """Copies output to a file without the secrets in it, even those split between reads."""
+    """Copies output to a file, byte for byte but for the secrets in it."""
 
-    def __init__(self, path: str, secrets: list[str], mask: str) -> None:
+    def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        self._secrets = [os.fsencode(secret) for secret in secrets]
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)) or b"(?!)")
-        self._mask = mask.encode()
-        self._held = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._stream, self._written_at = SecretStream(), time.monotonic()
 
     def write(self, data: bytes) -> None:
-        """Empty `data` marks the end."""
-        text = self._pattern.sub(self._mask, self._held + data)
-        safe = len(text) - (self._unfinished_secret_length(text) if data else 0)
-        self._held = text[safe:]
-        with suppress(OSError):  # on a full disk, keep draining or the command would block
-            os.write(self._fd, text[:safe])
+        self._put(self._stream.feed(self._decoder.decode(data)))
 
-    def _unfinished_secret_length(self, text: bytes) -> int:
-        starts = (secret[:n] for secret in self._secrets for n in range(1, len(secret)))
-        return max((len(start) for start in starts if text.endswith(start)), default=0)
+    def flush(self) -> None:
+        """Show a line that has long been unfinished."""
+        if time.monotonic() - self._written_at > UNFINISHED_LINE_S:
+            self._written_at = time.monotonic()
+            self._put(self._stream.flush())
+
+    def finish(self) -> None:
+        self._put(self._stream.feed(self._decoder.decode(b"", final=True)) + self._stream.finish())
+
+    def _put(self, text: str) -> None:
+        if text:
+            self._written_at = time.monotonic()
+            with suppress(OSError):  # on a full disk, keep draining or the command would block
+                os.write(self._fd, text.encode(errors="surrogateescape"))
 
 
 class SharedMemory:
@@ -63,6 +73,7 @@ class SharedMemory:
     def __init__(self, patterns: list[str]) -> None:
         self._patterns = patterns
         self._files: set[str] = set()
+        self._older = {str(file) for file in Path("/dev/shm").glob("*")}  # so not the job's own
 
     def take_note(self) -> None:
         for process in psutil.Process().children(recursive=True) if self._patterns else []:
@@ -72,7 +83,7 @@ class SharedMemory:
                 self._files.update(f for p in self._patterns for f in fnmatch.filter(mapped, p))
 
     def remove(self) -> None:
-        for file in self._files:
+        for file in self._files - self._older:
             with suppress(OSError):
                 Path(file).unlink()
 
@@ -80,6 +91,7 @@ class SharedMemory:
 class Supervisor:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
+        secrets.learn_values(job["secrets"])
         self._stopping = False
         self._commands: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}  # by pid
         self._logs: dict[int, Log] = {}  # by the pipe that feeds each
@@ -104,6 +116,8 @@ class Supervisor:
             self._shared_memory.take_note()
             self._end_everything()
             self._shared_memory.remove()
+            if scratch := self._job["scratch"]:
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def _request_stop(self, number: int, frame: object) -> None:
         self._stopping = True
@@ -117,7 +131,7 @@ class Supervisor:
         return all(log.exists() and cue.encode() in log.read_bytes() for log in logs)
 
     def _start(self, index: int, command: dict[str, Any]) -> None:
-        log = Log(command["log"], self._job["secrets"], self._job["mask"])
+        log = Log(command["log"])
         read_end, write_end = os.pipe()
         self._logs[read_end] = log
         try:
@@ -132,9 +146,10 @@ class Supervisor:
                 preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
             )
             self._commands[process.pid] = index, process
+            self._report(index=index, pid=process.pid)
         except OSError as error:
             log.write(f"error: cannot run {command['argv'][0]}: {error.strerror}\n".encode())
-            self._report_exit(index, 127)
+            self._report(index=index, code=127)
         finally:
             os.close(write_end)
 
@@ -152,19 +167,22 @@ class Supervisor:
                 index, process = self._commands.pop(pid)
                 process.returncode = os.waitstatus_to_exitcode(status)
                 self._copy_output(0)  # its last words, before anyone goes to read them
-                self._report_exit(index, process.returncode)
+                self._copy_output(0)  # and the end of its pipe, which ends its last line
+                self._report(index=index, code=process.returncode)
 
     def _copy_output(self, timeout_s: float) -> None:
         for pipe in select.select(list(self._logs), [], [], timeout_s)[0]:
-            data = os.read(pipe, 1 << 20)
-            self._logs[pipe].write(data)
-            if not data:
-                del self._logs[pipe]
+            if data := os.read(pipe, 1 << 20):
+                self._logs[pipe].write(data)
+            else:
+                self._logs.pop(pipe).finish()
                 os.close(pipe)
+        for log in self._logs.values():
+            log.flush()
 
-    def _report_exit(self, index: int, code: int) -> None:
+    def _report(self, **event: int) -> None:
         with suppress(BrokenPipeError):
-            os.write(1, json.dumps({"index": index, "code": code}).encode() + b"\n")
+            os.write(1, json.dumps(event).encode() + b"\n")
 
     def _end_everything(self) -> None:
         self._copy_output(0)
@@ -182,6 +200,8 @@ class Supervisor:
                     process.kill()
             has_children = self._tick()
         self._copy_output(0)
+        for log in self._logs.values():
+            log.finish()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ _LABELS = {"kv": "KV"}
 def describe_forecast(forecast: Forecast, heading: str) -> str:
     budget, pool = forecast.budget, forecast.budget.pool
     sections = [
-        [f"{heading}: {forecast.verdict}", explain_verdict(forecast)],
+        [f"{heading}: {forecast.shown_verdict or 'no verdict'}", explain_verdict(forecast)],
         list(_bar(budget.peak, forecast.deployment.card.usable_gib)),
         list(_ledger(budget)),
         [
@@ -53,9 +53,9 @@ def advise(forecast: Forecast) -> str:
 
 def notes_on(forecast: Forecast) -> list[str]:
     deployment = forecast.deployment
-    harmless = [flag for flag in deployment.passed_over if flag not in forecast.unmodelled]
+    harmless = [flag for flag in deployment.passed_over if flag not in forecast.not_understood]
     lists = {
-        "not modelled, and may take gigabytes": forecast.unmodelled,
+        "not modelled, and may take gigabytes": forecast.not_understood,
         "taken to leave memory alone": harmless,
     }
     notes = [f"{remark}: {', '.join(flags)}" for remark, flags in lists.items() if flags]
@@ -69,7 +69,7 @@ def notes_on(forecast: Forecast) -> list[str]:
 def forecast_as_json(forecast: Forecast) -> dict[str, object]:
     budget = forecast.budget
     return {
-        "verdict": forecast.verdict,
+        "verdict": forecast.shown_verdict,
         "summary": explain_verdict(forecast),
         "fraction": budget.fraction,
         "default_fraction": forecast.default_fraction,

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from harness.engines.flag_names import full_name
 from harness.memory.knowledge import table
 from harness.spec.errors import InputError, suggest
 from harness.spec.flags import Flags
@@ -14,7 +15,10 @@ _LARGEST_COUNT = 1 << 40
 def canonical(flags: Flags) -> Flags:
     aliases = table("flags")["aliases"]
     names = {alias: name for name in aliases for alias in aliases[name]}
-    return {names.get(name, name): values for name, values in flags.items()}
+    return {
+        names.get(name) or names.get(full_name(name), full_name(name)): values
+        for name, values in flags.items()
+    }
 
 
 def is_neutral(flag: str) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
 
+from harness.engines.flag_names import meanings_of
 from harness.memory.budget import Budget, Verdict, budget_at
 from harness.memory.default_fraction import default_fraction
 from harness.memory.deployment import Deployment
@@ -34,6 +35,17 @@ class Forecast:
     def unmodelled(self) -> list[str]:
         """Flags that may put the forecast out by gigabytes."""
         return list(filter(is_unmodelled, self.deployment.passed_over))
+
+    @property
+    def not_understood(self) -> list[str]:
+        """With these, the forecast is a guide and no verdict."""
+        unknown = (flag for flag in self.deployment.passed_over if not meanings_of(flag))
+        return list(dict.fromkeys([*self.unmodelled, *unknown]))
+
+    @property
+    def shown_verdict(self) -> Verdict | None:
+        """A launch that is not understood may still be seen to fail, but never to fit."""
+        return None if self.not_understood and not self.fails else self.verdict
 
     def at(self, fraction: float | None) -> "Forecast":
         deployment = replace(self.deployment, fraction=fraction)

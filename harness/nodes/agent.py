@@ -26,7 +26,7 @@ from harness.nodes.address import own_address
 from harness.nodes.machines import BALLAST_LOG, MEMORY_TRACE, SERVER_LOG, Seat
 from harness.nodes.station import Station, occupy
 from harness.spec.errors import HarnessError, HostUnusableError
-from harness.spec.secrets import Secrets
+from harness.spec.secrets import learn_values
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.job import LocalJob
 
@@ -66,7 +66,7 @@ class Agent:
             case messages.Occupy(), _:
                 return self._occupy(request)
             case messages.Inspect(brief), None:
-                return [gather(brief, Secrets.among(brief.whole_env()), self._node)]
+                return [gather(brief, self._node)]
             case messages.Inspect(brief), Station() as station:
                 return station.inspect(brief)
             case messages.Start(launcher), Station() as station:
@@ -77,6 +77,9 @@ class Agent:
                 self._is_serving = True
             case messages.IsListening(port), _:
                 return self._job.listens_on(port)
+            case messages.Locate(), _:
+                with self._looking:
+                    return self._job.locate()
             case messages.Observe(layout), _:
                 with self._looking:
                     return self._job.observe(layout)
@@ -97,8 +100,8 @@ class Agent:
 
     def _occupy(self, request: messages.Occupy) -> Seat:
         address, interface = own_address(*request.addresses)
-        secrets = Secrets.among(os.environ).beside(request.needs.secrets)
-        needs = replace(request.needs, secrets=secrets)
+        needs = request.needs
+        learn_values(map(os.fsdecode, request.secrets))
         interface = None if "GLOO_SOCKET_IFNAME" in os.environ else interface  # the site's own
         gpus = visible_gpus() if needs.gpu_count else []
         station = self._held.enter_context(occupy(needs, gpus, self._folder, self._say))

@@ -12,7 +12,6 @@ from harness.host.locks import Lock
 from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
 from harness.spec.errors import InfrastructureError
-from harness.spec.secrets import Secrets
 
 TIMEOUT_S = 120
 
@@ -28,7 +27,7 @@ def hold_memory(
     argv = [sys.executable, "-I", "-u", str(_SCRIPT), str(len(gpus)), str(free_gib)]
     command = Command(argv, env, log)
     follower, deadline = LogFollower(command.log), time.monotonic() + TIMEOUT_S
-    with ProcessTree([command], Secrets.among(env), locks) as tree:
+    with ProcessTree([command], locks) as tree:
         lines: list[str] = []
         while not any(line.startswith("holding") for line in lines):
             has_failed = tree.exit_codes() or time.monotonic() > deadline

@@ -1,6 +1,7 @@
 """A launch's hold on several nodes, each through an agent."""
 
 import functools
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,7 @@ from harness.nodes.slurm import Allocation
 from harness.progress import Say
 from harness.spec.errors import NodeLostError
 from harness.spec.runner import Runner
+from harness.spec.secrets import known_values
 
 
 class Cluster:
@@ -27,10 +29,11 @@ class Cluster:
 
     @contextmanager
     def occupy(self, needs: Needs) -> Iterator["Cluster"]:
-        addresses = self._allocation.addresses
+        addresses, secrets = self._allocation.addresses, list(map(os.fsencode, known_values()))
         for node in self._nodes:  # in turn, so that two launches cannot each hold half
             peers = [address for name, address in addresses.items() if name != node.name]
-            self.seats += [node.ask(messages.Occupy(needs, [addresses[node.name], *peers]), Seat)()]
+            request = messages.Occupy(needs, [addresses[node.name], *peers], secrets)
+            self.seats += [node.ask(request, Seat)()]
         try:
             yield self
         finally:

@@ -12,6 +12,7 @@ from harness.nodes import messages
 from harness.nodes.remote import RemoteNode
 from harness.spec.errors import NodeLostError
 from harness.watchdog.job import Scene
+from harness.watchdog.movement import Places
 from harness.watchdog.roster import Census
 from harness.watchdog.snapshot import RankState
 
@@ -62,6 +63,10 @@ class ClusterJob:
         while make_sure and any(not n.loss and n.heard_at < asked_at for n in self._nodes):
             time.sleep(0.02)  # bounded, since silence becomes a loss
         return [node.loss for node in self._nodes if node.loss]
+
+    def locate(self) -> Places:
+        answers = ask_all(self._nodes, messages.Locate(), Places)
+        return {name: place for places in answers for name, place in places.items()}
 
     def observe(self, layout: Layout) -> list[RankState]:
         answers = ask_all(self._nodes, messages.Observe(layout), list[RankState])

@@ -13,7 +13,6 @@ from harness.engines.command import HOST
 from harness.host.gpus import Gpu
 from harness.host.ports import PORTS_PER_LEASE
 from harness.spec.runner import Runner
-from harness.spec.secrets import Secrets
 from harness.watchdog.job import Job
 
 SERVER_LOG, MEMORY_TRACE, BALLAST_LOG = "server.log", "nvml.csv", "ballast.log"
@@ -28,7 +27,6 @@ class Needs:
     gpu_count: int
     lease_folder: str
     lease_timeout_s: float
-    secrets: Secrets
     may_share_gpus: bool = False
     free_gib: float | None = None
     has_replicas: bool = False

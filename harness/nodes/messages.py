@@ -18,6 +18,7 @@ class _Message(msgspec.Struct, tag=True):
 class Occupy(_Message):
     needs: Needs
     addresses: list[str]  # of the job's nodes, this one first
+    secrets: list[bytes]  # that the harness knows
 
 
 class Inspect(_Message):
@@ -34,6 +35,10 @@ class Serve(_Message):
 
 class IsListening(_Message):
     port: int
+
+
+class Locate(_Message):
+    pass
 
 
 class Observe(_Message):
@@ -56,7 +61,19 @@ class Vacate(_Message):
     pass
 
 
-Request = Occupy | Inspect | Start | Serve | IsListening | Observe | Examine | Kill | Stop | Vacate
+Request = (
+    Occupy
+    | Inspect
+    | Start
+    | Serve
+    | IsListening
+    | Locate
+    | Observe
+    | Examine
+    | Kill
+    | Stop
+    | Vacate
+)
 
 
 class Reply(_Message):

@@ -19,7 +19,8 @@ from harness.nodes import messages
 from harness.nodes.machines import file_of_node
 from harness.progress import Say
 from harness.spec.errors import HostUnusableError, InfrastructureError, NodeLostError
-from harness.spec.secrets import Secrets
+from harness.spec.outputs import write_output, write_text
+from harness.spec.secrets import hide
 from harness.watchdog.roster import Census
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ class RemoteNode:
         self._news.close()
         with suppress(OSError):
             if text := self._read_errors():
-                self._errors.write_text(text)
+                write_text(self._errors, text)
             else:
                 self._errors.unlink()
 
@@ -140,8 +141,8 @@ class RemoteNode:
                 self._say(f"{self.name}: {text}")
             case messages.Output(name, data, is_whole):
                 name = Path(name).name if is_whole else file_of_node(Path(name).name, self._index)
-                with suppress(OSError), (self._folder / name).open("wb" if is_whole else "ab") as f:
-                    f.write(data)
+                with suppress(OSError):
+                    write_output(self._folder / name, data, append=not is_whole)
             case messages.Status():
                 for member in (*news.census.living, *news.census.dead):
                     member.shift_clock(now - news.clock)
@@ -161,7 +162,7 @@ class RemoteNode:
         return "; ".join(line[:200] for line in self._read_errors().splitlines()[-2:])
 
     def _read_errors(self) -> str:
-        return Secrets.among(os.environ).hide(self._errors.read_text(errors="replace"))
+        return hide(self._errors.read_text(errors="replace"))
 
 
 def _hang_up_inherited_lines() -> None:

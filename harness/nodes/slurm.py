@@ -17,7 +17,6 @@ from harness.progress import Say
 from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InfrastructureError
 from harness.spec.runner import Runner
-from harness.spec.secrets import Secrets
 
 QUERY_TIMEOUT_S = 120
 
@@ -82,7 +81,7 @@ def allocate(
     argv = [*salloc_argv(runner, count), *_HOLD]
     # SIGHUP is the one signal on which salloc gives back its nodes whatever its command does.
     command = Command(argv, os.environ, folder / "salloc.log", stop_signal=signal.SIGHUP)
-    with ProcessTree([command], Secrets.among(os.environ)) as tree:
+    with ProcessTree([command]) as tree:
         job, nodes = _wait_in_queue(tree, timeout_s, say)
         say(f"Slurm job {job} on {nodes}")
         yield _describe(job, runner, count, round(time.monotonic() - started, 2))

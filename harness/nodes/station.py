@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
 import msgspec
 
 from harness.doctor.gather import gather
 from harness.doctor.probes.brief import Brief
 from harness.doctor.snapshot import Snapshot
-from harness.engines.command import SHARED_MEMORY
+from harness.engines.command import SHARED_MEMORY, store_env
 from harness.host.gpu_memory import MemoryTrace, wait_for_memory
 from harness.host.gpus import Gpu, driver_version
 from harness.host.leases import Leases
@@ -28,6 +29,7 @@ from harness.nodes.machines import (
     file_of_node,
 )
 from harness.progress import Say
+from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InfrastructureError
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.job import LocalJob
@@ -51,7 +53,7 @@ class Station:
 
     def inspect(self, brief: Brief) -> list[Snapshot]:
         brief = msgspec.structs.replace(brief, gpu_uuids=[gpu.uuid for gpu in self.seat.gpus])
-        return [gather(brief, self.needs.secrets, self.seat.node)]
+        return [gather(brief, self.seat.node)]
 
     @contextmanager
     def run(self, launchers: Sequence[Launcher]) -> Iterator[LocalJob]:
@@ -59,11 +61,17 @@ class Station:
         recorder = FlightRecorder(folder)
         recording = recorder.env(on_request=not needs.has_replicas) if gpus else {}
         logs = [folder / file_of_node(SERVER_LOG, n) for n in range(len(launchers))]
-        commands = [
-            Command(launcher.argv, recording | launcher.whole_env(), log, cue=launcher.cue)
-            for launcher, log in zip(launchers, logs, strict=True)
-        ]
         with ExitStack() as stack:
+            with writing_evidence_to(Path(gettempdir())):
+                scratch = Path(stack.enter_context(TemporaryDirectory(prefix="moe-harness-")))
+            # Replicas would share the one file, and other nodes cannot see it.
+            defaults = recording | (
+                {} if self.seat.node or needs.has_replicas else store_env(scratch)
+            )
+            commands = [
+                Command(launcher.argv, defaults | launcher.whole_env(), log, cue=launcher.cue)
+                for launcher, log in zip(launchers, logs, strict=True)
+            ]
             if free_gib := needs.free_gib:
                 log = folder / BALLAST_LOG
                 self.say(stack.enter_context(hold_memory(gpus, free_gib, log, self.locks)))
@@ -72,7 +80,7 @@ class Station:
                 trace = MemoryTrace(gpus, folder / MEMORY_TRACE)
                 stack.callback(self._note_memory, trace)
                 stack.enter_context(trace)
-            tree = ProcessTree(commands, needs.secrets, self.locks, SHARED_MEMORY)
+            tree = ProcessTree(commands, self.locks, SHARED_MEMORY, scratch)
             stack.enter_context(tree)
             yield stack.enter_context(LocalJob(tree, gpus, folder, self.seat.node))
 

@@ -1,6 +1,5 @@
 """Snapshots of machines that no launch holds."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -18,7 +17,6 @@ from harness.nodes.slurm import allocate
 from harness.provision.cache import is_built
 from harness.provision.cpu_engine import cpu_engine_folder
 from harness.spec.runner import CPU, Runner
-from harness.spec.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Survey:
             return cluster.inspect(self._brief(runner))
 
     def _gather(self, runner: Runner) -> Snapshot:
-        return gather(self._brief(runner), Secrets.among(os.environ, runner.env))
+        return gather(self._brief(runner))
 
     def _brief(self, runner: Runner) -> Brief:
         pythons = nearby_pythons()

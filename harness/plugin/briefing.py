@@ -11,6 +11,7 @@ class Briefing:
 
     record: Run  # begun already, and to be carried on
     earlier: list[Result]  # of the run that this one repeats, which may hold parity baselines
+    failed_before: frozenset[str]  # where `record` carries that run on
 
 
 BRIEFING = pytest.StashKey[Briefing | None]()

@@ -15,6 +15,7 @@ from harness.host.gpus import visible_gpus
 from harness.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.plugin.options import OPTIONS, destination
 from harness.serving.settings import Settings
+from harness.spec import secrets
 from harness.spec.errors import InputError
 from harness.spec.flags import parse_flags
 from harness.spec.project import project_root
@@ -43,6 +44,7 @@ def settings_from(
     flags = parse_flags(option.moe_engine_arg or [])
     if option.moe_mem_fraction_static is not None:
         flags[FRACTION_FLAG] = (option.moe_mem_fraction_static,)
+    secrets.learn(flags)
     check_user_settings(flags, {})
     if option.moe_rehearse and not gpus and not named:
         if not option.moe_dry_run:

@@ -34,7 +34,9 @@ class Context:
         self.is_worker = bool(from_controller)
         self.run_id: str = from_controller.get(RUN_ID) or uuid.uuid4().hex
         self.out = Path(from_controller.get(OUT) or out_folder(self.option, config.rootpath))
-        self.owns_results = not self.is_worker and _is_a_run_of_ours(config)
+        self.is_ours = _is_a_run_of_ours(config)
+        runs_nothing = self.option.collectonly or self.option.moe_dry_run or self.option.help
+        self.owns_results = self.is_ours and not (self.is_worker or runs_nothing)
         if self.owns_results:
             try:
                 self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
@@ -87,8 +89,6 @@ class Context:
 def _is_a_run_of_ours(config: pytest.Config) -> bool:
     """As far as the arguments show. A run of a project's other tests must leave out/ alone."""
     option, folder = config.option, config.invocation_params.dir
-    if option.collectonly or option.moe_dry_run or option.help:
-        return False
     paths = (Path(os.path.normpath(folder / arg)) for arg in config.args)
     ours = config.rootpath / "registered"
     names_ours = ours.is_dir() and any(p.is_relative_to(ours) or p in ours.parents for p in paths)

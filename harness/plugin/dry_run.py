@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from harness.plugin.context import Context
@@ -8,6 +6,7 @@ from harness.serving.planning import make_plan
 from harness.serving.shell import preview_shell
 from harness.spec.errors import HarnessError
 from harness.spec.registration import Launch
+from harness.spec.secrets import hide
 
 
 class DryRun:
@@ -33,14 +32,13 @@ class DryRun:
 
     def _describe(self, launch: Launch) -> str:
         settings = self._context.settings
-        secrets = settings.secrets(launch, os.environ)
         notes = [f"{launch.id} on {settings.runner.name}"]
         plan = make_plan(launch, settings, notes.append, dry_run=True)
         notes += [f"mem-fraction-static: {plan.fraction}"]
         notes += [f"warning: {warning}" for warning in plan.warnings]
         notes += plan.remarks
-        script = preview_shell(plan, settings, secrets)
-        return "\n".join([*(_comment(secrets.hide(note)) for note in notes), script, ""])
+        script = preview_shell(plan, settings)
+        return "\n".join([*(_comment(hide(note)) for note in notes), script, ""])
 
 
 def _comment(text: str) -> str:

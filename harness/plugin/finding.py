@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from harness.spec.outputs import encode_json
 from harness.spec.records import Diagnosis, Parity
 
 
@@ -24,4 +25,4 @@ class Finding(msgspec.Struct, kw_only=True):
 
     def attach_to(self, report: pytest.TestReport) -> None:
         # Plain attributes travel with a report from an xdist worker to the controller.
-        vars(report)["moe_harness"] = msgspec.json.encode(self).decode()
+        vars(report)["moe_harness"] = encode_json(self).decode()

@@ -12,6 +12,7 @@ from harness.plugin.context import CONTEXT, Context
 from harness.plugin.distribution import Distribution
 from harness.plugin.doom import Doom
 from harness.plugin.dry_run import DryRun
+from harness.plugin.filtering import Filtering
 from harness.plugin.interrupts import Interrupts
 from harness.plugin.logbooks import Logbooks
 from harness.plugin.marker import MARKER, NEEDS_KERNELS, NEEDS_REGISTRATION
@@ -75,8 +76,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(context.progress.close)
     config.addinivalue_line("markers", f"{MARKER}: a registered MoE test; use harness.register()")
     selection, interrupts = Selection(context), Interrupts(context)
-    preflight = Preflight(context, selection)
     past = Past(config.option.moe_history, context.progress.say)
+    preflight = Preflight(context, selection, past)
     recorder = Recorder(context, preflight, past)
     session = config.stash[SESSION] = RunSession(
         context, selection, preflight, interrupts, recorder
@@ -84,6 +85,7 @@ def pytest_configure(config: pytest.Config) -> None:
     servers = config.stash[SERVERS] = Servers(context, interrupts)
     parts = [session, recorder, selection, preflight, interrupts, servers]
     parts += [Doom(context, servers), Verdicts(context, servers), Logbooks(context, past)]
+    parts += [Filtering(context)]
     if config.option.moe_dry_run:
         parts += [DryRun(context, preflight)]
     if config.pluginmanager.has_plugin("xdist") and not context.is_worker:

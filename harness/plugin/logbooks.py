@@ -1,18 +1,19 @@
 """Put what a test's checks wrote down, and any quarantine, into the test's report."""
 
 import math
-import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import pytest
 
+from harness.checks.divergence import NO_PARITY
+from harness.diagnose.diagnosis import diagnose_failure
 from harness.history.past import Past
 from harness.history.records import Series
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
-from harness.spec.records import METRIC_PREFIX, Parity
+from harness.spec.records import METRIC_PREFIX, Diagnosis, Parity
 
 
 class Logbooks:
@@ -34,20 +35,39 @@ class Logbooks:
             return report
         finding, series = Finding.of(report), self._series(item)
         launch = launch_of(item) or launches[0]
-        hide = self._context.settings.secrets(launch, os.environ).hide
         if report.when != "setup" or not report.passed:  # a fixture's checks count as its test's
             logbook = self._context.logbook.turn_page()
             finding.metrics = _recorded_metrics(item) | logbook.metrics
-            finding.notes, finding.parities = list(map(hide, logbook.notes)), logbook.parities
+            finding.notes, finding.parities = logbook.notes, logbook.parities
             _hold_for_baseline(report, finding.parities)
-        if entry := self._context.quarantine.entry_for(item.nodeid, series.runner, launch.id):
-            _apply_quarantine(report, finding, hide(str(entry)), entry.has_expired)
+        if self._context.quarantine.entries:
+            self._apply_quarantine(report, finding, series, launch.id)
         item.user_properties += [
             pair for pair in _properties(series, finding) if pair not in item.user_properties
         ]
         report.user_properties = list(item.user_properties)
         finding.attach_to(report)
         return report
+
+    def _apply_quarantine(
+        self, report: pytest.TestReport, finding: Finding, series: Series, launch: str
+    ) -> None:
+        failure = finding.diagnosis
+        if report.failed and (finding.is_machine_at_fault or not failure):
+            return
+        if any(parity.is_waiting for parity in finding.parities):  # for `merge` to go by
+            failure = self._loss_of_parity
+        ruling = self._context.quarantine.rule_on(series.test, series.runner, launch, failure)
+        finding.quarantine = ruling.excuse
+        if report.failed and ruling.excuse:
+            report.outcome, finding.is_excused = "skipped", True
+            vars(report)["wasxfail"] = ruling.excuse
+        elif report.failed:
+            finding.notes += ruling.notes
+
+    @cached_property
+    def _loss_of_parity(self) -> Diagnosis:
+        return diagnose_failure(f"{NO_PARITY} its baseline", self._context.settings.signatures)
 
     def _series(self, item: pytest.Item) -> Series:
         return Series(item.nodeid, self._context.settings.runner.name, self._context.mode)
@@ -63,18 +83,6 @@ def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> Non
     else:  # a verdict for another reason stands, whatever the baseline says
         for parity in waiting:
             parity.is_waiting = False
-
-
-def _apply_quarantine(
-    report: pytest.TestReport, finding: Finding, entry: str, has_expired: bool
-) -> None:
-    if has_expired:
-        finding.notes += [entry] if report.failed else []
-        return
-    finding.quarantine = entry
-    if report.failed and not finding.is_machine_at_fault:
-        report.outcome, finding.is_excused = "skipped", True
-        vars(report)["wasxfail"] = entry
 
 
 def _properties(series: Series, finding: Finding) -> Iterator[tuple[str, object]]:

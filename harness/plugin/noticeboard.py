@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.spec.records import Mode
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness.history.past import Past
 from harness.plugin.context import Context, launch_of
 from harness.plugin.noticeboard import Manifest
 from harness.plugin.selection import Selection
@@ -15,10 +16,12 @@ from harness.serving.external import ExternalServer
 from harness.spec.errors import HarnessError, InputError
 from harness.spec.registration import Launch
 from harness.spec.runner import runner_named
+from harness.spec.secrets import hide
 
 
 class Preflight:
-    def __init__(self, context: Context, selection: Selection) -> None:
+    def __init__(self, context: Context, selection: Selection, past: Past) -> None:
+        self._past = past
         self._context, self._option, self._selection = context, context.option, selection
         self._broken_files: list[str] = []
         self.manifest = Manifest()
@@ -41,7 +44,7 @@ class Preflight:
             cause = "another test file has this name; rename one, or give their folders __init__.py"
         message = f"{self._context.relative_name(node.path)}{''.join(lines[-1:])}: {cause}"
         if isinstance(error, InputError) or self._option.moe_registered_only:
-            report.longrepr = message
+            report.longrepr = hide(message)
             self._broken_files.append(message)
 
     # First, because xdist's hook of this name tells the controller to go ahead.
@@ -51,7 +54,7 @@ class Preflight:
         try:
             self._check(items)
         except HarnessError as error:
-            self.manifest = Manifest(refusal=str(error), exit_code=error.exit_code)
+            self.manifest = Manifest(refusal=hide(str(error)), exit_code=error.exit_code)
         if self._context.is_worker and (items or self.manifest.refusal):
             self._context.board.post(self.manifest)
         elif self.manifest.refusal:
@@ -74,6 +77,7 @@ class Preflight:
         if not items or self._option.collectonly:
             return
 
+        self._past.check_opens()
         for entry in context.quarantine.entries:
             entry.check_runners(context.runners)
         if url := self._option.moe_server_url:

@@ -8,25 +8,37 @@ from harness.history.records import Series
 from harness.plugin.briefing import BRIEFING, Briefing
 from harness.plugin.context import Context
 from harness.plugin.finding import Finding
+from harness.plugin.late_reports import report_late_failure
 from harness.plugin.noticeboard import Halt
 from harness.plugin.preflight import Preflight
 from harness.plugin.servers import NOT_RUN
-from harness.report.results import UNFINISHED, is_pending, save_results
+from harness.report.results import UNFINISHED, is_pending
+from harness.report.saver import Saver
 from harness.report.settle import settle_parity
 from harness.spec.records import FAILURES, Outcome, Result, Run, timestamp
 
 
 class Recorder:
     def __init__(self, context: Context, preflight: Preflight, past: Past) -> None:
-        self.run: Run | None = None  # as last saved
-        self.write_error: OSError | None = None
         self._context, self._preflight, self._past = context, preflight, past
         self._live: Run | None = None
+        self._saver: Saver | None = None
+        self._waiting: dict[str, pytest.TestReport] = {}
+        self._is_settled = False
         self._results: dict[str, Result] = {}
 
     @property
     def _briefing(self) -> Briefing | None:
         return self._context.config.stash.get(BRIEFING, None)
+
+    @property
+    def run(self) -> Run | None:
+        """As last saved."""
+        return self._saver.saved if self._saver else None
+
+    @property
+    def write_error(self) -> str:
+        return self._saver.error if self._saver else ""
 
     def begin(self) -> None:
         manifest, briefing = self._preflight.manifest, self._briefing
@@ -39,13 +51,16 @@ class Recorder:
             test: Result(id=test, launch=launch, message=UNFINISHED)
             for test, launch in manifest.launches.items()
         }
-        self.save()
-        if error := self.write_error:
-            self._live = self.run = None
-            raise pytest.UsageError(f"cannot write to {self._context.out}: {error.strerror}")
+        self._live.results = list(self._results.values())
+        saver = Saver(self._live, self._context.out)
+        saver.save()
+        if saver.error:
+            self._live = None
+            raise pytest.UsageError(f"cannot write to {self._context.out}: {saver.error}")
+        self._saver = saver
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not (result := self._results.get(report.nodeid)):
+        if self._is_settled or not (result := self._results.get(report.nodeid)):
             return
         finding, is_subtest = Finding.of(report), hasattr(report, "context")
         result.seconds = round(result.seconds + (0 if is_subtest else report.duration), 3)
@@ -54,20 +69,26 @@ class Recorder:
             return
         has_failed = report.failed or finding.is_excused
         result.metrics |= finding.metrics
-        result.notes, result.quarantine = result.notes + finding.notes, finding.quarantine
+        result.notes += finding.notes
         result.parities += finding.parities
         if is_subtest and not (has_failed or result.is_waiting):  # the test has yet to finish
             return
-        # The first failure stands; a failure in teardown overturns anything else.
-        if is_pending(result) or (has_failed and result.outcome not in FAILURES):
+        # The first failure stands, unless it was excused and this one is not.
+        is_worse = report.failed and result.outcome == "quarantined"
+        if is_pending(result) or is_worse or (has_failed and result.outcome not in FAILURES):
+            result.quarantine = finding.quarantine
             result.outcome, result.message = _verdict(report, finding)
             result.details = str(report.longrepr) if has_failed else ""
             for parity in result.parities:
                 parity.is_waiting &= not has_failed
             result.diagnosis = finding.diagnosis
-            result.flaky = result.outcome == "passed" and len(finding.attempts) > 1
+            failed_before = self._briefing.failed_before if self._briefing else ()
+            was_retried = len(finding.attempts) > 1 or result.id in failed_before
+            result.flaky = (result.outcome == "passed" or result.is_waiting) and was_retried
+            if result.is_waiting:
+                self._waiting[result.id] = report
             self._recall_precedent(result)
-            self.save()
+            self._save(result)
             if self._context.option.moe_registered_only and result.attempt:
                 self._context.progress.say(f"{result.outcome.upper()}  {result.id}")
 
@@ -76,30 +97,36 @@ class Recorder:
         results = map(self._results.get, self._preflight.manifest.launches)
         return any(map(is_pending, filter(None, results)))
 
-    def finish(self, interrupted: bool) -> None:
-        if self._live:
-            self._live.finished = not interrupted
-            if waiting := [result for result in self._results.values() if result.is_waiting]:
-                diagnose = failure_diagnoser(self._context.settings.signatures)
-                earlier = self._briefing.earlier if self._briefing else []
-                settle_parity(
-                    [*earlier, *self._results.values()], diagnose, is_overdue=lambda launch: False
-                )
-                for result in waiting:
-                    self._recall_precedent(result)
-            self.save()
+    def settle_parity(self) -> None:
+        """Judge the tests whose baseline ran later, or in another worker."""
+        self._is_settled = True
+        waiting = [self._results[id] for id in self._waiting if self._results[id].is_waiting]
+        if not waiting:
+            return
+        diagnose = failure_diagnoser(self._context.settings.signatures)
+        earlier = self._briefing.earlier if self._briefing else []
+        settle_parity([*earlier, *self._results.values()], diagnose, lambda launch: False)
+        for result in (result for result in waiting if result.outcome in FAILURES):
+            result.flaky = False
+            self._recall_precedent(result)
+            report_late_failure(self._context.config, self._waiting[result.id], result)
 
-    def save(self) -> None:
-        assert self._live
-        self._live.results = list(self._results.values())
-        if halt := self._context.board.read(Halt):
-            fault = Result(id=halt.launch, launch=halt.launch, attempt=halt.attempt)
-            fault.outcome, fault.message = "error", halt.message
-            self._live.results.append(fault)
-        try:
-            self.run, self.write_error = save_results(self._live, self._context.out), None
-        except OSError as error:  # the next save may find room again
-            self.run, self.write_error = self._live, error
+    def finish(self, interrupted: bool) -> None:
+        if self._live and self._saver:
+            self._live.finished = not interrupted
+            self._saver.save([*self._results.values(), *self._halts()])
+
+    def _save(self, result: Result) -> None:
+        assert self._saver
+        for each in (result, *self._halts()):
+            self._saver.add(each)
+
+    def _halts(self) -> list[Result]:
+        if not (halt := self._context.board.read(Halt)):
+            return []
+        fault = Result(id=halt.launch, launch=halt.launch, attempt=halt.attempt)
+        fault.outcome, fault.message = "error", halt.message
+        return [fault]
 
     def _recall_precedent(self, result: Result) -> None:
         if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):

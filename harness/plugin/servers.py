@@ -1,6 +1,5 @@
 """The servers behind the fixture."""
 
-import os
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
@@ -40,8 +39,7 @@ class Servers:
     def provide(self, launch: Launch) -> Iterator[Server]:
         context = self._context
         self._skip_if_halted()  # again: the previous server was stopped just now
-        hide = context.settings.secrets(launch, os.environ).hide
-        say = context.progress.about(PurePath(launch.id).name, hide)
+        say = context.progress.about(PurePath(launch.id).name)
         server = None
         try:
             with ExitStack() as stack:
@@ -90,6 +88,8 @@ class Servers:
         try:
             with suppress(ServerError, NodeLostError):
                 say(f"still serving at {server.url}; Ctrl-C stops it")
+                if server.api_key:
+                    say("it wants a key; choose your own with --engine-arg=--api-key=KEY")
                 while True:
                     server.check_alive()
                     time.sleep(0.2)

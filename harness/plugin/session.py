@@ -11,7 +11,7 @@ from harness.plugin.recorder import Recorder
 from harness.plugin.selection import Selection
 from harness.report.results import exit_code_of, set_results_aside
 from harness.report.terminal import closing_report, failure_reports
-from harness.spec.errors import ExitCode, suggest
+from harness.spec.errors import ExitCode, InputError, suggest
 
 SESSION = pytest.StashKey["RunSession"]()
 
@@ -34,7 +34,10 @@ class RunSession:
     def pytest_sessionstart(self) -> None:
         # With --only-launch, the command has done this, and may have added results since.
         if self._context.owns_results and not self._option.moe_only_launch:
-            set_results_aside(self._context.out)
+            try:
+                set_results_aside(self._context.out)
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if self._is_command and isinstance(report.longrepr, tuple) and not self._context.is_worker:
@@ -69,11 +72,12 @@ class RunSession:
     # Inside the terminal's wrapper, and around the hooks that stop servers and workers.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        is_explained = session.testsfailed or self._option.setuponly
+        self.recorder.settle_parity()
         try:
             yield
         finally:
             if not self._context.is_worker:
-                is_explained = session.testsfailed or self._option.setuponly
                 is_cut_short = self.recorder.has_unfinished_tests and not is_explained
                 self.recorder.finish(bool(self._interrupts.received) or is_cut_short)
                 self._context.board.take_down()
@@ -88,7 +92,7 @@ class RunSession:
             return refused or ExitCode.BAD_INPUT
         if verdict == ExitCode.INFRASTRUCTURE or self.recorder.write_error:
             return ExitCode.INFRASTRUCTURE
-        if verdict == ExitCode.FAILED:  # pytest knows nothing of parity that was judged late
+        if verdict == ExitCode.FAILED:  # pytest chose its code before late parity was judged
             return verdict if self._is_command else pytest_code or verdict
         if not self._is_command or self._option.collectonly:
             return pytest_code
@@ -101,8 +105,7 @@ class RunSession:
             terminalreporter.section("moe-harness")
             terminalreporter.write_line(self._closing_report())
             for result in self.recorder.run.results:
-                # pytest has not shown what is no test's, nor parity that was judged late.
-                if result.id == result.launch or (result.parities and result.outcome == "failed"):
+                if result.id == result.launch:  # pytest has not shown what is no test's
                     terminalreporter.write_line(f"{result.id}: {result.message}", red=True)
                 if result.precedent:
                     terminalreporter.write_line(f"{result.id}: {result.precedent}")
@@ -127,4 +130,4 @@ class RunSession:
         assert self.recorder.run
         report = closing_report(self.recorder.run, self._context.out)
         error = self.recorder.write_error
-        return f"{report}\nthe results could not be written: {error.strerror}" if error else report
+        return f"{report}\nthe results could not be written: {error}" if error else report

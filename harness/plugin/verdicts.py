@@ -2,50 +2,54 @@
 
 import os
 import traceback
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
+from functools import cached_property
+from pathlib import Path
 
 import pytest
 
 from harness.diagnose.diagnosis import DiagnosedError, failure_diagnoser
-from harness.diagnose.signature import Signature
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
 from harness.plugin.servers import Servers
 from harness.serving.live_server import LiveServer
 from harness.spec.errors import HarnessError, InfrastructureError
 from harness.spec.records import Diagnosis
-from harness.spec.secrets import Secrets
 
 
 class Verdicts:
     def __init__(self, context: Context, servers: Servers) -> None:
         self._context, self._servers = context, servers
 
+    @cached_property
+    def _diagnoser(self) -> Callable[[str], Diagnosis]:
+        return failure_diagnoser(self._context.settings.signatures)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not (launches := self._context.launches_of(item)):
+        if not self._context.launches_of(item):
             return report
         launch, error = launch_of(item), call.excinfo and call.excinfo.value
-        settings, attempts = self._context.settings, self._servers.attempts_of(launch)
+        attempts = self._servers.attempts_of(launch)
         if hasattr(report, "wasxfail") and attempts and attempts[-1].state == "failed":
             report.outcome = "failed"  # a mark on a test does not excuse a lost server
             del report.wasxfail
-        secrets = settings.secrets(launch or launches[0], os.environ)
-        message, diagnosis = secrets.hide(_first_line(call)) if report.failed else "", None
+        message, diagnosis = _first_line(call) if report.failed else "", None
         if report.failed and (loss := _loss_of(self._servers.server_of(launch))):
             error, message = loss, str(loss).partition("\n")[0]  # whatever came of it
         if report.failed and isinstance(error, HarnessError):
             report.longrepr = str(error)  # it explains itself; our frames would only bury that
             diagnosis = attempts[-1].diagnosis if attempts else None
+            if not diagnosis:  # the server is well, so the test is where to look
+                report.longrepr = "\n".join([str(error), *_lines_of_test(error, item)])
         if report.failed and isinstance(error, DiagnosedError):
             diagnosis = error.diagnosis
         if report.failed and not diagnosis:
-            diagnosis = _diagnose(call, message, settings.signatures)
+            diagnosis = _diagnose(call, message, self._diagnoser)
             self._servers.record_failed_test(launch, diagnosis)
-        _hide_secrets(report, secrets)
         Finding(
             attempts=[attempt.folder for attempt in attempts],
             message=message,
@@ -73,9 +77,8 @@ def _first_line(call: pytest.CallInfo[None]) -> str:
 
 
 def _diagnose(
-    call: pytest.CallInfo[None], message: str, signatures: Sequence[Signature]
+    call: pytest.CallInfo[None], message: str, diagnose: Callable[[str], Diagnosis]
 ) -> Diagnosis:
-    diagnose = failure_diagnoser(signatures)
     if call.excinfo and call.excinfo.errisinstance(AssertionError):
         # Only the code says whether two numbers are scores or speeds.
         (frame,) = traceback.format_tb(call.excinfo.tb, limit=-1)
@@ -85,12 +88,8 @@ def _diagnose(
     return diagnose(message)
 
 
-def _hide_secrets(report: pytest.TestReport, secrets: Secrets) -> None:
-    if isinstance(report.longrepr, tuple):
-        path, line, reason = report.longrepr
-        report.longrepr = path, line, secrets.hide(reason)
-    elif report.longrepr and (hidden := secrets.hide(report.longreprtext)) != report.longreprtext:
-        report.longrepr = hidden
-    if hasattr(report, "wasxfail"):
-        report.wasxfail = secrets.hide(report.wasxfail)
-    report.sections = [(title, secrets.hide(text)) for title, text in report.sections]
+def _lines_of_test(error: BaseException, item: pytest.Item) -> Iterator[str]:
+    for frame in traceback.extract_tb(error.__traceback__):
+        if Path(frame.filename) == item.path:
+            file = os.path.relpath(frame.filename, item.config.rootpath)
+            yield f"{file}:{frame.lineno}: {frame.line}"

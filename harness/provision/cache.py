@@ -1,7 +1,6 @@
 """Folders that are built once, whoever asks first and however often the build is interrupted."""
 
 import hashlib
-import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +13,6 @@ from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
 from harness.progress import Say
 from harness.spec.errors import InfrastructureError
-from harness.spec.secrets import Secrets
 
 BUILD_TIMEOUT_S = 3600
 REPORT_INTERVAL_S = 5
@@ -45,7 +43,7 @@ class Build:
         lines: list[str] = []
         start = reported = time.monotonic()
         # Under the lock: a pip that outlived us would write into the next build.
-        with ProcessTree([command], Secrets.among(os.environ), [self.lock]) as tree:
+        with ProcessTree([command], [self.lock]) as tree:
             while not (codes := tree.exit_codes()):
                 time.sleep(0.1)
                 lines = [*lines, *(x for x in follower.new_lines() if "WARNING" not in x)][-1:]

@@ -1,40 +1,46 @@
-from pathlib import Path
-
-from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from harness.report.visible import visible
-from harness.spec.files import write_atomically
 from harness.spec.records import METRIC_PREFIX, Attempt, Result, Run
+from harness.spec.secrets import hide, hide_in_id, hide_within
 
-_VERDICTS = {
-    "failed": Failure,
-    "error": Error,
-    **dict.fromkeys(("skipped", "not-run", "quarantined"), Skipped),
+_TAGS = {
+    "failed": "failure",
+    "error": "error",
+    **dict.fromkeys(("skipped", "not-run", "quarantined"), "skipped"),
 }
 
 
-def write_junit(run: Run, path: Path) -> None:
-    suite = TestSuite("moe-harness")
-    suite.timestamp = run.started_at
-    suite.add_property("runner", visible(run.runner))
-    suite.add_property("mode", run.mode)
-    suite.add_testcases([_case(r, run.attempts.get(r.attempt or "")) for r in run.results])
-    document = JUnitXml()
-    document.add_testsuite(suite)
-    document.update_statistics()
-    write_atomically(path, b'<?xml version="1.0" encoding="utf-8"?>\n' + document.tostring())
+def render_junit(run: Run) -> bytes:
+    tags = [_TAGS.get(result.outcome) for result in run.results]
+    totals = {
+        "tests": str(len(tags)),
+        "errors": str(tags.count("error")),
+        "failures": str(tags.count("failure")),
+        "skipped": str(tags.count("skipped")),
+        "time": str(round(sum(result.seconds for result in run.results), 3)),
+    }
+    document = Element("testsuites", totals)
+    facts = {"name": "moe-harness", "timestamp": visible(run.started_at)}
+    suite = SubElement(document, "testsuite", facts | totals)
+    _add_properties(suite, {"runner": run.runner, "mode": run.mode})
+    suite.extend(_case(result, run.attempts.get(result.attempt or "")) for result in run.results)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(document, "unicode")}'.encode()
 
 
-def _case(result: Result, attempt: Attempt | None) -> TestCase:
+def _case(result: Result, attempt: Attempt | None) -> Element:
     # Named as pytest names them: the file as a dotted path, then any classes.
-    path, bracket, parameters = result.id.partition("[")
+    path, bracket, parameters = hide_in_id(result.id).partition("[")
     file, *names = path.split("::")
     names = [
         file.removesuffix(".py").replace("/", "."),
         *(names or ["server" if bracket else file.rpartition("/")[2]]),
     ]
     name, classname = names[-1] + bracket + parameters, ".".join(names[:-1])
-    case = TestCase(visible(name), visible(classname), result.seconds)
+    case = Element(
+        "testcase", name=visible(name), classname=visible(classname), time=str(result.seconds)
+    )
 
     facts: dict[str, object] = {
         "id": result.id,
@@ -60,16 +66,17 @@ def _case(result: Result, attempt: Attempt | None) -> TestCase:
     facts |= {"precedent": result.precedent}
     metrics = (attempt.metrics if attempt else {}) | result.metrics
     facts |= {METRIC_PREFIX + name: value for name, value in metrics.items()}
-    properties = Properties()
-    for key, value in facts.items():
-        if value is not None:
-            properties.add_property(Property(visible(key), visible(str(value))))
-    case.append(properties)
+    _add_properties(case, facts)
 
-    if kind := _VERDICTS.get(result.outcome):
-        verdict = kind(visible(result.message), result.outcome)
-        verdict.text = visible(result.details)
-        case.result = [verdict]
+    if tag := _TAGS.get(result.outcome):
+        verdict = SubElement(case, tag, message=visible(hide(result.message)), type=result.outcome)
+        verdict.text = visible(hide(result.details))
     if result.notes:
-        case.system_out = visible("\n".join(result.notes))
+        SubElement(case, "system-out").text = visible(hide("\n".join(result.notes)))
     return case
+
+
+def _add_properties(parent: Element, facts: Mapping[str, object]) -> None:
+    properties = SubElement(parent, "properties")
+    for name, value in hide_within({k: v for k, v in facts.items() if v is not None}).items():
+        SubElement(properties, "property", name=visible(name), value=visible(str(value)))

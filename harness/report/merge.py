@@ -4,20 +4,32 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from harness.progress import Say
 from harness.report.results import UNFINISHED, exit_code_of, read_results, results_file
 from harness.report.settle import settle_parity
 from harness.sharding.lost import common_plan, is_lost, lost_results
+from harness.sharding.stale import why_stale
 from harness.spec.errors import ExitCode, InputError
 from harness.spec.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
 from harness.spec.runner import CPU
 
 
 def merge_runs(
-    paths: Sequence[Path], out: Path, diagnose: Callable[[str], Diagnosis], plan: ShardPlan | None
+    paths: Sequence[Path],
+    out: Path,
+    diagnose: Callable[[str], Diagnosis],
+    plan: ShardPlan | None,
+    say: Say,
 ) -> Run:
     """Evidence stays where it is, and the merged run points to it from `out`."""
     present = [path for path in paths if results_file(path).exists()]
-    runs = sorted((_read(path, out) for path in present), key=lambda run: run.started_at)
+    found = sorted(((_read(path, out), path) for path in present), key=lambda p: p[0].started_at)
+    runs = []
+    for (run, path), why in zip(found, why_stale([run for run, _ in found], plan), strict=True):
+        if why:
+            say(f"left out {path}: {why}")
+        else:
+            runs.append(run)
     plan = common_plan(runs, plan)
     if not plan and (absent := [path for path in paths if path not in present]):
         raise InputError(f"{absent[0]} holds no results.json")
@@ -30,6 +42,7 @@ def merge_runs(
         raise InputError(f"the plan is for {plan.runner}, and these ran on {runs[0].runner}")
     merged = Run(runner=runs[0].runner, mode=runs[0].mode, started_at=runs[0].started_at)
     merged.selection = plan.selection if plan else _common_selection(runs)
+    merged.commit = runs[0].commit
     merged.finished = all(run.finished for run in runs)
     results: dict[str, Result] = {}
     for run in runs:

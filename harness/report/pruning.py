@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from pathlib import Path
 from harness.history.records import DAY_S
 from harness.spec.errors import InputError
 from harness.spec.files import read_json
+from harness.spec.outputs import delete_folder
+from harness.spec.ownership import MARKER_FILE, Kind, is_ours
 
-_SIGNS = {"attempt.json", "command.sh"}  # a watched command leaves only the second
 _UNKNOWN = "unknown"
 _UNFINISHED = ("starting", "serving", _UNKNOWN)
 
@@ -33,8 +33,9 @@ class Evidence:
 def find_evidence(root: Path, now: float) -> Iterator[Evidence]:
     if not root.is_dir():
         raise InputError(f"{root}: no such folder")
-    for parent, children, files in os.walk(root):  # which follows no link
-        if re.fullmatch(r"attempt-\d+", (folder := Path(parent)).name) and _SIGNS & set(files):
+    for parent, children, _ in os.walk(root):  # which follows no link
+        folder = Path(parent)
+        if re.fullmatch(r"attempt-\d+", folder.name) and is_ours(folder, Kind.FOLDER):
             children.clear()
             with suppress(FileNotFoundError):  # a live run is renaming a file in it
                 yield _measure(folder, now)
@@ -55,14 +56,15 @@ def choose_to_delete(
 
 
 def delete(evidence: Evidence, root: Path) -> None:
-    shutil.rmtree(evidence.folder)
+    delete_folder(evidence.folder)
     with suppress(OSError):  # the first parent that is not empty
         for parent in evidence.folder.relative_to(root).parents[:-1]:
             (root / parent).rmdir()
 
 
 def _measure(folder: Path, now: float) -> Evidence:
-    stats = [Path(at, file).lstat() for at, _, files in os.walk(folder) for file in files]
+    paths = [Path(at, file) for at, _, files in os.walk(folder) for file in files]
+    stats = [path.lstat() for path in paths if path.name != MARKER_FILE] or [folder.stat()]
     try:
         state = str(read_json(folder / "attempt.json").get("state"))
     except InputError:

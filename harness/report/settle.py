@@ -29,6 +29,8 @@ def settle_parity(
             elif is_overdue(parity.baseline):
                 faults += [f"no parity baseline: {parity.baseline} has no result for this check"]
         if faults:
+            if result.is_waiting:  # its quarantine is for a loss of parity, not of the baseline
+                result.quarantine = None
             result.outcome = "quarantined" if result.quarantine else "failed"
             result.message, result.details = faults[0], "\n".join(faults)
             result.diagnosis = diagnose(faults[0])

@@ -11,7 +11,7 @@ from harness.engines.command import OWNED_FLAGS
 from harness.serving.evidence import NOT_RECORDED
 from harness.spec.files import convert, read_toml
 from harness.spec.flags import Flags
-from harness.spec.secrets import HIDDEN
+from harness.spec.secret_places import HIDDEN
 
 _FLAG = re.compile(r"--[a-z0-9-]+")
 _PLAIN_VALUE = re.compile(r"\w[\w.+,-]*|-\d+")

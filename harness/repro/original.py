@@ -16,6 +16,7 @@ from harness.ep.outcome import RECORD as EP_RECORD
 from harness.ep.outcome import Outcome
 from harness.repro.guard import policy
 from harness.repro.hosts import describe_host
+from harness.spec import secrets
 from harness.spec.errors import InputError
 from harness.spec.files import read_json, read_record
 from harness.spec.flags import Flags, parse_flags
@@ -68,6 +69,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
     flags = parse_flags(attempt.commands[0][3:])
+    secrets.learn(flags)  # an earlier release hid fewer
     numbers = {
         name[2:].replace("-", "_"): int(values[0]) if values and values[0].isdigit() else True
         for name, values in flags.items()

@@ -1,7 +1,5 @@
 """Start the original launch here, as often as asked, and see whether it fails the same way."""
 
-import os
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +23,7 @@ from harness.serving.shell import preview_shell
 from harness.spec.errors import InfrastructureError, InputError, ServerError
 from harness.spec.flags import Flags, render_flags
 from harness.spec.model import TINY_MOE, Model
+from harness.spec.outputs import delete_folder
 from harness.spec.records import Diagnosis
 from harness.spec.registration import Launch, Registration
 from harness.spec.runner import Runner
@@ -90,7 +89,7 @@ class Replay:
                 f"the tests of {self._tests}" if self._tests else "a long prompt, then wide batches"
             )
         return Preview(
-            preview_shell(plan, settings, settings.secrets(launch, os.environ)),
+            preview_shell(plan, settings),
             differences(self.original.host, here),
             self._withheld,
             variables_left_out(self.original.env, plan.launchers([seat])[0].whole_env()),
@@ -117,12 +116,19 @@ class Replay:
         tally.runs += 1
         if diagnosis:
             tally.failures += 1
-            tally.matches += diagnosis.fingerprint == self.original.diagnosis.fingerprint
+            tally.matches += self._is_the_original(diagnosis)
             tally.first.setdefault(diagnosis.fingerprint, Failure(diagnosis, evidence.folder))
         is_first = any(failure.evidence == evidence.folder for failure in tally.first.values())
         if not is_first and not keep_pass:  # a long hunt would fill the disk
-            shutil.rmtree(evidence.folder)
+            delete_folder(evidence.folder)
         return diagnosis
+
+    def _is_the_original(self, failure: Diagnosis) -> bool:
+        original = self.original.diagnosis
+        if original.fingerprint:
+            return failure.fingerprint == original.fingerprint
+        # Evidence may have no fingerprint, and then only the very same words will do.
+        return original.category != "none" and failure.summary == original.summary
 
     def _attempt(self, evidence: Evidence, say: Say) -> Diagnosis | None:
         """The original's failure if it came back, or else the server's, or else a test's."""
@@ -132,7 +138,7 @@ class Replay:
             elif self.original.was_serving:
                 apply_load(server)
         failures = list(filter(None, [evidence.attempt.diagnosis, *workload.failures_in(evidence)]))
-        same = [f for f in failures if f.fingerprint == self.original.diagnosis.fingerprint]
+        same = list(filter(self._is_the_original, failures))
         diagnosis = next(iter(same or failures), None)
         if diagnosis and not evidence.attempt.diagnosis:
             evidence.record_failed_test(diagnosis)

@@ -26,8 +26,9 @@ def run_tests(launch_id: str, root: Path, server: LiveServer, evidence: Evidence
     """In a process of its own, which the server's doom can end."""
     argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
     argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]
+    argv += [f"--engine-arg=--api-key={server.api_key}"] if server.api_key else []
     command = Command(argv, os.environ, evidence.folder / ".tests.log", cwd=root)
-    with ProcessTree([command], evidence.secrets) as tree:
+    with ProcessTree([command]) as tree:
         while not (codes := tree.exit_codes()):
             server.check_alive()
             time.sleep(0.1)

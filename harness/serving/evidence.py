@@ -1,6 +1,5 @@
 """The folder that one attempt leaves behind: OUT/<file>/<variant>/attempt-N/."""
 
-import os
 import platform
 import re
 import shlex
@@ -16,7 +15,7 @@ from harness.serving.plan import Plan
 from harness.serving.settings import Settings
 from harness.serving.shell import as_shell
 from harness.spec.attempt_folders import folder_of_test, new_attempt_folder, writing_evidence_to
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json, write_text
 from harness.spec.records import Attempt, Diagnosis, timestamp
 from harness.spec.registration import Launch
 from harness.watchdog.inquest import Verdict, add_note
@@ -31,7 +30,6 @@ NOT_RECORDED = "<not recorded>"
 
 class Evidence:
     def __init__(self, launch: Launch, settings: Settings) -> None:
-        self.secrets = settings.secrets(launch, os.environ)
         self.host_rules = settings.host_rules
         self._signatures, self._margin_gib = settings.signatures, settings.runner.margin_gib
         parent = folder_of_test(settings.out, launch.file) / launch.variant.name
@@ -57,21 +55,21 @@ class Evidence:
     def record_launch(
         self, plan: Plan, launchers: Sequence[Launcher], seats: Sequence[Seat]
     ) -> None:
-        hide, attempt = self.secrets.hide, self.attempt
+        attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
         attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in seats for g in s.gpus]
-        attempt.substitutions = list(map(hide, plan.substitutions))
-        attempt.warnings, self.forecast = list(map(hide, plan.warnings)), plan.forecast
-        attempt.commands = [list(map(hide, launcher.argv)) for launcher in launchers]
+        attempt.substitutions = list(plan.substitutions)
+        attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
+        attempt.commands = [launcher.argv for launcher in launchers]
         environment = {
-            name: hide(value)
+            name: value
             if name in launchers[0].env or _RECORDED_VARIABLES.fullmatch(name)
             else NOT_RECORDED
             for name, value in sorted(launchers[0].whole_env().items())
         }
         with writing_evidence_to(self.folder):
-            script = f"#!/bin/bash\n{as_shell(launchers, self.secrets)}\n"
-            (self.folder / "command.sh").write_bytes(os.fsencode(script))
+            script = f"#!/bin/bash\n{as_shell(launchers)}\n"
+            write_text(self.folder / "command.sh", script)
             write_json(self.folder / "environment.json", {"format": 1, "variables": environment})
             write_json(self.folder / "versions.json", versions_of(plan, seats))
         self.save()
@@ -92,7 +90,7 @@ class Evidence:
 
     def record_failure(self, message: str, verdict: Verdict | None = None) -> None:
         """The first failure stands."""
-        attempt, message = self.attempt, self.secrets.hide(message)
+        attempt = self.attempt
         if attempt.state == "failed":
             return
         if not verdict:

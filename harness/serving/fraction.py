@@ -1,6 +1,5 @@
 """Which --mem-fraction-static a launch gets, and from whom."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
@@ -19,6 +18,7 @@ from harness.spec.lock import Basis, lock_file, read_lock
 from harness.spec.records import Fraction
 from harness.spec.registration import Launch
 from harness.spec.runner import Runner
+from harness.spec.secrets import hide
 
 LOCK_FILE, PLANNER = "lock file", "planner"
 
@@ -72,7 +72,7 @@ def basis_of(launch: Launch, settings: Settings, version: Version | None) -> Bas
     return Basis(
         model=f"{model.id}@{model.revision}" if model.revision else model.id,
         config=architecture.digest() if architecture else None,
-        flags=sorted(map(settings.secrets(launch, os.environ).hide, words)),
+        flags=sorted(map(hide, words)),
         engine=version.base_version if version else None,  # which outlives a nightly build
         gpu=machine.gpu_name,
         gpu_gib=round(machine.gpu_memory_mib / 1024) or None,

@@ -39,13 +39,13 @@ def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> I
         watchdog = stack.enter_context(
             Watchdog(job, evidence.folder, settings.signatures, stall_s, layout)
         )
-        client = Client(url, settings.api_key(launch))
+        client = Client(url, plan.api_key)
         _start_up(job, watchdog, client, settings.start_timeout_of(launch), evidence, say)
         watchdog.start_serving(
             settings.stall_s or runner.stall_timeout_s,
             lambda: client.prove_alive(plan.variant.replicas),
         )
-        yield LiveServer(url, launch, settings, evidence, plan.model_path, watchdog)
+        yield LiveServer(url, launch, settings, evidence, plan.model_path, watchdog, plan.api_key)
 
 
 def _start_up(

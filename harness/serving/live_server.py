@@ -12,7 +12,7 @@ from harness.serving.logbook import Logbook
 from harness.serving.settings import Settings
 from harness.spec.attempt_folders import writing_evidence_to
 from harness.spec.errors import InputError, ServerError
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.spec.per_runner import PerRunner, pick, runners_named
 from harness.spec.registration import Launch
 from harness.spec.runner import load_runners, runner_named
@@ -35,8 +35,9 @@ class LiveServer(Client):
         evidence: Evidence,
         model_path: str,
         watchdog: Watchdog | None = None,
+        api_key: str | None = None,
     ) -> None:
-        super().__init__(url, settings.api_key(launch))
+        super().__init__(url, api_key or settings.api_key(launch))
         self.model = launch.model
         self.variant = launch.variant
         self.runner = settings.target(launch)
@@ -63,7 +64,7 @@ class LiveServer(Client):
         names = (f"{name}-{number}.json" for number in itertools.count(1))
         path = next(path for path in map(self.evidence_folder.joinpath, names) if not path.exists())
         with writing_evidence_to(self.evidence_folder):
-            write_json(path, self._evidence.secrets.hide_within({"format": 1, **content}))
+            write_json(path, {"format": 1, **content})
         return path
 
     @property

@@ -25,7 +25,6 @@ def place(plan: Plan, settings: Settings, evidence: Evidence, say: Say) -> Itera
         gpu_count=plan.gpu_count // plan.node_count,
         lease_folder=str(settings.leases.folder),
         lease_timeout_s=settings.leases.timeout_s,
-        secrets=evidence.secrets,
         may_share_gpus=settings.rehearse,  # a rehearsal is small enough
         free_gib=settings.free_gib,
         has_replicas=plan.variant.replicas > 1,
@@ -37,7 +36,7 @@ def place(plan: Plan, settings: Settings, evidence: Evidence, say: Say) -> Itera
                 _on_cluster(needs, plan.node_count, check, evidence, say)
             )
         else:
-            with check.on_refusal(lambda brief: [gather(brief, needs.secrets)]):
+            with check.on_refusal(lambda brief: [gather(brief)]):
                 machines = stack.enter_context(occupy(needs, settings.gpus, evidence.folder, say))
         check.admit(machines, say)
         yield machines

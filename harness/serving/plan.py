@@ -23,6 +23,7 @@ class Plan:
     flags: Flags  # in the engine's spelling
     env: dict[str, str]
     fraction: Fraction
+    api_key: str | None = None
     forecast: Forecast | None = None
     forecast_notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

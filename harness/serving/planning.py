@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from secrets import token_hex
 
 from harness.engines import command
 from harness.engines.installation import NEWEST, Engine
@@ -18,6 +19,7 @@ from harness.serving.rehearsal import rehearse
 from harness.serving.settings import Settings
 from harness.spec.model import TINY_MOE
 from harness.spec.registration import Launch
+from harness.spec.secrets import learn_values
 from harness.spec.variant import Variant
 
 
@@ -31,6 +33,10 @@ def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = Fals
 
     flags = command.layout_flags(variant) | (command.cpu_flags(variant) if is_cpu else {})
     flags |= {"--served-model-name": (launch.model.id,)} | settings.user_flags(launch)
+    api_key = settings.api_key(launch)
+    if settings.uses_slurm and not api_key:  # anyone on the cluster's network can reach it
+        flags["--api-key"] = (api_key := token_hex(16),)
+        learn_values([api_key])
     fraction = settings.fraction(launch)
     flags |= command.fraction_flags(fraction.value)
     plan = Plan(
@@ -42,6 +48,7 @@ def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = Fals
         flags=spelling.apply(flags),
         env=_engine_env(engine, variant, settings, settings.user_env(launch)),
         fraction=fraction,
+        api_key=api_key,
     )
     if settings.rehearse:
         return rehearse(plan, launch, settings, spelling, say)

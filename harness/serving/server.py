@@ -16,6 +16,7 @@ class Server:
     def __init__(self, live: LiveServer) -> None:
         self._live = live
         self.url = live.url
+        self.api_key = live.api_key
         self.model = live.model
         self.model_path = live.model_path
         self.variant = live.variant

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,14 +9,13 @@ from harness.doctor.rule import Rule
 from harness.engines.command import FRACTION_FLAG
 from harness.host.gpus import Gpu
 from harness.host.leases import Leases
-from harness.memory.flag_reader import FlagReader
+from harness.memory.flag_reader import FlagReader, canonical
 from harness.provision.weights import Weights
 from harness.spec.flags import Flags, overlay, parse_flags
 from harness.spec.per_runner import pick
 from harness.spec.records import Fraction, Mode
 from harness.spec.registration import Launch
 from harness.spec.runner import CPU, Runner
-from harness.spec.secrets import Secrets
 
 RUNNER_PROFILE = "runner profile"
 
@@ -93,14 +92,11 @@ class Settings:
         return self.start_timeout_s or own or self.runner.start_timeout_s
 
     def weights(self, launch: Launch) -> Weights:
-        is_dummy = self.user_flags(launch).get("--load-format") == ("dummy",)
+        is_dummy = canonical(self.user_flags(launch)).get("--load-format") == ("dummy",)
         return Weights(launch.model, self.runner, self.root, is_dummy)
 
-    def secrets(self, launch: Launch, environment: Mapping[str, str]) -> Secrets:
-        return Secrets.among(environment, self.user_env(launch), self.user_flags(launch))
-
     def api_key(self, launch: Launch) -> str | None:
-        return next(iter(self.user_flags(launch).get("--api-key", ())), None)
+        return next(iter(canonical(self.user_flags(launch)).get("--api-key", ())), None)
 
 
 def _fraction_in(flags: Flags) -> float | None:

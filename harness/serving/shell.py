@@ -8,29 +8,29 @@ from harness.nodes.machines import Launcher, Seat
 from harness.nodes.slurm import salloc_argv, srun_argv
 from harness.serving.plan import Plan
 from harness.serving.settings import Settings
-from harness.spec.secrets import Secrets
+from harness.spec.secrets import hide
 
 
-def as_shell(launchers: Sequence[Launcher], secrets: Secrets) -> str:
-    lines = [_one_line(launcher, secrets) for launcher in launchers]
+def as_shell(launchers: Sequence[Launcher]) -> str:
+    lines = [_one_line(launcher) for launcher in launchers]
     if len(lines) == 1:
         return lines[0]
     return "\n".join(["trap 'kill $(jobs -p)' INT TERM", *(f"{line} &" for line in lines), "wait"])
 
 
-def preview_shell(plan: Plan, settings: Settings, secrets: Secrets) -> str:
+def preview_shell(plan: Plan, settings: Settings) -> str:
     """With the lease that an idle machine would grant."""
     port = port_blocks()[0].start
     if not settings.uses_slurm:
         gpus = settings.gpus[: plan.gpu_count] if len(settings.gpus) >= plan.gpu_count else []
-        return as_shell(plan.launchers([Seat(gpus, port)]), secrets)
+        return as_shell(plan.launchers([Seat(gpus, port)]))
     names = [f"NODE{index}" for index in range(plan.node_count)]
     seats = [Seat([], port, node=name, address=name, interface=None) for name in names]
-    salloc = shlex.join(map(secrets.hide, salloc_argv(settings.runner, plan.node_count)))
-    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.launchers(seats), secrets)}"
+    salloc = shlex.join(map(hide, salloc_argv(settings.runner, plan.node_count)))
+    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.launchers(seats))}"
 
 
-def _one_line(launcher: Launcher, secrets: Secrets) -> str:
+def _one_line(launcher: Launcher) -> str:
     srun = [shlex.join([*srun_argv(launcher.node), "env"])] if launcher.node else []
-    variables = [f"{k}={shlex.quote(secrets.hide(v))}" for k, v in launcher.env.items()]
-    return " ".join([*srun, *variables, shlex.join(map(secrets.hide, launcher.argv))])
+    variables = [f"{k}={shlex.quote(hide(v))}" for k, v in launcher.env.items()]
+    return " ".join([*srun, *variables, shlex.join(map(hide, launcher.argv))])

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from harness.doctor.admission import Admission
@@ -19,7 +18,6 @@ from harness.provision.cpu_engine import cpu_engine_folder, with_shim
 from harness.serving.engine_choice import find_engine
 from harness.serving.settings import Settings
 from harness.spec.errors import InputError
-from harness.spec.secrets import Secrets
 from harness.watchdog.command import Watch
 from harness.watchdog.inquest import Verdict
 
@@ -28,7 +26,6 @@ PATIENCE_S = 30
 
 _IMPORTS_SGLANG = re.compile(rb"^(from|import) sglang\b", re.MULTILINE)
 _FIND_SGLANG = "import importlib.util as u; raise SystemExit(not u.find_spec('sglang'))"
-_METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?)(?: (.*))?$")
 
 
 def choose_python(sources: Iterable[bytes], settings: Settings, say: Say) -> str:
@@ -71,19 +68,6 @@ def run_file(
         # Their flags are unknown here, so only what spoils every GPU test stops them.
         traits: list[Trait] = ["gpu"] if gpus else []
         admission = Admission(settings.host_rules, runner, traits, settings.ignores_host)
-        admission.check([gather(brief, Secrets.among(env))], folder, say)
+        admission.check([gather(brief)], folder, say)
         watch = Watch(settings.signatures, gpus, stall_s, echo, PATIENCE_S, timeout_s, lease.locks)
-        return watch.run(command, Secrets.among(env))
-
-
-def metrics_in(log: Path) -> dict[str, float]:
-    """`[METRIC] name=value` lines. Their labels become part of the name."""
-    metrics = {}
-    with suppress(OSError), log.open(errors="replace") as lines:
-        for line in lines:
-            # pytest puts a test's name or its dots before it; a traceback's source has a quote.
-            is_source = line.partition("[METRIC]")[0].endswith(("'", '"'))
-            if "[METRIC]" in line and not is_source and (match := _METRIC.search(line.rstrip())):
-                labels = re.findall(r"[\w.+/-]+", match[3] or "")
-                metrics[".".join([match[1], *labels])] = float(match[2])
-    return metrics
+        return watch.run(command)

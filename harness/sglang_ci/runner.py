@@ -4,14 +4,17 @@ import shlex
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from harness.diagnose.diagnosis import diagnose_failure
+from harness.diagnose.diagnosis import diagnose_failure, diagnose_files
 from harness.history.past import Past
 from harness.history.records import Series
 from harness.progress import Say
-from harness.report.results import UNFINISHED, save_results
+from harness.report.results import UNFINISHED, failed_tests
+from harness.report.saver import Saver
 from harness.serving.settings import Settings
-from harness.sglang_ci.file_run import choose_python, metrics_in, run_file
+from harness.sglang_ci.file_output import Ending, ending_in, metrics_in
+from harness.sglang_ci.file_run import choose_python, run_file
 from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import NO_MAIN, FileRegistration, parse, runs_its_tests
 from harness.sglang_ci.summary import Tally
@@ -21,6 +24,7 @@ from harness.spec.errors import InfrastructureError, InputError
 from harness.spec.quarantine import Quarantine
 from harness.spec.records import Result, Run
 from harness.watchdog.describe import describe_verdict
+from harness.watchdog.inquest import Verdict
 
 
 class FileRunner:
@@ -37,19 +41,26 @@ class FileRunner:
     def run(self, files: Sequence[FileRegistration], record: Run) -> list[Tally]:
         """Puts their results first in `record`, and saves it after each."""
         results = [_before_its_run(file) for file in files]
-        record.results[:0] = results
+        failed_before, ids = failed_tests(record), {result.id for result in results}
+        record.results = [*results, *(other for other in record.results if other.id not in ids)]
         work = [(f, Tally(r)) for f, r in zip(files, results, strict=True) if f.disabled is None]
         sources = (self._tree.sources[file.file] for file, _ in work)
         python = choose_python(sources, self._settings, self._say)
+        saver = Saver(record, self._settings.out)
+        saver.save()
+        if saver.error:
+            raise InputError(f"cannot write to {self._settings.out}: {saver.error}")
         for file, tally in work:
-            save_results(record, self._settings.out)
             self._judge(file, tally, python)
+            tally.result.flaky |= tally.result.outcome == "passed" and file.file in failed_before
+            saver.add(tally.result)
             self._say(f"{(outcome := tally.result.outcome).upper()}  {file.file}")
             if outcome == "error" or (outcome == "failed" and not self._policy.continue_on_error):
                 break
         for _, tally in work:
             if tally.result.outcome == "not-run":
                 tally.result.message = "not run: an earlier file failed"
+        saver.save(results)
         return [tally for _, tally in work]
 
     def _judge(self, file: FileRegistration, tally: Tally, python: str) -> None:
@@ -64,8 +75,11 @@ class FileRunner:
             result.outcome = "failed" if isinstance(error, InputError) else "error"
             result.message = result.details = str(error)
             result.diagnosis = diagnose_failure(result.message, settings.signatures)
-        entry = self._quarantine.entry_for(result.id, settings.runner.name)
-        result.quarantine = str(entry) if entry and not entry.has_expired else None
+        if result.outcome != "error":
+            ruling = self._quarantine.rule_on(
+                result.id, settings.runner.name, None, result.diagnosis
+            )
+            result.quarantine, result.notes = ruling.excuse, ruling.notes
         if result.outcome == "failed" and result.diagnosis:
             series = Series(result.id, settings.runner.name, settings.mode)
             result.precedent = self._past.precedent(series, result.diagnosis.fingerprint)
@@ -84,11 +98,22 @@ class FileRunner:
         tally.attempts, tally.last_attempt_s = tally.attempts + 1, time.monotonic() - start
         result.seconds = round(tally.last_attempt_s, 3)
         result.metrics = metrics_in(folder / "output.log")
-        result.outcome, result.flaky = "failed" if verdict else "passed", tally.attempts > 1
+        ending = Ending("failed") if verdict else ending_in(folder / "output.log")
+        if ending.outcome == "failed" and not verdict:
+            verdict = self._verdict_on_exit_0(folder, ending.message)
+        result.outcome, result.flaky = ending.outcome, tally.attempts > 1
         result.details = describe_verdict(verdict) if verdict else ""
-        result.message = result.details.partition("\n")[0]
+        result.message = result.details.partition("\n")[0] or ending.message
         result.diagnosis = verdict.diagnosis if verdict else None
         return not verdict or not self._policy.retries(verdict.diagnosis, tally.attempts)
+
+    def _verdict_on_exit_0(self, folder: Path, message: str) -> Verdict:
+        signatures = self._settings.signatures
+        diagnosis = diagnose_files([folder / "output.log"], signatures).diagnosis
+        if diagnosis.category == "none":
+            diagnosis = diagnose_failure(message, signatures)
+        diagnosis.notes.append(f"it exited 0, but {message}")
+        return Verdict(diagnosis)
 
 
 def _before_its_run(file: FileRegistration) -> Result:

@@ -17,7 +17,8 @@ class Tally:
 
     @property
     def has_passed(self) -> bool:
-        return self.result.outcome == "passed"
+        """As run_suite.py counts it, to which a file that skips every test has passed."""
+        return self.result.outcome in ("passed", "skipped")
 
 
 def summary_lines(tallies: Sequence[Tally]) -> list[str]:

@@ -19,6 +19,7 @@ FOLDERS = (
     "python/sglang/jit_kernel/benchmark",
 )
 
+_SELECTOR = re.compile(r"(?<=\.py)(?:::|\[)")
 _NEVER_TESTS = ("conftest.py", "__init__.py")
 _OURS = re.compile(
     rb"^(from|import) harness\b|^pytestmark = [(\[]?\s*[\w.]*register\(", re.MULTILINE
@@ -30,6 +31,7 @@ class Tree:
     root: Path  # what their ids are relative to
     sources: dict[str, bytes] = field(default_factory=dict)  # their files, by id
     unregistered: list[str] = field(default_factory=list)
+    named_strays: list[str] = field(default_factory=list)  # named, but of neither kind
     has_ours: bool = True  # or pytest has nothing to collect
     our_args: list[str] = field(default_factory=list)  # for pytest
 
@@ -40,10 +42,7 @@ class Tree:
 
 def scan(paths: Sequence[str]) -> Tree:
     """`paths` may hold our ids. Where there is no file of theirs, all is left to pytest."""
-    named = [
-        (arg, Path(os.path.normpath(Path.cwd() / re.split(r"(?<=\.py)(?:::|\[)", arg)[0])))
-        for arg in paths
-    ]
+    named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
     tree, ours = Tree(_root_of(named[0][1] if named else Path.cwd())), []
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
@@ -59,8 +58,11 @@ def scan(paths: Sequence[str]) -> Tree:
     for arg, path in named:
         if not path.exists():
             raise InputError(f"{arg}: no such file or folder")
-        if "::" in arg and os.path.relpath(path, tree.root) in tree.sources:
+        is_theirs = os.path.relpath(path, tree.root) in tree.sources
+        if is_theirs and _SELECTOR.search(arg):
             raise InputError(f"{arg}: SGLang's files run whole; name the file alone")
+        if path.is_file() and not (is_theirs or arg in ours):
+            tree.named_strays.append(arg)
     tree.has_ours, tree.our_args = bool(ours), [f"--rootdir={tree.root}", *ours]
     return tree
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from harness.spec.errors import InfrastructureError
+from harness.spec.outputs import make_folder
 
 
 def folder_of_test(out: Path, file: str) -> Path:
@@ -20,7 +21,7 @@ def new_attempt_folder(parent: Path) -> Path:
         numbers = itertools.count(max(map(int, filter(str.isdigit, earlier)), default=0) + 1)
         while True:
             with suppress(FileExistsError):  # another invocation took that number
-                (folder := parent / f"attempt-{next(numbers)}").mkdir()
+                make_folder(folder := parent / f"attempt-{next(numbers)}")
                 return folder
 
 

@@ -1,10 +1,9 @@
-"""Read the files that people write, and write ours so that a kill never leaves half of one."""
+"""Read the files that people write, and our own records."""
 
 import codecs
 import json
 import re
 import tomllib
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -86,19 +85,6 @@ def read_record(path: Path, shape: type[Shape]) -> Shape:
     if isinstance(found := data.get("format"), int) and found > newest:
         raise InputError(f"{path}: format {found}, and this moe-harness reads up to {newest}")
     return convert(data, shape, path)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_json(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
 def near(path: Path) -> Path:

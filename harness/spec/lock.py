@@ -1,21 +1,27 @@
 """runners/NAME.lock.toml: the fractions that `tune` measured on one type of machine."""
 
 import fcntl
-import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import tomlkit
+from tomlkit.items import Array, Table
 
 from harness.spec.errors import InputError
-from harness.spec.files import convert, in_any_case, read_toml, write_atomically
+from harness.spec.files import convert, in_any_case, read_text, read_toml
+from harness.spec.outputs import write_output
+from harness.spec.secret_places import HIDDEN
+from harness.spec.secrets import hide_within
 
 FORMAT = 1
 
 _HEADER = f"# Written by `moe-harness tune`. To drop an entry, delete it.\nformat = {FORMAT}\n"
+_ENTRY_HEADER = re.compile(r"^(?:#.*\n)*(\[launch\..*)", re.MULTILINE)
 
 
 class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,11 +38,25 @@ class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         changes = []
         for name in self.__struct_fields__:
             old, new = getattr(then, name), getattr(self, name)
-            if name == "flags" and (differing := sorted(set(old) ^ set(new))):
+            if name == "flags" and (differing := _differing(old, new)):
                 changes += [f"{'added' if f in new else 'dropped'} {f}" for f in differing]
             elif name != "flags" and None not in (old, new) and old != new:
                 changes += [f"{name} was {old} and is {new}"]
         return changes
+
+
+def _differing(old: list[str], new: list[str]) -> list[str]:
+    """A value that was hidden as a secret, on either side, may have been any."""
+
+    def has_its_like(flag: str, others: list[str]) -> bool:
+        return any(_may_be(flag, other) or _may_be(other, flag) for other in others)
+
+    dropped = [flag for flag in old if not has_its_like(flag, new)]
+    return sorted([*dropped, *(flag for flag in new if not has_its_like(flag, old))])
+
+
+def _may_be(masked: str, flag: str) -> bool:
+    return bool(re.fullmatch(".+".join(map(re.escape, masked.split(HIDDEN))), flag, re.DOTALL))
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -64,6 +84,8 @@ def lock_file(root: Path, runner: str) -> Path:
 
 def read_lock(path: Path) -> dict[str, LockEntry]:
     """By launch id."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a plain file")
     if not path.exists() or not (data := read_toml(path)):
         return {}
     if (found := data.get("format", FORMAT)) != FORMAT:
@@ -75,9 +97,16 @@ def read_lock(path: Path) -> dict[str, LockEntry]:
 def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
     path.parent.mkdir(exist_ok=True)
     with _one_writer(path.parent):
-        entries = read_lock(path) | {launch_id: entry}
-        tables = (_table(id, msgspec.to_builtins(entries[id])) for id in sorted(entries))
-        write_atomically(path.resolve(), "\n".join([_HEADER, *tables]).encode())
+        read_lock(path)  # what it cannot read is not ours to change
+        document = tomlkit.parse(read_text(path) if path.exists() else _HEADER)
+        document.setdefault("format", FORMAT)
+        values = hide_within(msgspec.to_builtins(entry))
+        if table := document.get("launch", {}).get(launch_id):
+            _update(table, values)
+            text = document.as_string()
+        else:
+            text = _inserted(document.as_string(), launch_id, values)
+        write_output(path, text.encode())
 
 
 @contextmanager
@@ -91,18 +120,48 @@ def _one_writer(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _table(launch_id: str, entry: Mapping[str, Any]) -> str:
-    return "\n".join([f"[launch.{_value(launch_id)}]", *_assignments(entry), ""])
+def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:
+    """In the order of their ids, and not between another entry and the comment above it."""
+    new = tomlkit.dumps({"launch": {launch_id: _new_table(entry)}}).strip()
+    for header in _ENTRY_HEADER.finditer(text):
+        if next(iter(tomlkit.parse(header[1]).unwrap()["launch"])) > launch_id:
+            return f"{text[: header.start()]}{new}\n\n{text[header.start() :]}"
+    return f"{text.rstrip()}\n\n{new}\n"
 
 
-def _assignments(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in table.items():
+def _new_table(entry: Mapping[str, Any]) -> Table:
+    table = tomlkit.table()
+    table.add("fraction", entry["fraction"])
+    for group in ("basis", "measured"):
+        for key, value in entry[group].items():
+            if value is not None:
+                table.add(tomlkit.key([group, key]), _item(value))
+    return table
+
+
+def _update(table: Any, values: Mapping[str, Any]) -> None:
+    """Value by value, so that the comments beside them stay."""
+    for key, value in values.items():
         if isinstance(value, dict):
-            yield from _assignments(value, f"{key}.")
-        elif value is not None:
-            yield f"{prefix}{key} = {_value(value)}"
+            _update(table[key], value)
+        elif value is None:
+            table.pop(key, None)
+        elif isinstance(value, list):
+            _update_list(table[key], value)
+        elif table.get(key) != value:
+            table[key] = value
 
 
-def _value(value: object) -> str:
-    # JSON is TOML here but for DEL, and gives a list a line for each item, as a review wants.
-    return json.dumps(value, indent=4, ensure_ascii=False).replace("\x7f", r"\u007f")
+def _update_list(array: Any, values: list[str]) -> None:
+    for index, value in enumerate(values):
+        if index >= len(array):
+            array.append(value)
+        elif array[index] != value:
+            array[index] = value
+    del array[len(values) :]
+
+
+def _item(value: object) -> Any:
+    item = tomlkit.item(value)
+    # A line for each item, as a review wants.
+    return item.multiline(True) if isinstance(item, Array) else item

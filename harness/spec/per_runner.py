@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from harness.spec import secrets
 from harness.spec.errors import InputError
 from harness.spec.flags import parse_flags
 
@@ -38,8 +39,10 @@ def check_each(setting: object, check: Callable[[Any], object]) -> None:
 
 
 def check_args_and_env(args: Args, env: Env) -> None:
-    check_each(args, parse_flags)
+    """Also takes note of their secrets, before anything can print them."""
+    check_each(args, lambda words: secrets.learn(parse_flags(words)))
     check_each(env_by_runner(env), check_variables)
+    check_each(env_by_runner(env), secrets.learn)
 
 
 def check_variables(variables: object) -> None:

@@ -1,5 +1,7 @@
 """Where the project is, for the commands that do not ask pytest."""
 
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 _MARKS = ("pytest.ini", "registered")
@@ -13,6 +15,13 @@ def project_root() -> Path:
         return here
     marked = (f for f in (here, *here.parents) if any((f / mark).exists() for mark in _MARKS))
     return next(marked, here)
+
+
+def commit_of(root: Path) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        argv = ["git", "-C", str(root), "rev-parse", "HEAD"]
+        return subprocess.check_output(argv, stderr=subprocess.DEVNULL, text=True).strip()
+    return None
 
 
 def as_typed(model: str) -> str:

@@ -11,6 +11,14 @@ LAUNCH_METRICS = ("startup_s", "least_headroom_gib")
 Mode = Literal["real", "rehearsal", "cpu"]
 Outcome = Literal["passed", "failed", "error", "skipped", "not-run", "quarantined"]
 FAILURES = ("failed", "error", "quarantined")
+CATEGORIES = (
+    *("gpu-oom", "kv-pool-too-small", "gpu-busy", "host-oom", "shm-exhausted", "disk-full"),
+    *("illegal-memory-access", "device-assert", "kernel-arch-mismatch", "driver-mismatch"),
+    *("gpu-hardware", "collective-timeout", "scheduler-watchdog", "ep-timeout", "stall"),
+    *("rdma-setup", "network-fault", "port-in-use"),
+    *("model-download", "bad-config", "import-error", "jit-compile"),
+    *("accuracy", "performance", "rank-died", "unknown"),
+)
 
 
 def timestamp() -> str:
@@ -165,6 +173,7 @@ class ShardPlan(msgspec.Struct, kw_only=True):
     runner: str | None
     selection: Selection
     partitions: list[Partition]
+    made_at: str | None = None  # once written to a file; it tells one plan from the next
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -174,6 +183,7 @@ class Run(msgspec.Struct, kw_only=True):
     runner: str
     mode: Mode
     started_at: str
+    commit: str | None = None  # the project's, for a shard or a rerun
     finished: bool = False
     results: list[Result] = []
     attempts: dict[str, Attempt] = {}  # by folder

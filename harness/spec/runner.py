@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from harness.spec import secrets
 from harness.spec.errors import InputError, suggest
 from harness.spec.files import convert, read_toml
 from harness.spec.flags import parse_flags
@@ -49,8 +50,9 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise InputError("a runner with GPUs needs gpu_name, as `nvidia-smi -L` prints it")
         if not self.gpu_name.isprintable():  # as when pasted from a web page
             raise InputError(f"gpu_name holds an invisible character: {self.gpu_name!r}")
-        parse_flags(self.args)
         check_variables(self.env)
+        secrets.learn(self.env, parse_flags(self.args))
+        secrets.learn_arguments([*self.salloc_args, *self.srun_args])
         # Slurm would take any other word for the command to run.
         if stray := [arg for arg in self.salloc_args + self.srun_args if not arg.startswith("--")]:
             raise InputError(f"write Slurm's options as --name=value, not {stray[0]!r}")

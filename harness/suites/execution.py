@@ -4,18 +4,28 @@ import shlex
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from harness.history.past import Past
 from harness.plugin import options
 from harness.plugin.briefing import Briefing
 from harness.plugin.embedded import run_tests
 from harness.progress import Say
-from harness.report.results import UNFINISHED, exit_code_of, save_results, set_results_aside
+from harness.report.results import (
+    UNFINISHED,
+    exit_code_of,
+    failed_tests,
+    save_results,
+    set_results_aside,
+)
 from harness.report.terminal import closing_report, failure_reports
 from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import FileRegistration
 from harness.sglang_ci.runner import FileRunner
 from harness.sglang_ci.summary import summary_lines
 from harness.spec.errors import ExitCode, InputError
+from harness.spec.files import near
+from harness.spec.project import commit_of
 from harness.spec.records import Result, Run, timestamp
 from harness.spec.registration import Launch
 from harness.suites.scope import Scope
@@ -28,19 +38,26 @@ _FOR_OUR_SERVERS = (
 
 def run_scope(scope: Scope, pytest_args: Sequence[str], say: Say) -> int:
     catalog, files = scope.catalog, scope.files
+    for stray in catalog.tree.named_strays:  # it would drop out in silence
+        raise InputError(f"{stray} registers no test, so it cannot run")
     if not files and scope.units is None and catalog.tree.has_ours:
         return run_tests([*pytest_args, *catalog.pytest_args])
     if not files and not scope.launches:
         return _run_nothing(scope)
+    record = _carry_on(scope, scope.carried, say) if scope.carried else _new_record(scope)
+    failed_before = failed_tests(record)
     if not catalog.args.moe_dry_run:
         set_results_aside(scope.settings.out)
-    record = _new_record(scope)
-    # Listed from the start, so that neither a kill nor a filter makes them vanish.
-    record.results = _pending(scope.launches) if files or scope.plan else []
+        if scope.carried:  # at once, in case the rerun cannot start
+            save_results(record, scope.settings.out)
+    if files or scope.plan:
+        # Listed from the start, so that neither a kill nor a filter makes them vanish.
+        by_id = {result.id: result for result in (*record.results, *_pending(scope.launches))}
+        record.results = list(by_id.values())
     codes = [_run_files(scope, record, say)] if files else []
     if scope.launches:
         only = [f"--only-launch={launch.id}" for launch in scope.launches]
-        briefing = Briefing(record, scope.earlier)
+        briefing = Briefing(record, scope.earlier, failed_before)
         codes += [run_tests([*pytest_args, *only, *catalog.pytest_args], briefing)]
     faults = [code for code in codes if code not in (ExitCode.OK, ExitCode.NOTHING_SELECTED)]
     if faults:
@@ -114,11 +131,23 @@ def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
     ]
 
 
+def _carry_on(scope: Scope, earlier: Run, say: Say) -> Run:
+    """A rerun in its first run's folder keeps the results that it does not repeat."""
+    say(f"the other results in {near(scope.settings.out)} stay, from {earlier.started_at}")
+    # An error of a whole launch has no test whose new result would replace it.
+    launches = {launch.id for launch in scope.launches}
+    results = [result for result in earlier.results if result.id not in launches]
+    kept = {result.launch for result in results}
+    lost = {launch: tests for launch, tests in scope.launches.items() if launch.id not in kept}
+    return replace(earlier, results=[*results, *_pending(lost)], finished=False)
+
+
 def _new_record(scope: Scope) -> Run:
     return Run(
         runner=scope.settings.runner.name,
         mode=scope.settings.mode,
         started_at=timestamp(),
+        commit=commit_of(scope.settings.root),
         selection=scope.catalog.selection,
         plan=scope.plan,
         units=scope.units or [],

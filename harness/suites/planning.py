@@ -1,5 +1,6 @@
 """Cut the selected tests into shards."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.history.past import history_path
@@ -59,7 +60,7 @@ def check_plan_fits(plan: ShardPlan, catalog: Catalog) -> None:
     for ids, fault in (
         (found - set(planned), "is in no shard of the plan"),
         (set(planned) - found, "is in the plan, but not here"),
-        ({id for id in planned if planned.count(id) > 1}, "is in the plan twice"),
+        ({id for id, count in Counter(planned).items() if count > 1}, "is in the plan twice"),
     ):
         if ids:
             raise InputError(f"{min(ids)} {fault}; write the plan on the commit that runs it")

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from harness.plugin.choices import out_folder, settings_from
 from harness.progress import Say
-from harness.report.results import read_results
+from harness.report.results import is_folder_of, read_results
 from harness.serving.settings import Settings
 from harness.sglang_ci.registration import FileRegistration
 from harness.spec.errors import InputError
 from harness.spec.files import read_record
 from harness.spec.ids import file_of
-from harness.spec.records import Result, Selection, ShardPlan
+from harness.spec.records import Result, Run, Selection, ShardPlan
 from harness.spec.registration import Launch
 from harness.spec.runner import CPU, load_runners
+from harness.spec.secrets import hide_in_id
 from harness.suites.catalog import Catalog
 from harness.suites.planning import check_plan_fits, make_plan, units_in
 
@@ -28,6 +29,7 @@ class Scope:
     units: list[str] | None = None  # None: all
     plan: ShardPlan | None = None
     earlier: list[Result] = field(default_factory=list)  # of the run that this one repeats
+    carried: Run | None = None  # that run, if this one writes to its folder
     why_empty: str | None = None  # if that is no fault
 
     @cached_property
@@ -95,12 +97,15 @@ def _failed_before(args: Namespace) -> Scope:
     _adopt(run.selection or Selection(paths=_files_if_all_here(failed)), args)
     args.moe_rehearse |= run.mode == "rehearsal"
     scope = _on_runner(args, run.runner, f"{args.failed} ran on")
-    unit_of = {id: u.id for u in units_in(scope.catalog, None) for id in (u.id, *u.tests)}
+    unit_of = {
+        hide_in_id(id): u.id for u in units_in(scope.catalog, None) for id in (u.id, *u.tests)
+    }
     found = {result.id: unit_of.get(result.launch or result.id) for result in failed}
     if (gone := [id for id, unit in found.items() if not unit]) and not is_narrowed:
         raise InputError(f"{gone[0]} failed in {args.failed}, but is not among the tests here")
     scope.units = list(dict.fromkeys(filter(None, found.values())))
     scope.earlier = [result for result in run.results if not result.is_waiting]
+    scope.carried = run if is_folder_of(scope.settings.out, args.failed) else None
     scope.why_empty = None if failed else f"nothing failed in {args.failed}"
     return scope
 

@@ -1,6 +1,5 @@
 """Start a launch at one fraction after another, and lock the one that holds."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -101,13 +100,12 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, settings: Settings) -> None:
     if plan.fraction.source == "test":
         tuning.notes += [f"the test's own {plan.fraction.value:g} wins until it is removed"]
     assert best.headroom_gib is not None
-    hide = settings.secrets(launch, os.environ).hide
     measured = Measurement(
         at=timestamp(),
         headroom_gib=best.headroom_gib,
         margin_gib=tuning.goal.margin_gib,
         kv_tokens=best.kv_tokens,
-        starts=[hide(str(trial)) for trial in tuning.trials],
+        starts=list(map(str, tuning.trials)),
     )
     tuning.lock = lock_file(settings.root, settings.runner.name)
     basis = basis_of(launch, settings, plan.engine.version)

@@ -1,32 +1,32 @@
 """Any command under the watchdog."""
 
-import itertools
 import math
 import os
-import re
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 from harness.diagnose.signature import Signature
 from harness.host.gpus import Gpu, visible_gpus
 from harness.host.locks import Lock
-from harness.launch.local import Command, ProcessTree
+from harness.launch.local import Command, ProcessTree, is_alive, listening_ports
 from harness.launch.log_follower import LogFollower
+from harness.progress import Say
+from harness.spec import secrets
 from harness.spec.attempt_folders import new_attempt_folder
 from harness.spec.errors import InputError
-from harness.spec.secrets import Secrets
+from harness.spec.outputs import write_text
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.inquest import Verdict
 from harness.watchdog.job import LocalJob
 from harness.watchdog.signs import COMMAND_PATIENCE_S
 from harness.watchdog.watchdog import TICK_S, Watchdog
-
-_QUOTED_VALUE = re.compile(r"""(--[\w-]+|\w+(?==))[ =](['"])(.*?)\2""")
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,27 @@ class Watch:
     patience_s: float = COMMAND_PATIENCE_S
     timeout_s: float = math.inf
     locks: Sequence[Lock] = ()
+    # With it, work that the command leaves running may finish. It is told of what does not.
+    say: Say | None = None
 
-    def run(self, command: Command, secrets: Secrets) -> Verdict | None:
+    def run(self, command: Command) -> Verdict | None:
         """None if the command succeeded. The evidence goes beside its log."""
-        folder, script = command.log.parent, shlex.join(map(secrets.hide, command.argv))
-        (folder / "command.sh").write_bytes(os.fsencode(script + "\n"))
+        folder = command.log.parent
+        secrets.learn_arguments(command.argv)
+        write_text(folder / "command.sh", shlex.join(map(secrets.hide, command.argv)) + "\n")
         recorder, follower = FlightRecorder(folder), LogFollower(command.log)
         # Buffered output would pass for silence.
         command = replace(command, env={**command.env, **recorder.env(), "PYTHONUNBUFFERED": "1"})
         deadline = time.monotonic() + self.timeout_s
         with ExitStack() as stack:
             stack.callback(recorder.remove_pipes)
-            tree = stack.enter_context(ProcessTree([command], secrets, self.locks))
+            tree = stack.enter_context(ProcessTree([command], self.locks))
             job = stack.enter_context(LocalJob(tree, self.gpus, folder))
             watchdog = Watchdog(
                 job, folder, self.signatures, self.stall_s, patience_s=self.patience_s
             )
             stack.enter_context(watchdog)
-            while not watchdog.verdict and tree.exit_codes() != {0: 0}:
+            while not watchdog.verdict and not self._is_over(tree, watchdog):
                 if time.monotonic() > deadline:
                     watchdog.report(f"timed out: not done in {self.timeout_s:g} s", is_hang=True)
                 self.echo(follower.new_bytes())
@@ -63,6 +66,27 @@ class Watch:
             while output := follower.new_bytes():
                 self.echo(output)
         return watchdog.verdict
+
+    def _is_over(self, tree: ProcessTree, watchdog: Watchdog) -> bool:
+        if tree.exit_codes() != {0: 0}:
+            return False
+        if not self.say or not (left := tree.processes()):
+            return True
+        if _any_can_finish(left) and watchdog.quiet_s <= self.stall_s:
+            return False
+        if left := list(filter(is_alive, left)):
+            pids = ", ".join(str(process.pid) for process in left)
+            self.say(f"ending pid {pids}, which the command left serving or idle")
+        return True
+
+
+def _any_can_finish(processes: Sequence[psutil.Process]) -> bool:
+    """A server never does, and neither do its children or the shell that waits for it."""
+    endless = set()
+    for server in filter(listening_ports, processes):
+        with suppress(psutil.Error):
+            endless |= {server, *server.children(recursive=True), *server.parents()}
+    return not endless.issuperset(processes)
 
 
 def watch_command(
@@ -72,23 +96,13 @@ def watch_command(
     stall_s: float,
     echo: Callable[[bytes], object],
     timeout_s: float = math.inf,
+    say: Say = print,
 ) -> tuple[Verdict | None, Path]:
     """The verdict, which is None if the command succeeded, and the folder of evidence."""
     if not shutil.which(argv[0]):
         raise InputError(f"{argv[0]}: no such command")
-    gpus, secrets = visible_gpus(), Secrets.among(os.environ, *_options_in(argv))
+    gpus = visible_gpus()
     folder = new_attempt_folder(out.absolute() / "watch")
     command = Command(argv, os.environ, folder / "output.log", reads_stdin=True)
-    watch = Watch(signatures, gpus, stall_s, echo, timeout_s=timeout_s)
-    return watch.run(command, secrets), folder
-
-
-def _options_in(argv: Sequence[str]) -> Iterator[dict[str, str]]:
-    """Each `--name value`, `name=value` and bearer token, in a shell's script too."""
-    words = [word.strip("'\";") for word in " ".join(argv).split()]
-    pairs = [*itertools.pairwise(words), *itertools.pairwise(argv)]
-    yield from ({name: value} for name, value in pairs if re.fullmatch(r"--\S+", name))
-    yield from ({"token": value} for word, value in pairs if word == "Bearer")
-    assignments = [*words, *(arg for arg in argv if arg.startswith("--"))]
-    yield from (dict([word.split("=", 1)]) for word in assignments if "=" in word)
-    yield from ({match[1]: match[3]} for arg in argv for match in _QUOTED_VALUE.finditer(arg))
+    watch = Watch(signatures, gpus, stall_s, echo, timeout_s=timeout_s, say=say)
+    return watch.run(command), folder

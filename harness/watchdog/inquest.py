@@ -13,6 +13,7 @@ from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import Layout
 from harness.diagnose.signature import STRENGTH, Signature
 from harness.diagnose.sources import LogReader
+from harness.spec.outputs import write_text
 from harness.spec.records import Diagnosis, Suspect
 from harness.watchdog import snapshot
 from harness.watchdog.job import Job, Scene
@@ -40,8 +41,8 @@ class Verdict:
 def add_note(folder: Path, note: str) -> str:
     """What the harness saw goes into a log of its own, so that `diagnose` later agrees."""
     line = f"[moe-harness] {note}\n"
-    with suppress(OSError), (folder / NOTES_FILE).open("a", errors="replace") as file:
-        file.write(line)
+    with suppress(OSError):
+        write_text(folder / NOTES_FILE, line, append=True)
     return line
 
 
@@ -57,10 +58,10 @@ class Inquest:
     def hold(self, sign: Sign) -> Verdict:
         # Whatever the others then suffer is its doing, though they may show it first.
         if lost := self.job.lost_nodes(make_sure=True):
-            self._note(f"lost node {'; '.join(lost)}")
+            self.note(f"lost node {'; '.join(lost)}")
             return Verdict(self._read().diagnosis, has_lost_a_node=True)
         if sign.note:
-            self._note(sign.note)
+            self.note(sign.note)
         if sign.kind == "failure":
             reading = self._read()
             dead = self._silent_death(reading)
@@ -70,7 +71,7 @@ class Inquest:
                 reading.diagnosis.rank_label = dead.label
                 reading.diagnosis.rank = (self.layout or Layout()).global_rank(dead.label)
             elif dead or not reading.cause:
-                self._note(f"died: {_describe_death(dead)}" if dead else self._describe_exit())
+                self.note(f"died: {_describe_death(dead)}" if dead else self._describe_exit())
                 reading = self._read()
             verdict = Verdict(reading.diagnosis)
             if dead:
@@ -94,7 +95,7 @@ class Inquest:
             where = f", in {Path(frame.file).name}:{frame.function}" if frame else ""
             # A timeout that the log reports, or the error that led to the stall, says more.
             if not _is_decisive(self._read().cause):
-                self._note(f"stalled: no progress for {sign.quiet_s:g} s{where}")
+                self.note(f"stalled: no progress for {sign.quiet_s:g} s{where}")
         suspects = find_suspects(states, scene.collectives)
         named = self._read().diagnosis
         if named.rank is not None and sign.kind != "stopped":  # by the log, which saw it happen
@@ -103,7 +104,7 @@ class Inquest:
         elif len(suspects) == 1 and sign.kind != "stopped":
             reason = suspects[0].reason
             name = next(state.name for state in states if state.accused(reason) == suspects[0])
-            self._note(f"suspect: {name} {reason}")
+            self.note(f"suspect: {name} {reason}")
         stacks = [": ".join(snapshot.describe_group(group, 1)) for group in groups]
         return Verdict(self._read().diagnosis, suspects, stacks)
 
@@ -141,7 +142,7 @@ class Inquest:
             return f"{'died' if code < 0 else 'exited'}: {name} {_ending(code)}"
         return f"died: {len(self.job.census().dead)} processes ended at once"
 
-    def _note(self, note: str) -> None:
+    def note(self, note: str) -> None:
         self._notes += add_note(self.folder, note)
 
     def _read(self) -> Reading:

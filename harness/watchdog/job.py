@@ -10,7 +10,7 @@ from harness.host.deadline import within
 from harness.host.gpus import Gpu
 from harness.host.xid import XidEvents
 from harness.launch.local import ProcessTree
-from harness.watchdog import snapshot
+from harness.watchdog import movement, snapshot
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.progress import WorkMeter
 from harness.watchdog.roster import Census, Roster
@@ -49,6 +49,8 @@ class Job(Protocol):
 
     def lost_nodes(self, make_sure: bool = False) -> list[str]:
         """Each with the reason. To `make_sure`, it waits until every other node has answered."""
+
+    def locate(self) -> movement.Places: ...
 
     def observe(self, layout: Layout) -> list[snapshot.RankState]: ...
 
@@ -95,6 +97,9 @@ class LocalJob:
 
     def lost_nodes(self, make_sure: bool = False) -> list[str]:
         return []
+
+    def locate(self) -> movement.Places:
+        return movement.locate(self._roster.update().living)
 
     def observe(self, layout: Layout) -> list[snapshot.RankState]:
         census = self._roster.update(thoroughly=True)

@@ -1,4 +1,4 @@
-"""Signs of real progress. A busy CPU or GPU is none: a rank that waits in a collective spins."""
+"""Silent work. A busy CPU or GPU is no sign of it: a rank that waits in a collective spins."""
 
 import mmap
 import re
@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import psutil
 
-from harness.engines.log_lines import BATCH_LINE
 from harness.watchdog.roster import Member, stat_fields
 
 MIN_IO_BYTES = 1 << 20
@@ -18,18 +17,6 @@ _COMPILERS = re.compile(
     r"nvcc|cicc|ptxas.*|cudafe\+\+|nvlink|fatbinary|cc1\w*|.*g(cc|\+\+).*|c\+\+|clang.*|ld(\.\w+)?|as"
     r"|ninja|make|cmake|rustc"
 )
-# A stuck server goes on printing these.
-_CHATTER = re.compile(
-    rb'"GET /|"POST [^"]*" [45]|Health check failed|[Ww]atchdog (timeout|caught)|Pyspy|py-spy'
-    rb"|\[W\d{4} |\b([Ss]till waiting|[Ww]aiting (for|on)|[Rr]etrying|[Hh]eartbeat)\b"
-)
-_BATCH_OR_PROGRESS_BAR = re.compile(BATCH_LINE.encode() + rb"|\d%\|")
-
-
-def shows_progress(output: bytes, is_serving: bool) -> bool:
-    if is_serving:  # it can be asked for a token, so other lines need not be taken on trust
-        return _BATCH_OR_PROGRESS_BAR.search(output) is not None
-    return any(line.strip() and not _CHATTER.search(line) for line in output.splitlines())
 
 
 class _Usage(NamedTuple):
@@ -39,18 +26,24 @@ class _Usage(NamedTuple):
 
 
 class WorkMeter:
-    """Sees the work that prints nothing: reading weights, filling memory and compiling."""
+    """Sees the work that prints nothing: reading, filling memory, compiling, a new command."""
 
     def __init__(self) -> None:
         self._last: dict[Member, _Usage] = {}
         self._io_bytes = 0
+        self._commands: set[int] = set()  # all that the job has run
 
     def saw_work(self, members: Iterable[Member]) -> bool:
         """Since the previous call."""
         last, self._last, is_working = self._last, {}, False
         for member in members:
             with suppress(psutil.Error, OSError):
-                now = self._last[member] = _usage(psutil.Process(member.pid))
+                process = psutil.Process(member.pid)
+                now = self._last[member] = _usage(process)
+                if member not in last:  # the next step of a script, but not the next `sleep 1`
+                    command = hash(tuple(process.cmdline()))
+                    is_working |= command not in self._commands
+                    self._commands.add(command)
                 before = last.get(member, now)
                 self._io_bytes += now.io_bytes - before.io_bytes
                 is_working |= now.page_faults - before.page_faults >= MIN_PAGE_FAULTS

@@ -1,6 +1,7 @@
 """Who is in a job: its ranks, by process title or by RANK, and which of them have died."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from harness.launch.local import ProcessTree
 
 REFRESH_INTERVAL_S = 1.0
 
+_LAUNCHER = re.compile(r"\S*python\S* (-\S+ )*(sglang\.launch_server|\S*sglang serve)\b")
 _VITAL_TITLES = ("sglang::scheduler", "sglang::detokenizer", "sglang::data_parallel_controller")
 
 
@@ -24,6 +26,9 @@ class Member:
     name: str = ""
     is_python: bool = False
     is_vital: bool = False  # SGLang cannot serve without it
+    is_launcher: bool = False  # SGLang's, in a job that may be more than a server
+    is_command: bool = False  # one that the harness started itself
+    is_spawned: bool = False  # by multiprocessing, as ranks are
     label: str | None = None
     state: str = psutil.STATUS_RUNNING
     stopped_at: float | None = None
@@ -45,6 +50,14 @@ class Member:
 class Census:
     living: list[Member]
     dead: list[Member]  # ranks and vital processes, in order
+
+    def is_needed(self, member: Member) -> bool:
+        """Whether the job cannot go on without it, unlike a helper of its own."""
+        if member.is_vital or member.is_launcher or member.is_command or member.label:
+            return True
+        # Ranks that have no name yet, or none at all, are spawned side by side.
+        siblings = (other for other in self.living if other.parent_pid == member.parent_pid)
+        return member.is_spawned and sum(other.is_spawned for other in siblings) > 1
 
     def workers(self) -> list[Member]:
         """The ranks or, in a job whose ranks have no names, the processes that look like ranks."""
@@ -92,7 +105,11 @@ class Roster:
                     self._processes[pid] = process
                 if not member.is_vital:  # again and again, since it may have called exec
                     member.name = process.name()
-                    is_helper = "resource_tracker" in " ".join(process.cmdline())
+                    command = " ".join(process.cmdline())
+                    is_helper = "resource_tracker" in command
+                    member.is_spawned = "multiprocessing.spawn" in command
+                    member.is_launcher = _LAUNCHER.match(command) is not None
+                    member.is_command = pid in self._tree.command_pids
                     member.is_python = "python" in Path(process.exe()).name and not is_helper
         if not any(member.is_vital for member in self.living.values()):
             self._label_by_variable()

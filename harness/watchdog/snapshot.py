@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from harness.diagnose.ranks import Layout
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json, write_text
 from harness.spec.records import Suspect
 from harness.watchdog.roster import Member
 from harness.watchdog.stacks import NoStackError, Stack, main_stack
@@ -73,5 +73,5 @@ def describe_group(group: Sequence[RankState], depth: int) -> list[str]:
 def save(states: Sequence[RankState], gpus: Sequence[object], folder: Path) -> None:
     groups = ("\n    ".join(describe_group(group, 200)) for group in group_by_stack(states))
     with suppress(OSError):
-        (folder / "ranks.stacks").write_text("\n\n".join(groups) + "\n")
+        write_text(folder / "ranks.stacks", "\n\n".join(groups) + "\n")
         write_json(folder / "ranks.json", {"format": 1, "ranks": states, "gpus": gpus})

@@ -5,8 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 TIMEOUT_S = 5
 
@@ -28,6 +29,11 @@ class NoStackError(Exception):
 
 
 def main_stack(pid: int) -> Stack:
+    return thread_stacks(pid)[0]
+
+
+def thread_stacks(pid: int) -> list[Stack]:
+    """The main thread's comes first."""
     if not (py_spy := _find_py_spy()):
         raise NoStackError("py-spy is not installed")
     # Without --nonblocking it fails on a stopped process.
@@ -47,9 +53,12 @@ def main_stack(pid: int) -> Stack:
             main = main or next(
                 (t for t in threads if t["thread_name"] == "MainThread"), threads[-1]
             )
-            frames = main["frames"]
-            return tuple(Frame(f["name"], f["short_filename"] or "", f["line"]) for f in frames)
+            return [_stack_of(main), *(_stack_of(t) for t in threads if t is not main)]
     raise NoStackError(problem)
+
+
+def _stack_of(thread: Mapping[str, Any]) -> Stack:
+    return tuple(Frame(f["name"], f["short_filename"] or "", f["line"]) for f in thread["frames"])
 
 
 def _find_py_spy() -> str | None:

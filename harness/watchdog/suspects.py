@@ -9,7 +9,7 @@ import psutil
 from harness.spec.records import Suspect
 from harness.watchdog.snapshot import RankState, group_by_stack
 
-_WAITING = re.compile(
+COLLECTIVE = re.compile(
     r"all_?reduce|all_?gather|reduce_scatter|all_to_all|broadcast|barrier|synchronize"
     r"|distributed_c10d|rendezvous|deep_ep"
 )
@@ -74,4 +74,4 @@ def _odd_stack(states: Sequence[RankState]) -> tuple[list[RankState], str]:
 
 
 def _is_waiting(state: RankState) -> bool:
-    return any(_WAITING.search(str(frame)) for frame in state.stack[:3])
+    return any(COLLECTIVE.search(str(frame)) for frame in state.stack[:3])

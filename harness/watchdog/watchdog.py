@@ -22,7 +22,7 @@ REMINDER_S = 5
 class Watchdog:
     """Watches a job from a thread. On trouble: a verdict, a snapshot, then the kill.
 
-    For a server, any fatal line or lost process is the end. Any other command may move on.
+    For a server, a crash or a lost process is the end. Any other command may move on.
     """
 
     def __init__(
@@ -37,8 +37,9 @@ class Watchdog:
         self.verdict: Verdict | None = None
         self.on_verdict: Callable[[], None] | None = None  # called from the watchdog's thread
         self._job, self._layout = job, server_layout or Layout()
-        self._lookout = Lookout(job, signatures, stall_s, server_layout is not None, patience_s)
         self._inquest = Inquest(job, folder, signatures, server_layout)
+        is_server = server_layout is not None
+        self._lookout = Lookout(job, signatures, stall_s, is_server, patience_s, self._inquest.note)
         self._sign: Sign | None = None
         self._stop, self._decided = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -51,6 +52,10 @@ class Watchdog:
         self.on_verdict = None  # it must not break into the clearing up
         self._stop.set()
         self._thread.join(INQUEST_TIMEOUT_S if self.verdict else 2)
+
+    @property
+    def quiet_s(self) -> float:
+        return self._lookout.quiet_s
 
     def start_serving(self, stall_s: float, probe: Callable[[], object]) -> None:
         self._lookout.quiet_s, self._lookout.stall_s, self._lookout.probe = 0, stall_s, probe
@@ -74,7 +79,7 @@ class Watchdog:
             while not self._sign and not self._stop.wait(TICK_S):
                 sign = self._lookout.look()
                 if sign and sign.kind == "stall" and self._is_only_slow():
-                    self._lookout.quiet_s = 0
+                    self._lookout.note_progress()
                 else:
                     self._sign = self._sign or sign
             if self._sign:

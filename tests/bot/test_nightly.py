@@ -84,7 +84,9 @@ def test_the_history_comes_only_from_a_nightly_of_main(bot, repo):
         repo.artifacts.append(artifact | {"zip": buffer.getvalue()})
 
     assert "no nightly has left" in bot.command("bot", "history", "--out=new/main.db")
-    assert not Path("new").exists()
+    assert "no alerts" in bot.command("history", "trends", "--db=new/main.db")
+    Path("notes").write_text("mine")
+    assert "is not a history" in bot.command("bot", "history", "--out=notes", code=2)
     leave("older")
     leave("genuine")
     leave("expired", expired=True)

@@ -11,7 +11,7 @@ from fake_repository import GLM, LATER_SHA, SHA
 from github_server import TOKEN
 from harness.bot import summary
 from harness.bot.markers import marked, marker
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.spec.records import Diagnosis, Result, Run
 from histories import HOSTILE
 

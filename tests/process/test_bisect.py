@@ -87,3 +87,40 @@ def test_it_refuses_a_checkout_that_it_could_harm_and_ends_that_make_no_sense(re
     (repo.path / "f").write_text("my work")
     assert "uncommitted changes" in refusal()
     assert (repo.path / "f").read_text() == "my work"
+
+
+@pytest.mark.parametrize(
+    ("tracked", "ignored"), [("local.cfg", "local.cfg"), ("cfg", "cfg/mine"), ("cfg/a", "cfg")]
+)
+def test_it_refuses_an_ignored_file_that_an_older_commit_would_replace(
+    repo, command, tracked, ignored
+):
+    (repo.path / tracked).parent.mkdir(exist_ok=True)
+    good = repo.commit(tracked, "old")
+    repo.git("rm", "-q", tracked)
+    repo.commit(".gitignore", "*cfg")
+    (mine := repo.path / ignored).parent.mkdir(exist_ok=True)
+    mine.write_text("my work")
+    assert ignored in command("bisect", "t.py", "--repo=engine", "--good", good, code=2)
+    assert mine.read_text() == "my work"
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_it_refuses_an_edit_that_git_is_told_to_overlook(repo, command, mark):
+    good, _ = repo.commit("f", "1"), repo.commit("g", "2")
+    repo.git("update-index", mark, "f")
+    (repo.path / "f").write_text("my work")
+    assert mark in command("bisect", "t.py", "--repo=engine", "--good", good, code=2)
+    assert (repo.path / "f").read_text() == "my work"
+
+
+def test_it_keeps_an_edit_made_meanwhile_and_a_folder_that_is_not_its_own(repo, command, tmp_path):
+    good, bad = repo.commit("f", "1"), repo.commit("f", "2")
+    (mine := tmp_path / "out/bisect" / bad[:10] / "notes").parent.mkdir(parents=True)
+    mine.write_text("my notes")
+    build = "--build=echo my work > f; exit 7"
+    command("bisect", "t.py", "--repo=engine", "--good", good, build, code=2)
+
+    assert repo.is_as_it_was()
+    assert mine.read_text() == "my notes"
+    assert [file.read_text() for file in tmp_path.glob("out/bisect/displaced/*/f")] == ["my work\n"]

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import GENERATES, WAITS
+from support import GENERATES, REPO, WAITS
 
 KILL_SERVER = """
 import json, os
@@ -105,7 +105,7 @@ def test_no_file_drops_out_in_silence(box):
 
 
 def test_pytest_that_cannot_start_leaves_no_old_pass(box):
-    old = box.write("out/junit.xml", "<testsuites/>")
+    old = box.write("out/junit.xml", (REPO / "tests/data/format-1/shard-0/junit.xml").read_text())
     box.write("tests/test_other.py", "def test_other(): pass")
     box.run("tests", program="pytest")
     assert old.exists()

@@ -11,7 +11,6 @@ from harness.engines.client import Client
 from harness.launch import local
 from harness.launch.local import Command, ProcessTree
 from harness.serving.readiness import wait_until_ready
-from harness.spec.secrets import Secrets
 from harness.watchdog.job import LocalJob
 from support import is_running, wait_until
 
@@ -21,7 +20,7 @@ def tree(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "GRACE_S", 0.2)
 
     def make(*argv, **options):
-        return ProcessTree([Command(argv, os.environ, tmp_path / "log")], Secrets(), **options)
+        return ProcessTree([Command(argv, os.environ, tmp_path / "log")], **options)
 
     return make
 
@@ -72,21 +71,23 @@ def test_a_command_that_cannot_run_is_an_exit(tree, tmp_path):
     assert "cannot run /no/such/program" in (tmp_path / "log").read_text()
 
 
-def test_only_shared_memory_that_the_tree_mapped_is_removed(tree):
+def test_only_shared_memory_that_the_tree_made_and_mapped_is_removed(tree):
     prefix = f"/dev/shm/test-{uuid.uuid4().hex}"
-    ours, strangers, weights = files = [Path(prefix + end) for end in ("-q1", "-q2", "-weights")]
+    files = [Path(prefix + end) for end in ("-q1", "-q2", "-q3", "-weights")]
+    ours, _, borrowed, weights = files
     script = (
         "import mmap, subprocess, sys\n"
+        "open(sys.argv[1], 'w').write('x')\n"
         "maps = [mmap.mmap(f.fileno(), 0) for f in [open(name, 'r+') for name in sys.argv[1:]]]\n"
         "subprocess.run(['sleep', '600'])"
     )
-    argv = (sys.executable, "-c", script, str(ours), str(weights))
+    argv = (sys.executable, "-c", script, str(ours), str(borrowed), str(weights))
     try:
-        for file in files:
+        for file in files[1:]:
             file.write_text("x")
         with tree(*argv, shared_memory=[f"{prefix}-q*"]) as running:
             sleepers(running, 1)
-        assert (ours.exists(), strangers.exists(), weights.exists()) == (False, True, True)
+        assert [file.exists() for file in files] == [False, True, True, True]
     finally:
         for file in files:
             file.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ runners = ["cpu"]
 reason = "known"
 link = "https://example.com/1"
 expires = {expires}
+category = "unknown"
 """
 # Variant c's log-probabilities are off by one.
 PARITY = """
@@ -47,8 +48,8 @@ def test_parity_is_judged_at_once_or_when_its_baseline_has_run(project, scripted
     options = "--runner=cpu", f"--server-url={scripted.url}"
     output = project.run("registered", *options, program="pytest", code=1).stdout
 
-    assert "2 passed, 1 skipped" in output  # as pytest saw it
-    assert "test_parity[c]: no parity with registered/test_a.py[a]" in output
+    assert "1 failed, 2 passed, 1 skipped" in output  # it waited, and then failed
+    assert "no parity with registered/test_a.py[a]" in output
     assert list(project.outcomes().values()) == ["failed", "passed", "passed"]
 
     project.run("run", *options, "--variant=b")
@@ -62,11 +63,11 @@ def test_a_quarantined_test_runs_and_is_compared_with_main(project, scripted, co
         "quarantine.toml", "".join(QUARANTINE.format(test=t, expires=e) for t, e in entries.items())
     )
     options = "--runner=cpu", f"--server-url={scripted.url}", "--history=h"
+    write_history(project.root / "h")
 
     first = project.run("registered", *options, "--junitxml=own.xml", program="pytest", code=1)
     assert "1 failed, 1 xfailed" in first.stdout
     assert "quarantine expired on 2020-01-01" in first.stdout
-    assert "going on without a history" in first.stderr
     command("history", "add", "--db=h", "--commit=c1", "--at=2026-01-01", "own.xml")
     command("history", "add", "--db=h", "--commit=c2", "--at=2026-01-02", "out")
     alerts = json.loads(command("history", "trends", "--db=h", "--json", code=1))["alerts"]

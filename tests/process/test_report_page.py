@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from harness.report.results import write_results
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.spec.records import Attempt, Result, Run
 from histories import HOSTILE, junit, nights, write_history
 

@@ -39,7 +39,7 @@ def test_a_nightly_in_shards_with_a_rerun(project, scripted, command):
     assert "shard 1 of 2 left no results" in command("merge", "0", "1", code=1)
     assert "shard 0 of 2 left no results" in command("merge", "--plan=plan.json", code=1)
     project.run("run", "--plan=plan.json", "--auto-partition-id=1", "--out=1", url)
-    command("merge", "0", "1", "--out=out", code=1)
+    project.run("merge", "0", "1", "--out=out", code=1)
     assert project.outcomes() == {
         "test_parity[a]": "passed",
         "test_without_a_server": "passed",
@@ -49,7 +49,8 @@ def test_a_nightly_in_shards_with_a_rerun(project, scripted, command):
 
     project.write("mended", "")
     project.run("run", "--failed=out", url)
-    assert project.outcomes() == {"test_parity[c]": "passed"}  # against the first run's baseline
+    assert list(project.outcomes().values()) == ["passed"] * 4  # c against the earlier baseline
+    assert project.results()["test_parity[c]"]["flaky"]
     assert (project.out / "results.json.previous").exists()
 
     project.run(

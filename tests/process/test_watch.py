@@ -92,16 +92,16 @@ def test_a_failure_is_diagnosed_and_the_output_passed_on(project):
     assert ("sesame" in script, "HF_TOKEN=<hidden> login" in script) == (False, True)
 
 
-def test_a_fatal_line_ends_a_command_only_if_it_lingers(project):
-    fatal = "echo 'an illegal memory access was encountered'"
-    report, _ = watch(project, "sh", "-c", f"{fatal}; sleep 600", stall=600)
+def test_an_alarming_line_explains_a_stall_and_ends_nothing_itself(project):
+    alarm = "echo 'an illegal memory access was encountered'"
+    report, _ = watch(project, "sh", "-c", f"{alarm}; sleep 600")
     assert report["diagnosis"]["category"] == "illegal-memory-access"
-    report, _ = watch(project, "sh", "-c", f"{fatal}; sleep 0.5; echo recovered", code=0)
+    report, _ = watch(project, "sh", "-c", f"{alarm}; sleep 4; echo recovered", stall=60, code=0)
     assert report["outcome"] == "passed"
 
 
 def test_a_hang_that_keeps_printing_is_examined_at_the_timeout(project):
-    fault = "while True: print('tick'); time.sleep(0.1)"
+    fault = "for n in range(6000): print('tick', n); time.sleep(0.1)"
     job = project.write(
         "job.py", JOB.format(fault=fault, spins=False).replace("time.sleep(2)", "pass")
     )

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from harness.spec.secrets import HIDDEN
+from harness.spec.secret_places import HIDDEN
 from support import WAITS, is_running, wait_until, waiting_line
 
 pytestmark = pytest.mark.slurm
@@ -174,3 +174,19 @@ def test_doctor_examines_every_node(project):
     found = {(finding["id"], finding["node"]) for finding in report["findings"]}
     assert {("too-few-gpus", "beta"), ("nodes-disagree", None)} < found
     assert ("too-few-gpus", "alpha") not in found
+
+
+def test_a_server_on_the_clusters_network_gets_a_random_key(project):
+    body = """
+        import requests
+        def test_it(server):
+            checks.generates(server)
+            assert requests.get(server.url).status_code == 401
+            assert requests.get(server.url, headers={"Authorization": f"Bearer {server.api_key}"}).ok
+    """
+    project.register("Variant(tp=8), Variant(tp=2)", body)
+    result = project.run(*RUN)
+
+    keys = {start["argv"][start["argv"].index("--api-key") + 1] for start in project.starts()}
+    files = "".join(path.read_text() for path in project.out.rglob("*") if path.is_file())
+    assert [key in files + result.stdout + result.stderr for key in keys] == [False, False]

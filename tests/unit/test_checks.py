@@ -12,7 +12,7 @@ from harness.spec.errors import InputError
 def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=True):
     generation = Generation(text, list(tokens), drafts, {"spec_verify_ct": 2})
     live = SimpleNamespace(
-        **dict.fromkeys(("url", "model", "model_path", "runner", "evidence_folder")),
+        **dict.fromkeys(("url", "api_key", "model", "model_path", "runner", "evidence_folder")),
         generate_batch=lambda prompts, *args, **options: [generation] * len(prompts),
         variant=variant or Variant(),
         has_true_weights=has_true_weights,

@@ -9,6 +9,7 @@ from harness.history.junit import JunitReader, Origin
 from harness.history.records import Series, Status
 from harness.history.store import open_history
 from harness.report.results import write_results
+from harness.spec import secrets
 from harness.spec.records import Attempt, Result, Run
 from histories import junit, nights, write_history
 
@@ -60,8 +61,8 @@ def test_our_own_run_needs_only_a_commit(command, tmp_path):
     assert names == [("f.py::passed[A]", "score"), ("f.py[A]", "startup_s")]
 
 
-def test_other_tools_junit_is_understood(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+def test_other_tools_junit_is_understood(tmp_path):
+    secrets.learn({"HF_TOKEN": "hf_secret"})
     (file := tmp_path / "j.xml").write_text(
         """<?xml version="1.0" encoding="utf-16"?><testsuites xmlns="urn:x">
         <testsuite timestamp="2026-01-01T00:00:00"><testsuite>
@@ -111,7 +112,7 @@ def test_what_did_not_run_or_broke_as_a_whole_is_no_pass(tmp_path):
         ("<testsuite><testcase", "not valid XML"),
         ("<html/>", "not JUnit"),
         pytest.param("<testsuite>" * 3000 + "</testsuite>" * 3000, "too deeply", id="deep"),
-        ("<testsuite><testcase/></testsuite>", "no name"),
+        ("<testsuite><testcase><failure/></testcase></testsuite>", "no name"),
     ],
 )
 def test_one_bad_file_is_named_and_nothing_is_added(command, tmp_path, text, message):

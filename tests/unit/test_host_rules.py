@@ -10,7 +10,6 @@ from harness.doctor.probes import rdma, system
 from harness.doctor.probes.brief import Brief
 from harness.doctor.rule import load_rules
 from harness.doctor.snapshot import Snapshot, save_snapshots
-from harness.spec.secrets import Secrets
 from support import REPO
 
 RULES = load_rules(REPO)
@@ -140,7 +139,7 @@ def write_tree(root, files):
 
 def test_multi_port_is_a_warning_even_where_no_nic_can_be_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(rdma, "ROOT", tmp_path)
-    snapshot = gather(Brief(env={"NVSHMEM_IBGDA_ENABLE_MULTI_PORT": "1"}), Secrets())
+    snapshot = gather(Brief(env={"NVSHMEM_IBGDA_ENABLE_MULTI_PORT": "1"}))
     assert {("multi-port-ibgda", "warning"), ("multi-port-ibgda-dual-nic", "unknown")} < {
         *found(snapshot)
     }

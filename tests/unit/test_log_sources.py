@@ -81,9 +81,9 @@ def test_a_file_that_is_left_out_is_named(diagnose, tmp_path):
     assert note.startswith("left out old.log.xz")
 
 
-def test_an_empty_log_says_so(diagnose):
-    found = diagnose(b"", "log", code=0)
-    assert (found["category"], found["notes"]) == ("none", ["log is empty"])
+def test_an_empty_log_is_no_clean_bill_of_health(command, tmp_path):
+    (tmp_path / "log").touch()
+    assert "nothing to diagnose: log is empty" in command("diagnose", "log", code=2)
 
 
 def test_one_huge_line(diagnose):

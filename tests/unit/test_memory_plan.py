@@ -161,12 +161,17 @@ def test_the_command_draws_the_budget_and_says_what_is_fitted(plan):
 
 
 def test_the_command_as_json(plan):
-    report = json.loads(plan(f"8-gpu-h200 --json -- --tp=8 {AT_85} --enable-lora --tq 8"))
-    assert (report["verdict"], report["oom"]) == ("fits", None)
+    report = json.loads(
+        plan(f"8-gpu-h200 --json -- --tp=8 {AT_85} --enable-lora --disable-radix-cache")
+    )
+    assert (report["verdict"], report["oom"]) == (None, None)
     assert report["weights_gib"] == pytest.approx(89.24, rel=0.01)
     assert report["kv_tokens"] == pytest.approx(300_352, rel=0.01)
     assert report["workable"][0] < report["recommended"] < report["workable"][1]
-    assert [note.rpartition(" ")[2] for note in report["notes"]] == ["--enable-lora", "--tq"]
+    assert [note.rpartition(" ")[2] for note in report["notes"]] == [
+        "--enable-lora",
+        "--disable-radix-cache",
+    ]
 
 
 def test_a_model_that_no_fraction_can_fit(plan):

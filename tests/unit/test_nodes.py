@@ -11,7 +11,6 @@ from harness.launch.local import Command, ProcessTree
 from harness.nodes import address
 from harness.spec.errors import HostUnusableError, InfrastructureError, InputError
 from harness.spec.runner import Runner
-from harness.spec.secrets import Secrets
 from harness.watchdog import job
 from support import wait_until
 
@@ -53,7 +52,7 @@ def test_a_wedged_driver_is_given_up_on(monkeypatch):
 def test_a_wedged_driver_does_not_cost_the_stacks(monkeypatch, tmp_path):
     monkeypatch.setattr(job, "NVML_TIMEOUT_S", 0.01)
     wedged = SimpleNamespace(index=0, state=(released := threading.Event()).wait)
-    with ProcessTree([Command(["sleep", "600"], os.environ, tmp_path / "log")], Secrets()) as tree:
+    with ProcessTree([Command(["sleep", "600"], os.environ, tmp_path / "log")]) as tree:
         wait_until(tree.processes)
         scene = job.LocalJob(tree, [wedged], tmp_path).examine(Layout())
     released.set()

@@ -4,7 +4,7 @@ import pytest
 
 from harness.checks.divergence import compare
 from harness.report.results import read_results, write_results
-from harness.spec.files import write_json
+from harness.spec.outputs import write_json
 from harness.spec.records import (
     Attempt,
     Parity,

@@ -3,9 +3,13 @@ import os
 import time
 from pathlib import Path
 
+from harness.spec.ownership import MARKER_FILE
+
 
 def attempt(folder, days, state="stopped", size=0, record="attempt.json"):
     (folder := Path(folder)).mkdir(parents=True)
+    if record != "notes.txt":
+        (folder / MARKER_FILE).touch()
     (folder / record).write_text(json.dumps({"state": state}))
     (folder / "server.log").write_bytes(b"x" * size)
     for file in folder.iterdir():

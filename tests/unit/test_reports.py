@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 
-from harness.report.junit import write_junit
+from harness.report.junit import render_junit
 from harness.report.terminal import closing_report, failure_reports
 from harness.spec.records import Result, Run
 
@@ -12,7 +12,7 @@ def run_of(*results):
 
 
 def junit_cases(run, folder):
-    write_junit(run, folder / "junit.xml")
+    (folder / "junit.xml").write_bytes(render_junit(run))
     (suite,) = JUnitXml.fromfile(str(folder / "junit.xml"))
     return list(suite)
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness.sglang_ci.file_run import metrics_in
+from harness.sglang_ci.file_output import metrics_in
 from harness.sglang_ci.launches import Unread, launches_in
 from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import read_registrations

@@ -11,6 +11,8 @@ RULES: list[Callable[[Suite], Iterable[Finding]]] = [
     launches.predicted_trouble,
     launches.predicted_trouble_in_their_files,
     launches.unplanned,
+    launches.unplanned_in_their_files,
+    launches.misspelt_flags,
     locks.stale_entries,
     locks.orphaned_entries,
     outliers.outlying_fractions,

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from harness.audit.finding import Finding, Severity
 from harness.audit.suite import Suite
+from harness.engines.flag_names import misspelling
+from harness.engines.installation import NEWEST
 from harness.memory.describe import advise, explain_verdict
 from harness.memory.forecast import Forecast
 from harness.serving.fraction import LOCK_FILE
@@ -44,5 +46,31 @@ def unplanned(suite: Suite) -> Iterator[Finding]:
             continue
         if choice.why_no_forecast:
             yield Finding.about(case, "unplanned", "warning", choice.why_no_forecast)
-        elif choice.forecast and (flags := ", ".join(choice.forecast.unmodelled)):
+        elif choice.forecast and (flags := ", ".join(choice.forecast.not_understood)):
             yield Finding.about(case, "unplanned", "warning", f"the planner does not model {flags}")
+
+
+def unplanned_in_their_files(suite: Suite) -> Iterator[Finding]:
+    theirs = suite.theirs
+    for subject, reason in (theirs.unread | theirs.unplanned).items():
+        yield Finding("unplanned", "warning", subject, reason)
+    for case in theirs.cases:
+        if flags := ", ".join(case.forecast.not_understood):
+            message = f"the planner does not model {flags}"
+            yield Finding("unplanned", "warning", case.id, message, case.runner)
+    on_cuda = {r.file for r in theirs.registrations if r.backend == "cuda" and r.disabled is None}
+    if on_cuda and not (theirs.cases or theirs.unread or theirs.unplanned):
+        message = f"no launch was found in {len(on_cuda)} file(s), so their memory is not checked"
+        yield Finding("unplanned", "warning", min(on_cuda), message)
+
+
+def misspelt_flags(suite: Suite) -> Iterator[Finding]:
+    # A release that we do not know may have added any flag.
+    is_known = (suite.version or NEWEST).release <= NEWEST.release
+    severity: Severity = "error" if is_known else "warning"
+    for case in suite.cases:
+        for complaint in filter(None, map(misspelling, case.flags)):
+            yield Finding.about(case, "misspelt-flag", severity, complaint)
+    for id, flags in suite.theirs.flags.items():
+        for complaint in filter(None, map(misspelling, flags)):
+            yield Finding("misspelt-flag", severity, id, complaint)

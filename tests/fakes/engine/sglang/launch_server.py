@@ -19,7 +19,8 @@ for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
 for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--speculative-algorithm"):
     parser.add_argument(flag)
 parser.add_argument("--once")
-parser.add_argument("--with-ranks", action="store_true")
+for flag in ("--with-ranks", "--log-requests"):
+    parser.add_argument(flag, action="store_true")
 parser.add_argument("--mem-fraction-static", type=float)
 args = parser.parse_known_args()[0]
 args.fault = args.fault or os.environ.get("FAKE_FAULT")
@@ -44,6 +45,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if args.log_requests:
+            print(f"[2026-01-01 00:00:02] Receive: obj=GenerateReqInput(text={body.get('text')!r})")
+        if (prompt := body.get("text", [""])[0]).startswith("say "):
+            print(prompt.removeprefix("say "))
+        if prompt == "refuse":
+            self.reply({"error": {"message": "temperature must be non-negative"}}, 400)
+            return
         if ranks:
             ranks.step()
         if args.fault == "broken":
@@ -64,11 +72,11 @@ class Handler(BaseHTTPRequestHandler):
             os._exit(1)
         self.reply([one] * len(body["text"]) if "text" in body else one)
 
-    def reply(self, value):
+    def reply(self, value, status=200):
         if frozen.is_set():
             time.sleep(600)
         allowed = not args.api_key or self.headers["Authorization"] == f"Bearer {args.api_key}"
-        self.send_response(200 if allowed else 401)
+        self.send_response(status if allowed else 401)
         self.end_headers()
         self.wfile.write(json.dumps(value).encode())
 
@@ -96,7 +104,10 @@ if args.fault == "crash":
     sys.exit("ValueError: no such kernel")
 if args.fault == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-if args.fault == "slow":
+if args.fault == "crash-and-stay":
+    time.sleep(1.5)
+    print(f"Scheduler hit an exception: Traceback (most recent call last):\n{OOM}")
+if args.fault in ("slow", "crash-and-stay"):
     time.sleep(600)
 server = ThreadingHTTPServer(("127.0.0.1", args.port), Handler)
 if args.fault != "quiet":

@@ -1,0 +1,82 @@
+"""What one of SGLang's files says of its own tests: their metrics, and how they ended."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.spec.records import Outcome
+
+_METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?)(?: (.*))?$")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_UNITTEST_COUNT = re.compile(r"Ran (\d+) tests? in [\d.]+s")
+_UNITTEST_END = re.compile(r"(OK|FAILED|NO TESTS RAN)( \(.*\))?")
+_PYTEST_END = re.compile(r"=* ?(no tests ran|\d+ [a-z]+(, \d+ [a-z ]+)*) in [\d.]+s( \(.*\))? ?=*")
+_PYTEST_WORDS = {"passed", "failed", "error", "errors", "skipped", "xfailed", "xpassed", "ran"}
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    message: str = ""
+
+
+def metrics_in(log: Path) -> dict[str, float]:
+    """`[METRIC] name=value` lines. Their labels become part of the name."""
+    printed = defaultdict(list)
+    for line in _lines(log):
+        # pytest puts a test's name or its dots before it; a traceback's source has a quote.
+        is_source = line.partition("[METRIC]")[0].endswith(("'", '"'))
+        if "[METRIC]" in line and not is_source and (match := _METRIC.search(line)):
+            labels = re.findall(r"[\w.+/-]+", match[3] or "")
+            printed[".".join([match[1], *labels])].append(float(match[2]))
+    metrics: dict[str, float] = {}
+    for name, (*earlier, last) in printed.items():
+        # The last has the plain name, since that is the value which a history holds under it.
+        metrics |= {f"{name}#{number}": value for number, value in enumerate(earlier, start=1)}
+        metrics[name] = last
+    return metrics
+
+
+def ending_in(log: Path) -> Ending:
+    """Of a file that exited 0, which a bare `pytest.main(...)` does whatever its tests did."""
+    ending, count, marks, before, saw_ok = Ending("passed"), None, "", "", False
+    for line in filter(None, _lines(log)):
+        saw_ok |= line == "ok" or line.endswith("... ok")
+        if line == "-" * 70:
+            marks = before
+        if ran := _UNITTEST_COUNT.fullmatch(line):
+            count = int(ran[1])
+        elif count is not None and _UNITTEST_END.fullmatch(line):
+            # A class that skips in its set-up adds to the skips but not to the count.
+            has_pass = saw_ok or marks.rstrip("sx").endswith(".")
+            ending, count = _unittest_ending(line, count, has_pass), None
+        elif _PYTEST_END.fullmatch(line) and (words := _PYTEST_WORDS & set(re.split(r"\W", line))):
+            ending = _pytest_ending(line.strip("= "), words)
+        before = line
+    return ending
+
+
+def _unittest_ending(line: str, count: int, has_pass: bool) -> Ending:
+    skipped = int(match[1]) if (match := re.search(r"skipped=(\d+)", line)) else 0
+    if line.startswith("FAILED"):
+        return Ending("failed", f"its tests ended with {line}")
+    if skipped and (not count or (skipped >= count and not has_pass)):
+        return Ending("skipped", "it skipped all of its tests")
+    return Ending("passed") if count else Ending("failed", "it ran no test")
+
+
+def _pytest_ending(line: str, words: set[str]) -> Ending:
+    if words & {"failed", "error", "errors"}:
+        return Ending("failed", f"its tests ended with {line}")
+    if "ran" in words:
+        return Ending("failed", "it ran no test")
+    if words & {"passed", "xpassed"}:
+        return Ending("passed")
+    return Ending("skipped", "it skipped all of its tests")
+
+
+def _lines(log: Path) -> Iterator[str]:
+    with suppress(OSError), log.open(errors="replace") as lines:
+        yield from (_COLOUR.sub("", line).rstrip() for line in lines)

@@ -1,0 +1,101 @@
+"""What each release stored opens whole. The files in tests/data/format-1 are never rewritten."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from harness.diagnose.diagnosis import project_signatures
+from harness.doctor.rule import load_rules
+from harness.doctor.snapshot import read_snapshots
+from harness.report.results import read_results
+from harness.spec.files import read_record
+from harness.spec.lock import read_lock
+from harness.spec.quarantine import Quarantine
+from harness.spec.records import Attempt, ShardPlan
+from harness.spec.runner import load_runners
+from support import REPO
+
+OOM = Path("shard-1/registered/test_a/oom/attempt-1")
+
+
+@pytest.fixture(autouse=True)
+def _stored(command, tmp_path):
+    shutil.copytree(REPO / "tests/data/format-1", tmp_path, dirs_exist_ok=True)
+
+
+def assert_holds(opened, stored):
+    """A later release may add keys, and must keep every value."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(opened[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(opened, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert opened == stored
+
+
+@pytest.mark.parametrize(
+    ("file", "read"),
+    [
+        ("merged/results.json", read_results),
+        ("shard-0/results.json", read_results),
+        ("plan.json", lambda path: read_record(path, ShardPlan)),
+        (OOM / "attempt.json", lambda path: read_record(path, Attempt)),
+        (OOM / "host.json", lambda path: {"format": 1, "nodes": read_snapshots(path)}),
+        ("runners/1-gpu-h200.lock.toml", lambda path: {"format": 1, "launch": read_lock(path)}),
+        ("runners/1-gpu-h200.toml", lambda path: load_runners(Path())["1-gpu-h200"]),
+        (
+            "signatures/own.toml",
+            lambda path: {"format": 1, "signature": project_signatures(Path())[:1]},
+        ),
+    ],
+)
+def test_a_record_opens_whole(file, read):
+    loads = tomllib.loads if str(file).endswith(".toml") else json.loads
+    assert_holds(msgspec.to_builtins(read(Path(file))), loads(Path(file).read_text()))
+
+
+def test_a_quarantine_and_a_rule_open_whole():
+    (entry,) = Quarantine.of_project(Path()).entries
+    (stored,) = tomllib.loads(Path("quarantine.toml").read_text())["quarantine"]
+    assert_holds(msgspec.structs.asdict(entry), stored)
+    assert "old-libmlx5" not in [rule.id for rule in load_rules(Path()) if rule.severity != "off"]
+
+
+def test_the_history_gives_the_same_alerts_and_takes_more(command):
+    trends = json.loads(command("history", "trends", "--db=main.db", "--json", code=1))
+    assert_holds(trends, json.loads(Path("trends.json").read_text()))
+    command("report", "--db=main.db", "--html=report.html")
+    assert "Memory of GPU 0" in Path("report.html").read_text()
+    add = "history", "add", "--db=main.db", "merged"
+    assert "added 0 of 2" in command(*add, "--commit=night-2", "--at=2026-12-02")
+    assert "added 2 of 2" in command(*add, "--commit=night-3", "--at=2026-12-03")
+
+
+def test_shards_merge_as_they_did(command):
+    before = json.loads(Path("merged/results.json").read_text())
+    command("merge", "--plan=plan.json", "shard-0", "shard-1", "--out=merged")
+    assert_holds(json.loads(Path("merged/results.json").read_text()), before)
+
+
+def test_an_attempt_keeps_its_fingerprint_and_can_be_replayed(command):
+    stored = json.loads((OOM / "attempt.json").read_text())["diagnosis"]["fingerprint"]
+    assert stored in command("diagnose", OOM, code=1)
+    assert "--mem-fraction-static 0.995" in command(
+        "repro", OOM, "--dry-run", "--model=zai-org/GLM-5-FP8"
+    )
+
+
+def test_a_lock_entry_in_which_too_much_was_hidden_stays_fresh():
+    (entry,) = read_lock(Path("runners/1-gpu-h200.lock.toml")).values()
+    then, now = (
+        msgspec.structs.replace(entry.basis, flags=[f"--speculative-token-map {value}"])
+        for value in ("<hidden>", "maps/hot_ids.pt")
+    )
+    assert now.changes_since(then) == []
+    assert now.changes_since(entry.basis)
