@@ -47,4 +47,4 @@ class SecretStream:
             keys = (text[start:end] for start, end in secret_spans(text))
             learn_values(k for k in keys if len(k) >= _MIN_LEARNT_LENGTH and not is_plain(k))
             hidden = hide_secrets(text)
-        return hidden[len(commonprefix([hidden, hide_secrets(shown)])) :]
+        return hidden[len(commonprefix([hidden, hide_secrets(shown)])) :]  # noqa: RUF071

@@ -43,7 +43,7 @@ def snapshot(root):
     for path in root.rglob("*"):
         mode = path.lstat().st_mode
         content = path.read_bytes() if stat.S_ISREG(mode) else b""
-        found[path] = stat.S_IFMT(mode), os.readlink(path) if path.is_symlink() else content
+        found[path] = stat.S_IFMT(mode), path.readlink() if path.is_symlink() else content
     return found
 
 

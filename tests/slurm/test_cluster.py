@@ -182,7 +182,8 @@ def test_a_server_on_the_clusters_network_gets_a_random_key(project):
         def test_it(server):
             checks.generates(server)
             assert requests.get(server.url).status_code == 401
-            assert requests.get(server.url, headers={"Authorization": f"Bearer {server.api_key}"}).ok
+            headers = {"Authorization": f"Bearer {server.api_key}"}
+            assert requests.get(server.url, headers=headers).ok
     """
     project.register("Variant(tp=8), Variant(tp=2)", body)
     result = project.run(*RUN)
