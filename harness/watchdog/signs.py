@@ -171,4 +171,5 @@ def _stopped(member: Member) -> Sign:
 
 
 def _servers(census: Census) -> set[str]:
-    return {f"{m.node} {m.pid}" for m in census.living if m.is_vital or m.is_launcher}
+    """The processes that could have reported a crash: SGLang's, and any ranks."""
+    return {f"{m.node} {m.pid}" for m in census.living if m.is_vital or m.is_launcher or m.label}
