@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -66,6 +67,9 @@ class Checkout:
     def bisecting(self, good: str, bad: str, keep_in: Path) -> Iterator[None]:
         """Ends on the branch where it began, whatever happens."""
         self._check_nothing_can_be_lost(good, bad)
+        # git knows only one bit of a file's mode, and may be told to overlook that too.
+        tracked = (self.path / file for file in self._files("ls-files"))
+        modes = {path: path.lstat().st_mode for path in tracked if path.is_file()}
         self.git("bisect", "start")
         start = self._git_path("BISECT_START").read_text().strip()
         try:
@@ -74,6 +78,9 @@ class Checkout:
             self.undo_changes(good, bad, keep_in)
             self.git("checkout", "--quiet", "--force", start, "--")
             self.git("bisect", "reset")
+            for path, mode in modes.items():
+                if path.is_file() and path.lstat().st_mode != mode:
+                    path.chmod(stat.S_IMODE(mode))
 
     def _check_nothing_can_be_lost(self, good: str, bad: str) -> None:
         for name, operation in _OPERATIONS.items():

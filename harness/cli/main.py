@@ -28,9 +28,9 @@ from harness.cli import (
     tune,
     watch,
 )
-from harness.cli.screen import filtered_screen
 from harness.spec import secrets
 from harness.spec.errors import ExitCode, HarnessError
+from harness.spec.screen import filtered_screen
 
 # Each imports what it needs only when it runs, so that --help is quick.
 COMMANDS = {

@@ -28,12 +28,12 @@ def execute(args: argparse.Namespace) -> int:
     from harness.spec.records import ShardPlan
 
     paths = [Path(path) for path in args.paths]
-    if not paths and not args.plan:
-        raise InputError("name the runs to merge")
     if args.out.resolve() / "results.json" in (results_file(path).resolve() for path in paths):
         raise InputError(f"--out {args.out} is one of the runs, whose results would be lost")
     claim_out_folder(args.out, is_chosen=True)
     set_results_aside(args.out)  # or a merge that fails would leave the last one's pass
+    if not paths and not args.plan:
+        raise InputError("name the runs to merge")
     plan = args.plan and read_record(args.plan, ShardPlan)
     diagnose = failure_diagnoser(project_signatures(project_root()))
     run = merge_runs(paths, args.out, diagnose, plan, Progress().say)

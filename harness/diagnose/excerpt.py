@@ -23,6 +23,7 @@ _ENTRY_POINTS = ("<module>", "_run_module_as_main", "_bootstrap", "_bootstrap_in
 _EXCEPTION = re.compile(
     r"(Error|Exception|Expired|Timeout|Iteration|Unsupported|Fail(ed|ure)|Exceeded|NotFound)(:|$)"
 )
+_RAISED = re.compile(r"\w(Error|Exception): ")
 _FRESH_LINE = re.compile(
     rb"  |\t|[\[(#]\w|\d{4}-\d\d-|[EWI]\d{4} |Traceback|(ERROR|WARNING|INFO)\b|"
     rb"[\w.]+(Error|Exception):"
@@ -51,7 +52,9 @@ class Excerpt:
         before = _decode(self._window[start : self._offset])
         line = before + _decode(self._window[self._offset : self.end])
         found = (match for pattern in quotations for match in pattern.finditer(line))
-        return any(match.start() <= len(before) < match.end() for match in found)
+        starts = (match.start() for match in found if match.start() <= len(before) < match.end())
+        # What an exception quotes is its own message.
+        return any(not _RAISED.search(line, 0, start) for start in starts)
 
     @cached_property
     def _pieces(self) -> list[bytes]:

@@ -1,7 +1,6 @@
 """Any JUnit file, as entries for the history."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import get_args
 from xml.etree.ElementTree import Element
 
 from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
-from harness.history.junit_xml import read_cases
+from harness.history.junit_xml import read_cases, stated_status
 from harness.history.records import (
     Entry,
     Failure,
@@ -29,14 +28,6 @@ from harness.spec.project import project_root
 from harness.spec.records import METRIC_PREFIX, Fraction, Mode
 from harness.spec.secrets import hide, hide_in_id
 
-# A case's `status` or `result`, as GoogleTest, CTest and others write them.
-_STATUSES = {
-    **dict.fromkeys(("run", "completed", "passed", "pass", "success", "ok"), Status.PASSED),
-    **dict.fromkeys(("failed", "fail", "failure", "error", "timeout", "crashed"), Status.FAILED),
-    **dict.fromkeys(("notrun", "disabled", "skipped", "skip", "suppressed"), Status.SKIPPED),
-    **dict.fromkeys(("pending", "ignored", "untested", "filtered"), Status.SKIPPED),
-    **dict.fromkeys(("interrupted", "aborted", "cancelled", "canceled"), Status.ERROR),
-}
 MAX_DETAILS = 20_000
 MAX_MESSAGE = 500
 MAX_VALUE = 1e100  # its square must be finite too
@@ -148,15 +139,10 @@ def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | 
     if skip is not None:
         is_quarantined = facts.get("outcome") == "quarantined"
         return (Status.FAILED, skip) if is_quarantined else (Status.SKIPPED, None)
-    words = [word for key in ("status", "result") if (word := case.get(key, "").strip())]
-    for word in words:
-        if (status := _STATUSES.get(re.sub(r"[\W_]", "", word.lower()))) is None:
-            raise InputError(f"{case.get('name')}: cannot tell whether {word!r} is a pass")
-        if status in (Status.FAILED, Status.ERROR):
-            return status, Element("failure", message=f"its status is {word}")
-        if status == Status.SKIPPED:
-            return status, None
-    return Status.PASSED, None
+    status = stated_status(case)
+    if status in (Status.FAILED, Status.ERROR):
+        return status, Element("failure", message=f"its status is {status.name.lower()}")
+    return status, None
 
 
 def _is_blank(case: Element) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from harness.history.records import Status
 from harness.spec.errors import InputError
 from harness.spec.files import read_bytes
 from harness.spec.records import METRIC_PREFIX
@@ -17,6 +18,16 @@ _SUITES = ("testsuites", "testsuite")
 # What the history reads. JUnit has no one schema, so any other name is passed over.
 _TAGS = (*_SUITES, "testcase", "failure", "error", "skipped", "properties", "property")
 _ATTRIBUTES = ("classname", "name", "time", "timestamp", "message", "value", "status")
+
+# A case's `status` or `result`, as GoogleTest, CTest and others write them.
+_STATUSES = {
+    **dict.fromkeys(("run", "completed", "passed", "pass", "ok"), Status.PASSED),
+    **dict.fromkeys(("success", "successful", "succeeded"), Status.PASSED),
+    **dict.fromkeys(("failed", "fail", "failure", "error", "timeout", "crashed"), Status.FAILED),
+    **dict.fromkeys(("notrun", "disabled", "skipped", "skip", "suppressed"), Status.SKIPPED),
+    **dict.fromkeys(("pending", "ignored", "untested", "filtered"), Status.SKIPPED),
+    **dict.fromkeys(("interrupted", "aborted", "cancelled", "canceled"), Status.ERROR),
+}
 
 Case = tuple[Element, dict[str, str]]
 
@@ -36,6 +47,18 @@ def read_cases(path: Path) -> list[Case]:
         raise InputError(f"{path}: not valid XML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: its suites are nested too deeply") from None
+
+
+def stated_status(case: Element) -> Status:
+    """What the case's attributes say. Its children may know better."""
+    for word in filter(
+        None, (case.get(key, "").strip() for key in ("status", "result", "outcome"))
+    ):
+        if (status := _STATUSES.get(re.sub(r"[\W_]", "", word.lower()))) is None:
+            raise InputError(f"{case.get('name')}: cannot tell whether {word!r} is a pass")
+        if status != Status.PASSED:
+            return status
+    return Status.PASSED
 
 
 def _normalise(root: Element, path: Path) -> None:
@@ -74,9 +97,10 @@ def _hides_failures(suite: Element) -> bool:
         return any(node.get(key, "").strip("0 .") for key in ("failures", "errors"))
 
     def shows_one(node: Element) -> bool:
-        words = f"{node.get('status')} {node.get('result')}".lower()
-        is_fault = node.tag in ("failure", "error") or re.search("fail|error|interrupt", words)
-        return bool(is_fault) or (node is not suite and counts_some(node))
+        is_fault = node.tag in ("failure", "error")
+        if node.tag == "testcase":
+            is_fault = stated_status(node) in (Status.FAILED, Status.ERROR)
+        return is_fault or (node is not suite and counts_some(node))
 
     return counts_some(suite) and not any(map(shows_one, suite.iter()))
 

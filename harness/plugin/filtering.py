@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Generator
+from contextlib import ExitStack
 
 import pytest
 
 from harness.plugin.context import Context
 from harness.spec import secrets
+from harness.spec.screen import filtered_screen
+from harness.spec.secret_places import is_plain
 from harness.spec.secrets import hide
 
 
@@ -19,14 +22,21 @@ class Filtering:
         if not self._context.is_ours:
             return
         secrets.learn(os.environ)
+        if (
+            session.config.getoption("capture", "no") == "no"
+        ):  # then tests print straight to the screen
+            stack = ExitStack()
+            stack.enter_context(filtered_screen())
+            session.config.add_cleanup(stack.close)
         if session.config.pluginmanager.has_plugin("terminalreporter"):
             writer = session.config.get_terminal_writer()
             write = writer.write
             vars(writer)["write"] = lambda text, **markup: write(hide(text), **markup)
 
-    def pytest_make_parametrize_id(self, val: object) -> str | None:
+    def pytest_make_parametrize_id(self, val: object, argname: str) -> str | None:
         """pytest then numbers the ids that have become alike."""
         if self._context.is_ours and isinstance(val, str):
+            secrets.learn({} if is_plain(val) else {argname: val})
             hidden = secrets.hide_secrets(val)
             return ascii(hidden)[1:-1] if hidden != val else None
         return None

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.diagnose.diagnosis import DiagnosedError, failure_diagnoser
+from harness.diagnose.verdict import fingerprint_of
 from harness.plugin.context import Context, launch_of
 from harness.plugin.finding import Finding
 from harness.plugin.servers import Servers
@@ -79,13 +80,18 @@ def _first_line(call: pytest.CallInfo[None]) -> str:
 def _diagnose(
     call: pytest.CallInfo[None], message: str, diagnose: Callable[[str], Diagnosis]
 ) -> Diagnosis:
-    if call.excinfo and call.excinfo.errisinstance(AssertionError):
-        # Only the code says whether two numbers are scores or speeds.
-        (frame,) = traceback.format_tb(call.excinfo.tb, limit=-1)
-        found = diagnose(f"{frame}E   {message}")
-        if found.category in ("accuracy", "performance"):
-            return found
-    return diagnose(message)
+    if not call.excinfo or not call.excinfo.errisinstance(AssertionError):
+        return diagnose(message)
+    # Only the code says whether two numbers are scores or speeds.
+    frames = traceback.extract_tb(call.excinfo.tb, limit=-1)
+    found = diagnose(f"{frames.format()[0]}E   {message}")
+    if found.category in ("accuracy", "performance"):
+        return found
+    found = diagnose(message)
+    if found.category == "unknown":  # and only the code tells `assert 1 == 0` from `assert 2 == 3`
+        statement = found.facts["statement"] = frames[0].line or ""
+        found.fingerprint = fingerprint_of(found.category, str(found.fingerprint), "", statement)
+    return found
 
 
 def _lines_of_test(error: BaseException, item: pytest.Item) -> Iterator[str]:

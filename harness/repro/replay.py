@@ -125,9 +125,11 @@ class Replay:
 
     def _is_the_original(self, failure: Diagnosis) -> bool:
         original = self.original.diagnosis
-        if original.fingerprint:
+        if original.fingerprint and ("statement" in original.facts) == (
+            "statement" in failure.facts
+        ):
             return failure.fingerprint == original.fingerprint
-        # Evidence may have no fingerprint, and then only the very same words will do.
+        # Without fingerprints of one kind, only the very same words will do.
         return original.category != "none" and failure.summary == original.summary
 
     def _attempt(self, evidence: Evidence, say: Say) -> Diagnosis | None:

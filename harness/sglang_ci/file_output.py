@@ -14,12 +14,20 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _UNITTEST_COUNT = re.compile(r"Ran (\d+) tests? in [\d.]+s")
 _UNITTEST_END = re.compile(r"(OK|FAILED|NO TESTS RAN)( \(.*\))?")
 _PYTEST_END = re.compile(r"=* ?(no tests ran|\d+ [a-z]+(, \d+ [a-z ]+)*) in [\d.]+s( \(.*\))? ?=*")
-_PYTEST_WORDS = {"passed", "failed", "error", "errors", "skipped", "xfailed", "xpassed", "ran"}
+_PYTEST_FAULT = re.compile(r"(FAILED|ERROR) \S+\.py\b|ERROR: (usage|file or directory not found)")
+_PYTEST_WORDS = {
+    *("passed", "failed", "error", "errors", "skipped"),
+    *("xfailed", "xpassed", "deselected", "ran"),
+}
 
 
 class Ending(NamedTuple):
     outcome: Outcome
     message: str = ""
+
+
+_NO_TEST = Ending("failed", "it ran no test")
+_ALL_SKIPPED = Ending("skipped", "it skipped all of its tests")
 
 
 def metrics_in(log: Path) -> dict[str, float]:
@@ -39,9 +47,19 @@ def metrics_in(log: Path) -> dict[str, float]:
     return metrics
 
 
-def ending_in(log: Path) -> Ending:
-    """Of a file that exited 0, which a bare `pytest.main(...)` does whatever its tests did."""
-    ending, count, marks, before, saw_ok = Ending("passed"), None, "", "", False
+def ending_in(log: Path, drops_its_verdict: bool) -> Ending:
+    """Of a file that exited 0. Unless it drops its verdict, that rules out a failed test."""
+    endings = list(_endings(log))
+    failures = [ending for ending in endings if ending.outcome == "failed"]
+    if drops_its_verdict and failures:
+        return failures[-1]
+    if any(ending.outcome == "passed" for ending in endings):
+        return Ending("passed")
+    return next((e for e in reversed(endings) if e in (_NO_TEST, _ALL_SKIPPED)), Ending("passed"))
+
+
+def _endings(log: Path) -> Iterator[Ending]:
+    count, marks, before, saw_ok = None, "", "", False
     for line in filter(None, _lines(log)):
         saw_ok |= line == "ok" or line.endswith("... ok")
         if line == "-" * 70:
@@ -51,11 +69,13 @@ def ending_in(log: Path) -> Ending:
         elif count is not None and _UNITTEST_END.fullmatch(line):
             # A class that skips in its set-up adds to the skips but not to the count.
             has_pass = saw_ok or marks.rstrip("sx").endswith(".")
-            ending, count = _unittest_ending(line, count, has_pass), None
+            yield _unittest_ending(line, count, has_pass)
+            count = None
         elif _PYTEST_END.fullmatch(line) and (words := _PYTEST_WORDS & set(re.split(r"\W", line))):
-            ending = _pytest_ending(line.strip("= "), words)
+            yield _pytest_ending(line.strip("= "), words)
+        elif _PYTEST_FAULT.match(line):  # -qq and a usage error leave no summary
+            yield Ending("failed", f"pytest said {line[:200]}")
         before = line
-    return ending
 
 
 def _unittest_ending(line: str, count: int, has_pass: bool) -> Ending:
@@ -63,18 +83,18 @@ def _unittest_ending(line: str, count: int, has_pass: bool) -> Ending:
     if line.startswith("FAILED"):
         return Ending("failed", f"its tests ended with {line}")
     if skipped and (not count or (skipped >= count and not has_pass)):
-        return Ending("skipped", "it skipped all of its tests")
-    return Ending("passed") if count else Ending("failed", "it ran no test")
+        return _ALL_SKIPPED
+    return Ending("passed") if count else _NO_TEST
 
 
 def _pytest_ending(line: str, words: set[str]) -> Ending:
     if words & {"failed", "error", "errors"}:
         return Ending("failed", f"its tests ended with {line}")
-    if "ran" in words:
-        return Ending("failed", "it ran no test")
+    if words <= {"ran", "deselected"}:
+        return _NO_TEST
     if words & {"passed", "xpassed"}:
         return Ending("passed")
-    return Ending("skipped", "it skipped all of its tests")
+    return _ALL_SKIPPED
 
 
 def _lines(log: Path) -> Iterator[str]:

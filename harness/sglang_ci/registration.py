@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ NO_MAIN = 'no `if __name__ == "__main__":` block calls anything, so the file wou
 
 _BACKEND_OF = {f"register_{backend}_ci": backend for backend in BACKENDS}
 _NEXT_STATEMENT = re.compile(rb"\n(?=[^\s)#])")
+_DROPS_VERDICT = re.compile(
+    r"pytest\.main\(|unittest\.main\(.*exit=False|.*TestRunner\(.*\)\.run\("
+)
 _POSITIONAL = ("est_time", "suite", "nightly", "disabled")
 _TYPES: dict[str, Any] = {"est_time": int | float, "nightly": bool}
 _TYPES |= dict.fromkeys(("suite", "disabled", "stage", "runner_config"), str | None)
@@ -78,6 +82,22 @@ def runs_its_tests(tree: ast.Module) -> bool:
         and any(isinstance(node, ast.Call) for line in block.body for node in ast.walk(line))
         for block in tree.body
     )
+
+
+def drops_its_verdict(tree: ast.Module) -> bool:
+    """Whether the file exits 0 whatever its tests do, as after a bare `pytest.main(...)`."""
+    statements = (node.value for node in _run_at_the_top(tree) if isinstance(node, ast.Expr))
+    calls = (ast.unparse(value) for value in statements if isinstance(value, ast.Call))
+    return any(map(_DROPS_VERDICT.match, calls))
+
+
+def _run_at_the_top(tree: ast.Module) -> Iterator[ast.AST]:
+    """Without the tests themselves, which may run other tests that are meant to fail."""
+    for block in tree.body:
+        if not isinstance(block, ast.ClassDef) and not getattr(block, "name", "").startswith(
+            "test"
+        ):
+            yield from ast.walk(block)
 
 
 def _arguments(call: ast.Call) -> dict[str, ast.expr]:

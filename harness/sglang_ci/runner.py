@@ -16,7 +16,13 @@ from harness.serving.settings import Settings
 from harness.sglang_ci.file_output import Ending, ending_in, metrics_in
 from harness.sglang_ci.file_run import choose_python, run_file
 from harness.sglang_ci.policy import Policy
-from harness.sglang_ci.registration import NO_MAIN, FileRegistration, parse, runs_its_tests
+from harness.sglang_ci.registration import (
+    NO_MAIN,
+    FileRegistration,
+    drops_its_verdict,
+    parse,
+    runs_its_tests,
+)
 from harness.sglang_ci.summary import Tally
 from harness.sglang_ci.tree import FOLDERS, Tree
 from harness.spec.attempt_folders import folder_of_test, new_attempt_folder
@@ -98,7 +104,8 @@ class FileRunner:
         tally.attempts, tally.last_attempt_s = tally.attempts + 1, time.monotonic() - start
         result.seconds = round(tally.last_attempt_s, 3)
         result.metrics = metrics_in(folder / "output.log")
-        ending = Ending("failed") if verdict else ending_in(folder / "output.log")
+        is_dropped = drops_its_verdict(parse(self._tree.sources[file.file], file.file))
+        ending = Ending("failed") if verdict else ending_in(folder / "output.log", is_dropped)
         if ending.outcome == "failed" and not verdict:
             verdict = self._verdict_on_exit_0(folder, ending.message)
         result.outcome, result.flaky = ending.outcome, tally.attempts > 1

@@ -12,11 +12,14 @@ def why_stale(runs: Sequence[Run], plan: ShardPlan | None) -> list[str | None]:
         return [None] * len(runs)
     shards = [run for run in runs if run.plan and run.plan.made_at == plan.made_at]
     commit = next((run.commit for run in reversed(shards) if run.commit), None)
-    return [_why_stale(run, plan, commit) for run in runs]
+    began = next((run.started_at for run in shards if run.commit == commit), "")
+    return [_why_stale(run, plan, commit, began) for run in runs]
 
 
-def _why_stale(run: Run, plan: ShardPlan, commit: str | None) -> str | None:
+def _why_stale(run: Run, plan: ShardPlan, commit: str | None, began: str) -> str | None:
     if not run.plan:  # a rerun, which may well be of a later commit
+        if run.commit not in (None, commit) and run.started_at < began:
+            return f"it ran at commit {str(run.commit)[:10]}, before the shards"
         is_older = plan.made_at and run.started_at[:19] < plan.made_at[:19]
         return "it ran before the plan was written" if is_older else None
     if commit and run.commit not in (None, commit):

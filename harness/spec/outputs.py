@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -38,7 +39,12 @@ def check_notes(path: Path, inputs: Iterable[Path] = ()) -> None:
         with path.open("rb") as file:
             head = file.read(4096)
         is_data = b"\0" in head or head.startswith((b"{", b"<?xml", b"#!"))
-        if not head or (path.resolve().suffix.lower() in _NOTES_SUFFIXES and not is_data):
+        is_a_report = head.lstrip().startswith(b"## moe-harness")
+        if (
+            not head
+            or is_a_report
+            or (path.resolve().suffix.lower() in _NOTES_SUFFIXES and not is_data)
+        ):
             return
     raise InputError(f"{path} is not a file of Markdown or plain text, so nothing is added to it")
 
@@ -96,12 +102,26 @@ def _check_not_read(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    return path.is_fifo() or path.is_char_device()
+    return path.is_fifo() or path.is_char_device() or _descriptor_of(path) is not None
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """Whatever it leads to, someone has opened it for us, and may go on writing to it."""
+    if match := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", str(path)):
+        return int(match[1])
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
+
+
+def _open_for_appending(path: Path) -> int:
+    if (descriptor := _descriptor_of(path)) is not None:
+        return os.dup(descriptor)
+    # Without O_NONBLOCK, a pipe that nobody reads would block for ever.
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
 
 
 def _append(path: Path, content: bytes) -> None:
-    try:  # a pipe that nobody reads would block for ever
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+    try:
+        descriptor = _open_for_appending(path)
     except OSError as error:
         if error.errno == errno.ENXIO:
             raise InputError(f"{path}: nothing reads from it") from None

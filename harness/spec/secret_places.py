@@ -1,6 +1,7 @@
 """Tell a secret by where it stands: under its name, in a URL, in a header or in JSON."""
 
 import re
+import string
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -13,51 +14,58 @@ Certainty = Literal["always", "unless-a-number", "unless-plain", "never"]
 
 _ALWAYS = re.compile(
     r"(secret|password|passwd|passphrase|credential)s?( |$)|(^| )(authorization|cookie|dsn|webhook)"
-    r"( |$)|(api|access|private|account) ?keys?( |$)|. pwd$"
+    r"( |$)|(api|access|private|account) ?keys?( |$)|. pwd$|(ssh|db|smtp)pass$|jwt$"
 )
-_SOMETIMES = re.compile(r"\w*token|key|auth|pass|pat")
+_SOMETIMES = re.compile(r"\w*tokens?|key|auth|pass|pat")
+# In a log, `token=Paris` is a model's, and these make a token or a key an account's.
+_ACCOUNT_QUALIFIERS = re.compile(r"access|auth|api|admin|hf|hub|refresh|session|github|private|id")
 # Before "token" or "key", these name something of a model's or a program's own.
 _HARMLESS_QUALIFIERS = re.compile(
     r"[be]os|pad|unk|sep|cls|mask|stop|start|end|special|image|video|audio|per|first|last|next|new"
     r"|cached|max|min|num|draft|input|output|metric|sort|cache|jit|primary|foreign|public|label"
-    r"|text|prompt|answer|routing|extra|forward|backward"
+    r"|text|prompt|answer|routing|extra|forward|backward|think|eot"
 )
 # At the end of a name, these say where a secret is or how it is used, and not what it is.
 _POINTERS = re.compile(
     r"path|file|dir|sock|name|env|type|mode|method|helper|len|length|size|count|num|limit|timeout"
-    r"|map|ids|enabled?|required|error|exception|warning"
+    r"|map|ids|stdin|region|enabled?|required|error|exception|warning"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_NUMBER = re.compile(r"-?[\d.]{1,7}|-?\d+\.\d+")
+_NUMBER = re.compile(r"-?([\d.]{1,7}|\d+\.\d+)([eE][-+]?\d{1,3}|/\d{1,7})?")
 _NOT_A_VALUE = re.compile(r"true|false|yes|no|on|off|none|null|auto|\**|<.*>", re.IGNORECASE)
 _PLAIN_PIECE = re.compile(r"([A-Z]?[a-z]{0,12}|[A-Z]{1,5})(\d{1,2}[a-z]?)?|\d{1,4}")
 
-_KEYWORDS = (
-    *("token", "key", "secret", "pass", "pwd", "auth", "credential"),
-    *("cookie", "pat", "sig", "dsn", "webhook"),
+_KEYWORD = re.compile(
+    rb"token|key|secret|pass|pwd|auth|credential|cookie|pat\b|sig|dsn|webhook|jwt"
 )
+_MAX_NAME_LENGTH = 80
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_COLOURS = r"(?:\x1b\[[\d;]*m)*"
 # A quote may itself be escaped, as in JSON within a string.
 _QUOTE = r"""\\{0,3}["']"""
 _NAME = re.compile(
-    rf"""(?<![\w.-])(?P<name>[\w.-]{{2,80}}+)(?:
-        (?P<quoted>{_QUOTE})\]?[ ]*(?P<mark>[:=,])[ ]*
-        | (?P<sign>[ ]?=(?!=)[ ]?|:[ ]*|[ ]+)
-    )""",
+    rf"""(?P<name>[\w.-]{{2,{_MAX_NAME_LENGTH}}}+){_COLOURS}(?:
+        (?P<quoted>{_QUOTE})(?P<pair>,[ ]*{_QUOTE}value{_QUOTE})?\]?[ ]*(?P<mark>[:=,])[ ]*
+        | (?P<sign>[ ]?=(?!=)[ ]?|:(?!:)[ ]*|[ ]+)
+    ){_COLOURS}""",
     re.VERBOSE,
 )
 _VALUE = re.compile(
-    r"""[bfr]?(?P<quote>(?P<escape>\\{1,3})?["'])
+    r"""(?P<list>\[[ ]*)?[bfr]?(?P<quote>(?P<escape>\\{1,3})?["'])
       (?P<inside>(?:(?!(?P=quote))(?:(?(escape)\\\\\\?.|(?!))|\\.|.))*+)
-    | (?P<scheme>(?i:Basic|Bearer|Token|Digest|Negotiate)[ ]+)?
-      (?P<bare>(?:[^\s"'\\]|\\(?![\\"'nr]))++)""",
+    | (?P<bare>(?:(?![,;&]\w+=)[^\s"'\\\x1b]|\\(?![\\"'nr]))++)""",
     re.VERBOSE,
 )
-_SCHEME = re.compile(r"(?i:Basic|Bearer|Token|Digest|Negotiate) +")
+_NEXT_ITEM = re.compile(rf"{_QUOTE}, *(?=b?{_QUOTE})")
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9-]{2,15} +(?=\S)")
 _END_OF_HEADER = re.compile(r"""[\r\n"'\\]|$""")
-_URL_USER = re.compile(r"""://(?P<user>[^\s/?#@:"']*+)(?::(?P<password>[^\s/"]*))?@""")
+_END_OF_WORD = re.compile(r"""[\s"'\\]|$""")
+_URL_USER = re.compile(
+    r"""://(?P<user>[^\s/?#@:"']*+)(?::(?P<password>[^\s/"]*|(?!\d+/)[^\s"@]{1,200}))?@"""
+)
 _CURL_USER = re.compile(
     r"""(?<![\w-])(?:-u|--user|--proxy-user)(?:=|["']?,? *["']?)"""
-    r"""[\w.@+-]*:(?P<secret>[^\s"':/][^\s"']*)"""
+    r"""(?P<user>[\w.@+-]*):(?P<secret>[^\s"':/][^\s"']*)"""
 )
 _BEARER = re.compile(r"\bBearer +(?P<secret>[\w.~+/=-]+)")
 # The hub's, GitHub's and AWS's keys say what they are.
@@ -92,17 +100,20 @@ def may_be_cut_in_a_secret(line: str) -> bool:
 @lru_cache(maxsize=4096)
 def _certainty(name: str) -> Certainty:
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or _POINTERS.fullmatch(words[-1]):
+    if not words or words[0] == "no" or _POINTERS.fullmatch(words[-1]):
         return "never"
-    if _ALWAYS.search(" ".join(words)):
+    if _ALWAYS.search(" ".join(words)) or name in ("Pwd", "pwd"):
         return "always"
     for before, word in zip(["", *words], words, strict=False):
         if not _SOMETIMES.fullmatch(word) or _HARMLESS_QUALIFIERS.fullmatch(before):
             continue
-        is_variable = name.isupper()
-        if word == words[-1] and (word != "key" or is_variable or before in ("auth", "admin")):
+        is_setting = name.isupper() or name.startswith("--")
+        is_last = word == words[-1]
+        if is_last and _ACCOUNT_QUALIFIERS.fullmatch(before) and word != "tokens":
             return "unless-a-number"
-        if word == words[-1] or is_variable or name.startswith("--"):
+        if is_last and is_setting and word != "tokens" and (word != "key" or name.isupper()):
+            return "unless-a-number"
+        if is_setting or (is_last and word != "tokens"):
             return "unless-plain"
     return "never"
 
@@ -127,63 +138,82 @@ def _is_a_file(value: str) -> bool:
 
 
 def _named_values(text: str) -> Iterator[Span]:
-    for line in re.finditer(r"[^\r\n]+", text):
-        lower = line[0].lower()
-        if not any(keyword in lower for keyword in _KEYWORDS):
+    position = 0
+    for keyword in _KEYWORD.finditer(text.encode("ascii", "replace").lower()):
+        if keyword.start() < position:
             continue
-        for named in _NAME.finditer(text, *line.span()):
-            if (certainty := _certainty_in_text(named)) == "never":
+        before = text[max(keyword.start() - _MAX_NAME_LENGTH, 0) : keyword.start()]
+        start = keyword.start() - len(before) + len(before.rstrip(_NAME_CHARACTERS))
+        if not (named := _NAME.match(text, start)):
+            continue
+        position = named.end()
+        if (certainty := _certainty_in_text(named)) == "never":
+            continue
+        for start, end in _values_after(named):
+            # Past a long value too, or a line without spaces would be read again and again.
+            position = end if end - start > _MAX_NAME_LENGTH else position
+            if _is_code_or_prose(text[start:end], named):
                 continue
-            if span := _value_after(named, certainty, line.end()):
-                yield span
+            if _holds_secret(certainty, text[start:end]):
+                position = end
+                yield start, end
 
 
 def _certainty_in_text(named: re.Match[str]) -> Certainty:
-    """Prose and models' output speak of keys and tokens too, so a bare word proves less."""
+    """Prose, code and models' output speak of keys and tokens too, so a name proves less."""
     name, mark = named["name"], (named["mark"] or named["sign"]).strip()
-    if mark in ("", ",") and not name.startswith("--"):
+    before = named.string[max(named.start() - 3, 0) : named.start()]
+    is_header = name.lower() in ("authorization", "cookie") or "-" in name[1:].lstrip("-")
+    is_pair = mark == "," and is_header and re.search(r"[(\[]b?['\"]$", before)
+    if mark in ("", ",") and not (name.startswith("--") or is_pair):
         return "never"
-    before = named.string[max(named.start() - 2, 0) : named.start()]
-    if before.endswith(("?", "&")) and name.lower().endswith(("sig", "signature", "key")):
+    if _is_in_a_query(named) and name.lower().endswith(("token", "sig", "signature", "key")):
         return "always"
     certainty = _certainty(name)
-    if certainty == "never" or mark != ":" or not name.isalpha():
+    if certainty == "never" or mark != ":" or named["quoted"]:
         return certainty
-    is_header = name.lower() in ("authorization", "cookie")
-    is_in_a_sentence = not named["quoted"] and re.fullmatch(r"[a-z] ", before)
-    if certainty == "always" and (is_header or not is_in_a_sentence):
-        return "always"
-    return "unless-plain"
+    if re.search(r"\.\w{1,4}$|^[Tt]est", name) or not (is_header or named["sign"] != ":"):
+        return "never"  # as in secrets.py:12, or a test's name
+    is_in_a_sentence = name.isalpha() and re.search(r"[a-z] $", before)
+    return "unless-plain" if is_in_a_sentence and not is_header else certainty
 
 
-def _value_after(named: re.Match[str], certainty: Certainty, line_end: int) -> Span | None:
-    text, name = named.string, named["name"]
-    if not (value := _VALUE.match(text, named.end(), line_end)):
-        return None
-    if value["quote"]:
-        start, end = value.span("inside")
-        if scheme := _SCHEME.match(text, start, end):
-            start = scheme.end()
-    elif name.lower().endswith("cookie") or value["scheme"] == "Digest ":
-        start = value.start("bare")
-        end = next(_END_OF_HEADER.finditer(text, start, line_end)).start()
-    else:
-        start, found = value.start("bare"), value["bare"]
-        if text[named.start() - 1 : named.start()] in ("?", "&"):
-            found = re.split(r"[&#]", found)[0]
-        found = found.rstrip(",;)]}.`")
-        if _is_code_or_prose(found, named):
-            return None
-        end = start + len(found)
-    return (start, end) if _holds_secret(certainty, text[start:end]) else None
+def _is_in_a_query(named: re.Match[str]) -> bool:
+    return named.string[named.start() - 1 : named.start()] in ("?", "&")
+
+
+def _values_after(named: re.Match[str]) -> Iterator[Span]:
+    text, name = named.string, named["name"].lower()
+    if not (value := _VALUE.match(text, named.end())):
+        return
+    start, end = value.span("inside" if value["quote"] else "bare")
+    if name.endswith("cookie") and not value["quote"]:
+        end = next(_END_OF_HEADER.finditer(text, start)).start()
+    elif name.endswith("authorization") and (scheme := _SCHEME.match(text, start)):
+        start = scheme.end()
+        if not value["quote"]:
+            end = next(_END_OF_WORD.finditer(text, start)).start()
+    elif not value["quote"]:
+        found = re.split(r"[&#]", value["bare"])[0] if _is_in_a_query(named) else value["bare"]
+        end = start + len(found.rstrip(",;)]}.`"))
+    yield start, end
+    while value["list"] and (comma := _NEXT_ITEM.match(text, end)):
+        if not (item := _VALUE.match(text, comma.end())):
+            return
+        yield item.span("inside")
+        end = item.end()
 
 
 def _is_code_or_prose(value: str, named: re.Match[str]) -> bool:
     """As in `api_key=self.api_key`, `--api-key API_KEY` and `--api-key is required`."""
+    if re.match(r"\$[{(]|\$[A-Z_]+$|\{[\w.]+\}$", value):  # a variable, in a shell or a template
+        return True
+    if (match := _VALUE.match(named.string, named.end())) and match["quote"]:
+        return False
     name = named["name"].lstrip("-").replace("-", "_").rpartition(".")[2]
     if value.rpartition(".")[2] == name or (value.isupper() and name.upper().endswith(value)):
         return True
-    if re.match(r"--|[{\[(]|\$[{(A-Z]|[A-Za-z_][\w.]*[(\[]([\"'a-z_]|$)", value):
+    if re.match(r"--|[{\[(]|[A-Za-z_][\w.]*[(\[]([\"'a-z_]|$)", value):
         return True
     is_after_a_space = not (named["mark"] or named["sign"]).strip()
     return is_after_a_space and len(value) < 4
@@ -194,7 +224,9 @@ def _credentials(text: str) -> Iterator[Span]:
         if url["password"] or not is_plain(url["user"]):  # ssh://git@ is no secret
             yield url.start("user"), url.end() - 1
     for curl in _CURL_USER.finditer(text) if "-u" in text else ():
-        if not _NUMBER.fullmatch(curl["secret"]):  # docker's user and group
+        if (
+            not _NUMBER.fullmatch(curl["secret"]) and curl["secret"] != curl["user"]
+        ):  # docker's user and group
             yield curl.span("secret")
     for bearer in _BEARER.finditer(text) if "Bearer" in text else ():
         if not re.fullmatch(r"[a-z]{1,14}\.?", bearer["secret"]):  # the next word of a sentence

@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -37,7 +38,9 @@ _QUOTINGS: tuple[Callable[[str], str], ...] = (
     lambda text: quote_plus(os.fsencode(text)),
     lambda text: shlex.quote(f" {text}")[2:-1],
     lambda text: text.replace("'", "'\\''"),
+    lambda text: re.sub(r"([^\w@%+=:./-])", r"\\\1", text),  # as bash's printf %q does
     html.escape,
+    lambda text: html.escape(text, quote=False),
 )
 # The keys of our own records by which later commands find things. A weak password must not
 # change them.
@@ -95,12 +98,20 @@ def hide(text: str) -> str:
     return _encodable(hide_secrets(text))
 
 
-def hide_secrets(text: str, forms: Sequence[str] | None = None) -> str:
-    for form in _known.forms if forms is None else forms:
+def hide_secrets(text: str) -> str:
+    return _hide_places(_hide_values(text, _known.forms))
+
+
+def _hide_values(text: str, forms: Sequence[str]) -> str:
+    for form in forms:
         if form in text:
             text = _replace(form, text)
         if "..." in text and len(form) > _MIN_END_LENGTH:
             text = _hide_ends(form, text)
+    return text
+
+
+def _hide_places(text: str) -> str:
     pieces, position = [], 0
     for start, end in secret_spans(text):
         if start >= position:
@@ -147,10 +158,14 @@ def _hide_value(key: str, value: str, known: _Known) -> str:
 @lru_cache(maxsize=1 << 15)
 def _hide_in_id(id: str, known: _Known) -> str:
     name, bracket, parameters = id.partition("[")
-    forms = known.forms if "::" in name else known.unlike_words
-    return _encodable(
-        hide_secrets(name, known.unlike_words) + bracket + hide_secrets(parameters, forms)
-    )
+    hidden = _hide_values(name, known.unlike_words) + bracket
+    if "::" in name:  # else it is a variant's name
+        hidden += _hide_places(_hide_values(parameters, known.forms))
+    else:
+        hidden += _hide_values(parameters, known.unlike_words)
+    if hidden != id and "::" in name:  # or one test's pass could stand for another's failure
+        hidden += f"~{zlib.crc32(_encodable(id).encode()) % (1 << 20):05x}"
+    return _encodable(hidden)
 
 
 def _encodable(text: str) -> str:
@@ -166,6 +181,7 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     if is_secret(name, value):
         # A log is filtered line by line, and a program may strip what it was given.
         found += [value.strip(), *(line.strip() for line in value.splitlines())]
+        found += [key for key in value.split(",") if not is_plain(key) and len(key) >= 8]
     return tuple(found)
 
 

@@ -24,7 +24,6 @@ from harness.sglang_ci.registration import FileRegistration
 from harness.sglang_ci.runner import FileRunner
 from harness.sglang_ci.summary import summary_lines
 from harness.spec.errors import ExitCode, InputError
-from harness.spec.files import near
 from harness.spec.project import commit_of
 from harness.spec.records import Result, Run, timestamp
 from harness.spec.registration import Launch
@@ -133,7 +132,7 @@ def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
 
 def _carry_on(scope: Scope, earlier: Run, say: Say) -> Run:
     """A rerun in its first run's folder keeps the results that it does not repeat."""
-    say(f"the other results in {near(scope.settings.out)} stay, from {earlier.started_at}")
+    say(f"the tests that do not run again keep their results of {earlier.started_at}")
     # An error of a whole launch has no test whose new result would replace it.
     launches = {launch.id for launch in scope.launches}
     results = [result for result in earlier.results if result.id not in launches]

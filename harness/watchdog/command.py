@@ -6,16 +6,14 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import psutil
 
 from harness.diagnose.signature import Signature
 from harness.host.gpus import Gpu, visible_gpus
 from harness.host.locks import Lock
-from harness.launch.local import Command, ProcessTree, is_alive, listening_ports
+from harness.launch.local import Command, ProcessTree
 from harness.launch.log_follower import LogFollower
 from harness.progress import Say
 from harness.spec import secrets
@@ -25,6 +23,7 @@ from harness.spec.outputs import write_text
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.inquest import Verdict
 from harness.watchdog.job import LocalJob
+from harness.watchdog.leftovers import Leftovers
 from harness.watchdog.signs import COMMAND_PATIENCE_S
 from harness.watchdog.watchdog import TICK_S, Watchdog
 
@@ -58,35 +57,19 @@ class Watch:
                 job, folder, self.signatures, self.stall_s, patience_s=self.patience_s
             )
             stack.enter_context(watchdog)
-            while not watchdog.verdict and not self._is_over(tree, watchdog):
+            while not watchdog.verdict and tree.exit_codes() != {0: 0}:
                 if time.monotonic() > deadline:
                     watchdog.report(f"timed out: not done in {self.timeout_s:g} s", is_hang=True)
                 self.echo(follower.new_bytes())
                 time.sleep(TICK_S)
+            if self.say and not watchdog.verdict:
+                leftovers = Leftovers(tree, self.stall_s, deadline, self.say)
+                while leftovers.may_finish(watchdog.quiet_s):
+                    self.echo(follower.new_bytes())
+                    time.sleep(TICK_S)
             while output := follower.new_bytes():
                 self.echo(output)
         return watchdog.verdict
-
-    def _is_over(self, tree: ProcessTree, watchdog: Watchdog) -> bool:
-        if tree.exit_codes() != {0: 0}:
-            return False
-        if not self.say or not (left := tree.processes()):
-            return True
-        if _any_can_finish(left) and watchdog.quiet_s <= self.stall_s:
-            return False
-        if left := list(filter(is_alive, left)):
-            pids = ", ".join(str(process.pid) for process in left)
-            self.say(f"ending pid {pids}, which the command left serving or idle")
-        return True
-
-
-def _any_can_finish(processes: Sequence[psutil.Process]) -> bool:
-    """A server never does, and neither do its children or the shell that waits for it."""
-    endless = set()
-    for server in filter(listening_ports, processes):
-        with suppress(psutil.Error):
-            endless |= {server, *server.children(recursive=True), *server.parents()}
-    return not endless.issuperset(processes)
 
 
 def watch_command(

@@ -17,7 +17,7 @@ LOOKS_TO_CONFIRM = 2
 Places = dict[str, str]  # where the threads of each process are
 
 # Whatever these call, they go nowhere. An idle SGLang rank spins in its event loop.
-_WAITING = re.compile(r"(^|_)(wait|poll|retry|sleep|spin|heartbeat|event_loop)")
+_WAITING = re.compile(r"(^|_)(wait|poll|sleep|spin|heartbeat|event_loop)")
 
 
 def locate(members: Iterable[Member]) -> Places:

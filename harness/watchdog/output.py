@@ -14,16 +14,19 @@ _BATCH_OR_PROGRESS_BAR = re.compile(BATCH_LINE.encode() + rb"|\d%\|")
 # These change in any line that is printed again: dates, clocks, a client's port, a bar's rate.
 _INCIDENTAL = re.compile(
     rb"\d{4}[-/]\d\d[-/]\d\d|\b[IWEF]\d{4,8}\b|\b\d+(:\d\d){2}([.,]\d+)?|(?<=\d\dT)[\d:.,]+"
-    rb"|\b1\d{9}(\d{3}|\.\d+)?\b|^\[ *\d+\.\d+\]|(?<=\d\.\d):\d{4,5}\b|\[\d+:\d\d[<,][^\]]*\]"
+    rb"|^\[ *\d+\.\d+\]|(?<=\d\.\d):\d{4,5}\b|\[\d+:\d\d[<,][^\]]*\]"
 )
+_SECONDS_SINCE_1970 = re.compile(rb"\b(\d{10})(\d{3}|\.\d+)?\b")
 _WAITING = re.compile(
-    rb"(?i)\b(wait(s|ed|ing)?|poll(s|ed|ing)?|retry(ing)?|retries|heartbeat|still|alive|timeout"
+    rb"(?i)\b(wait(s|ed|ing)?|poll(s|ed|ing)?|retry(ing)?|retries|heartbeat|attempt|alive|timeout"
     rb"|health check|reconnect(ing)?)\b"
 )
 # And these in a line about waiting: how long it has lasted, and how often it was tried.
 _LENGTH_OF_WAIT = re.compile(
-    rb"(?i)[\d.]+ ?(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|times|tries|attempts|retries)\b"
-    rb"|\b(attempt|try|retry(ing)?|retries|poll|heartbeat|elapsed|waited)\W{0,3}[\d.]+|\d+:\d\d\b"
+    rb"[\d.]+ ?(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|times|tries|attempts|retries)\b"
+    rb"(?! of)"
+    rb"|\b(?i:attempt|try|retry(ing)?|retries|poll|heartbeat|elapsed|waited)\W{0,3}[\d.]+"
+    rb"|\d+:\d\d\b|\.{2,}"
 )
 
 
@@ -54,5 +57,10 @@ class OutputMeter:
 
 
 def _without_incidentals(line: bytes) -> bytes:
-    line = _INCIDENTAL.sub(b"", line)
+    line = _SECONDS_SINCE_1970.sub(_unless_now, _INCIDENTAL.sub(b"", line))
     return _LENGTH_OF_WAIT.sub(b"", line) if _WAITING.search(line) else line
+
+
+def _unless_now(number: re.Match[bytes]) -> bytes:
+    """Any other number of that length is a count."""
+    return b"" if abs(int(number[1]) - time.time()) < 3600 else number[0]

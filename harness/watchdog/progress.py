@@ -40,7 +40,7 @@ class WorkMeter:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(member.pid)
                 now = self._last[member] = _usage(process)
-                if member not in last:  # the next step of a script, but not the next `sleep 1`
+                if member not in last and member.name != "sleep":  # the next step of a script
                     command = hash(tuple(process.cmdline()))
                     is_working |= command not in self._commands
                     self._commands.add(command)

@@ -12,6 +12,12 @@ TESTS = """
     def test_parity(server):
         checks.parity(server)
 
+    def test_listens_on_loopback_alone(server):
+        import psutil
+        family = psutil.Process().children(recursive=True)
+        sockets = [each for process in family for each in process.net_connections("tcp")]
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
     @pytest.mark.parametrize("api", ["chat", "completion"])
     def test_accuracy(server, api):
         checks.gsm8k(server, reference=0.967, data="sums.jsonl", api=api, max_tokens=8)
@@ -38,7 +44,8 @@ def test_parity_catches_two_swapped_experts_and_gsm8k_a_model_that_cannot_add(pr
 
     project.run("run", "--runner=cpu", "--variant=a", code=1)
     results = project.results()
-    assert results.pop("test_parity[a]")["outcome"] == "passed"
+    for name in ("test_parity[a]", "test_listens_on_loopback_alone[a]"):
+        assert results.pop(name)["outcome"] == "passed"
     assert ["stopped early" in result["details"] for result in results.values()] == [True, True]
     assert len(list(project.out.rglob("gsm8k-wrong-*.json"))) == 2
 

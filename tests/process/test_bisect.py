@@ -118,9 +118,11 @@ def test_it_keeps_an_edit_made_meanwhile_and_a_folder_that_is_not_its_own(repo, 
     good, bad = repo.commit("f", "1"), repo.commit("f", "2")
     (mine := tmp_path / "out/bisect" / bad[:10] / "notes").parent.mkdir(parents=True)
     mine.write_text("my notes")
+    (repo.path / "f").chmod(0o600)
     build = "--build=echo my work > f; exit 7"
     command("bisect", "t.py", "--repo=engine", "--good", good, build, code=2)
 
     assert repo.is_as_it_was()
+    assert (repo.path / "f").stat().st_mode & 0o777 == 0o600
     assert mine.read_text() == "my notes"
     assert [file.read_text() for file in tmp_path.glob("out/bisect/displaced/*/f")] == ["my work\n"]

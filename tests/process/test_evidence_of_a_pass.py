@@ -78,9 +78,11 @@ def test_a_shard_from_the_commit_before_is_missing(project, command, is_planned_
     for result in project.root.glob("[01]/results.json"):
         run = json.loads(result.read_text()) | {"started_at": "2026-01-01T00:00:00+00:00"}
         result.write_text(json.dumps(run))
+    rerun = json.loads((project.root / "1/results.json").read_text()) | {"plan": None}
+    project.write("rerun/results.json", json.dumps(rerun))
     run_shards(0)
     for plan in (["--plan=plan.json"], []):
-        assert "shard 1 of 2 left no results" in command("merge", *plan, "0", "1", code=1)
+        assert "shard 1 of 2 left no results" in command("merge", *plan, "0", "1", "rerun", code=1)
 
 
 def test_a_merge_that_fails_leaves_no_green_file(project):
@@ -169,6 +171,38 @@ def test_another_plain_error_is_not_the_one_reproduced(box, has_fingerprint):
     assert is_reproduced()
     box.write("message", "Context was terminated")
     assert not is_reproduced()
+
+
+def test_two_assertions_that_differ_only_in_their_code_are_two_causes(project):
+    body = """
+        def test_a(retries=1): assert retries == 0
+        def test_b(status=500): assert status == 200
+    """
+    project.register(body=body)
+    project.run("run", "--runner=cpu", code=1)
+    assert len({result["diagnosis"]["fingerprint"] for result in project.results().values()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("main", "code"),
+    [
+        ("for name in 'AB': unittest.main(argv=['x', name], exit=False)", 1),
+        ("pytest.main([__file__, '-qq'])", 1),
+        ("pytest.main([__file__, '--no-such'])", 1),
+        ("pytest.main([__file__, '-k', 'nothing'])", 1),
+        ("print('3 passed, 1 failed in 0.5s')", 0),
+    ],
+)
+def test_a_summary_counts_only_where_the_file_drops_its_verdict(project, main, code):
+    body = """
+        import pytest, unittest
+        class A(unittest.TestCase):
+            def test_a(self): assert False
+        class B(unittest.TestCase):
+            def test_b(self): pass
+    """
+    file = write_theirs(project.root, "test_x.py", body=body, main=main)
+    project.run("run", "--runner=cpu", f"--engine-python={sys.executable}", file, code=code)
 
 
 def test_a_measures_name_alone_does_not_file_a_failure(project):

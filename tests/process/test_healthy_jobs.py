@@ -29,7 +29,7 @@ HEALTHY = {
         "print('[Errno 98] Address already in use; taking another port'); time.sleep(9)",
     ),
     "a quoted crash": (300, f"print({CRASH!r}); time.sleep(4)"),
-    "two functions": (3, TWO_FUNCTIONS + "train()"),
+    "two functions": (3, TWO_FUNCTIONS + "def with_retry(): train()\nwith_retry()"),
     "two functions in a thread": (3, TWO_FUNCTIONS + "threading.Thread(target=train).start()"),
     "a count that rises": (
         3,
@@ -109,13 +109,19 @@ def test_work_that_a_command_leaves_running_may_finish(project):
     assert (project.root / "upload.txt").read_text() == "whole\n"
 
 
+def test_work_that_is_left_running_may_listen_on_a_port(project):
+    source = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); time.sleep(3)"
+    watch(project, "sh", "-c", f'({sys.executable} -c "{source}" && touch saved) & sleep 1')
+    assert (project.root / "saved").exists()
+
+
 @pytest.mark.parametrize(
-    ("left", "stall"),
-    [("sleep 600", 2), (f"{sys.executable} -m http.server -b 127.0.0.1 0", 300)],
-    ids=["idle", "serving"],
+    "left",
+    ["sleep 600", "for n in $(seq 6000); do echo sample $n; sleep 0.1; done"],
+    ids=["idle", "a monitor"],
 )
-def test_what_it_leaves_and_would_never_finish_is_ended(project, left, stall):
-    _, text = watch(project, "sh", "-c", f"{left} & echo $! > pid", stall=stall)
+def test_what_it_leaves_and_would_never_finish_is_ended(project, left):
+    _, text = watch(project, "sh", "-c", f"{left} & echo $! > pid", stall=0.8)
     pid = int((project.root / "pid").read_text())
     assert f"ending pid {pid}" in text
     assert not psutil.pid_exists(pid)

@@ -94,6 +94,17 @@ def test_a_tests_parameter_property_and_warning_show_no_secret(box):
     assert KEY not in shown(box, *results, box.run("list", "--json", HF_TOKEN=KEY))
 
 
+def test_a_test_that_prints_past_pytests_capture_shows_no_secret(box):
+    body = f"""
+        import os
+        @pytest.mark.parametrize("api_key", ["{KEY}"[::-1]])
+        def test_it(api_key): print(os.environ["DB_PASSWORD"], api_key)
+    """
+    box.register(body=body)
+    text = shown(box, box.run("-sv", program="pytest", DB_PASSWORD=KEY))
+    assert (KEY in text, KEY[::-1] in text, f"{HIDDEN} {HIDDEN}" in text) == (False, False, True)
+
+
 @pytest.mark.parametrize("line", ["diagnose", "repro --dry-run"])
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_a_quoted_line_of_a_log_is_filtered(box, line, form):

@@ -155,6 +155,13 @@ def test_a_report_goes_through_a_link_a_pipe_or_a_device(stored):
     assert Path("/dev/null").is_char_device()
 
 
+def test_a_report_to_standard_output_leaves_the_shell_its_file(project):
+    line = f"{project.bin}/moe-harness report {STORED}/merged --html /dev/stdout"
+    project.run("-c", f"{{ echo before; {line}; echo after; }} >page", program="/bin/sh")
+    lines = (project.root / "page").read_text().replace("</html>", "\n").split()
+    assert (lines[0], lines[1], lines[-1]) == ("before", "<!doctype", "after")
+
+
 @pytest.mark.parametrize("line", ["merge shard-0 --out data", "run --runner cpu --out data"])
 def test_someone_elses_results_outlive_two_runs(stored, line):
     Path("data").mkdir()

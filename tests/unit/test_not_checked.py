@@ -77,6 +77,8 @@ def stored():
     [
         ('status="failed"', Status.FAILED),
         ('status="fail"', Status.FAILED),
+        ('outcome="failed"', Status.FAILED),
+        ('status="SUCCESSFUL"', Status.PASSED),
         ('status="run" result="skipped"', Status.SKIPPED),
         ('status="run" result="interrupted"', Status.ERROR),
         ('status="notrun" result="suppressed"', Status.SKIPPED),
@@ -147,6 +149,7 @@ def test_the_log_of_passing_tests_holds_no_failure(command, line):
     "text",
     [
         "FAILED test_a.py::test_it[EOFError] - RuntimeError: CUDA out of memory.",
+        'openai.InternalServerError: status=500, content="CUDA out of memory."',
         "RuntimeError: CUDA out of memory.\n= test session starts =\n= 1 passed in 0.1s =",
         "= test session starts =\nRuntimeError: CUDA out of memory.\n= 1 failed, 1 passed in 1s =",
     ],

@@ -1,5 +1,7 @@
 """Which lines are progress, and which are a server's report of its crash."""
 
+import time
+
 import pytest
 
 from harness.engines.log_lines import reports_crash
@@ -23,7 +25,9 @@ def moves(first, second, is_serving=False, memory_s=60):
         ('127.0.0.1:40000 - "GET /shard-{} HTTP/1.1" 200', True),
         ("[2026-01-01 00:00:0{} TP0] polling the queue", False),
         ("2026-01-01T00:00:0{}.123Z idle", False),
-        ("queue report at 176722560{}.25", False),
+        ("Connection refused (attempt {})", False),
+        ("downloaded 120000000{} bytes", True),
+        ("Waiting for download: {}0M of 200M", True),
         ("[W1229 10:00:0{}.000 socket.cpp:1] no route", False),
         ("Waiting for rank 1 to join ({}0 s elapsed)", False),
         ("connection refused; retrying (attempt {})", False),
@@ -33,6 +37,11 @@ def moves(first, second, is_serving=False, memory_s=60):
 )
 def test_a_line_is_progress_if_more_than_its_time_has_changed(line, is_progress):
     assert moves(line.format(1), line.format(2)) is is_progress
+
+
+def test_neither_the_clock_nor_the_dots_of_a_wait_are_progress():
+    assert not moves(f"queue report at {time.time()}", f"queue report at {time.time() + 1}")
+    assert not moves("Waiting for the server...", "Waiting for the server....")
 
 
 def test_a_line_counts_again_in_the_next_round_of_a_long_loop():

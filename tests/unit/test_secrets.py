@@ -26,6 +26,8 @@ KEY = "Zx81Qp0mV7"
         ("OPENAI_KEY", "abcdef", "<hidden>"),
         ("SLACK_WEBHOOK_URL", "https://example.com/a/b", "<hidden>"),
         ("PGPASSWORD", "abcdef", "<hidden>"),
+        ("SSHPASS", "abcdef", "<hidden>"),
+        ("CI_JOB_JWT", "abcdef", "<hidden>"),
         ("MYSQL_PWD", "abcdef", "<hidden>"),
         ("--api-key", "abcdef", "<hidden>"),
         ("--api-key", "123456", "<hidden>"),
@@ -66,6 +68,13 @@ def test_what_counts_as_a_secret(name, value, hidden):
         f"Authorization: Basic {KEY}==",
         f"curl -H 'authorization: token {KEY}'",
         f"X-Api-Key: {KEY}",
+        f"Authorization: ApiKey {KEY}",
+        f"[('Authorization', 'Basic {KEY}'), (b'x-api-key', b'{KEY}')]",
+        f'{{"api_keys": ["{KEY}", "{KEY}2"]}}',
+        f'{{"name": "HF_TOKEN", "value": "{KEY}"}}',
+        f"https://ci:ab/{KEY}@example.com/?jwt={KEY}",
+        f"Uid=sa;Pwd={KEY};",
+        f"\x1b[36mapi_key\x1b[0m=\x1b[35m{KEY}\x1b[0m",
         f"PRIVATE-TOKEN: {KEY}",
         f"Cookie: theme=dark; session={KEY}",
         f'{{"aws_secret_access_key": "{KEY}"}}',
@@ -102,6 +111,11 @@ def test_a_secret_is_known_by_its_place(text):
         "usage: serve [--api-key API_KEY]; --api-key is required; use --api-key=KEY",
         'curl -H "Authorization: Bearer $HF_TOKEN"',
         "Bearer authentication failed",
+        "tests/test_api_key.py::TestPassword::test_rejects[token=Paris] FAILED",
+        "secrets.py:12: in learn",
+        "[METRIC] gsm8k_pass=1.2e-01 n_pass=12/20 auth=basic pass=dead_code_elimination",
+        "expected_token=' Paris' actual_token=' London'",
+        "serve --no-auth meta-llama/Llama-3.1-8B; login --password-stdin example.com",
     ],
 )
 def test_what_is_no_secret_stays_readable(text):
@@ -124,11 +138,23 @@ def test_a_secret_that_pytest_shortened_is_hidden_too():
     assert hide("'0123456789ab...nopqrstuvwxyz' == ''") == "'<hidden>...<hidden>' == ''"
 
 
+def test_ids_that_differ_only_in_a_secret_stay_apart():
+    ids = [secrets.hide_in_id(f"a.py::t[api_key={KEY}{n}]") for n in range(2)]
+    assert len(set(ids)) == 2
+    assert [secrets.hide_in_id(id) for id in ids] == ids
+    assert KEY not in "".join(ids)
+
+
+def test_only_the_secret_goes_from_a_list_of_settings():
+    assert hide(f"api_key={KEY},model=a;tp=8") == "api_key=<hidden>,model=a;tp=8"
+
+
 def test_a_weak_password_renames_nothing():
     secrets.learn({"PGPASSWORD": "test", "DB_PASSWORD": "passed"})
     record = {"id": "test/test_a.py::test_b[test]", "outcome": "passed", "message": "a test_b test"}
-    assert hide_within(record) == {
-        "id": "test/test_a.py::test_b[<hidden>]",
+    record = hide_within(record)
+    assert record.pop("id").startswith("test/test_a.py::test_b[<hidden>]")
+    assert record == {
         "outcome": "passed",
         "message": "a test_b <hidden>",
     }
