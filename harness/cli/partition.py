@@ -41,6 +41,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.out:
         check_output(args.out, Kind.PLAN)
     catalog, budget_s = Catalog(args), args.budget_minutes and 60 * args.budget_minutes
+    catalog.check_suites()
     if args.moe_runner:
         check_runner_fits(catalog, args.moe_runner)
     plan = make_plan(catalog, args.moe_runner, args.size, budget_s, warn)

@@ -102,9 +102,12 @@ class LogReader:
         self.has_read_text |= bool(head)
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         chunk, size_bytes = head.removeprefix(codecs.BOM_UTF8), 0
+        # Elsewhere a carriage return redraws a progress bar, and begins no line.
+        ends_lines_with_cr = b"\r" in head and b"\n" not in head and b"%" not in head[:200]
         while True:
             self._check_size(name, size_bytes := size_bytes + len(chunk))  # a stream's shows late
-            yield chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
+            text = chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
+            yield text.replace(b"\r", b"\n") if ends_lines_with_cr else text
             try:
                 chunk = self._read(name, file, CHUNK_BYTES)
             except _READ_ERRORS as error:

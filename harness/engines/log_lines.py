@@ -44,6 +44,12 @@ def reports_crash(output: bytes) -> bool:
     return any(map(_CRASH_REPORT.match, output.splitlines()))
 
 
+def reports_lost_port(line: str, host: str, port: int) -> bool:
+    """SGLang 1.0 says so first, but would load the whole model before it tried the port again."""
+    address = re.escape(f"{host}:{port}")
+    return bool(re.match(rf"{_LINE_PREFIX}Could not reserve {address} .*already in use", line))
+
+
 def later_phase(line: str, current: str) -> str | None:
     """The phase that `line` begins, if it comes after `current`."""
     later = list(PHASES)[list(PHASES).index(current) + 1 :]

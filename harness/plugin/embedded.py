@@ -41,6 +41,7 @@ class Collected:
     tests: dict[Launch, list[str]]  # the pytest ids of each launch
     units: dict[Launch, list[str]]  # for any runner, with a file's serverless tests in its first
     why_empty: str
+    suites: set[str]  # of every file that was collected, chosen or not
 
     @property
     def listed(self) -> dict[Launch, list[str]]:
@@ -76,7 +77,7 @@ def collect(args: Sequence[str]) -> Collected:
         if (launch := launch_of(item)) and (not runner or runner in launch.runners):
             tests.setdefault(launch, []).append(item.nodeid)
         units.setdefault(launch or context.launches_of(item)[0], []).append(item.nodeid)
-    return Collected(context, tests, units, session.why_nothing_ran())
+    return Collected(context, tests, units, session.why_nothing_ran(), session.suites)
 
 
 def _pytest(args: Sequence[str], observer: _Observer) -> int:

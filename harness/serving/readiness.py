@@ -8,7 +8,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from harness.engines.client import Client
-from harness.engines.log_lines import FIRST_PHASE, READY_LINE, later_phase
+from harness.engines.log_lines import FIRST_PHASE, READY_LINE, later_phase, reports_lost_port
 from harness.launch.log_follower import LogFollower
 from harness.spec.errors import ServerError
 from harness.watchdog.job import Job
@@ -27,6 +27,7 @@ def wait_until_ready(
     deadline = time.monotonic() + timeout_s
     follower, probe = LogFollower(job.logs[0]), _Probe(client, timeout_s)
     host, port = urlsplit(client.url).hostname or "", urlsplit(client.url).port or 80
+    taken = f"port {port} is taken by a process that is not this server"
     phase, saw_ready_line = FIRST_PHASE, False
     on_phase(phase)
     try:
@@ -34,13 +35,15 @@ def wait_until_ready(
             time.sleep(POLL_INTERVAL_S)
             for line in follower.new_lines():
                 saw_ready_line |= READY_LINE in line
+                if reports_lost_port(line, host, port):
+                    return taken
                 if later := later_phase(line, phase):
                     on_phase(phase := later)
             if not probe.ident and _is_listened_on(host, port):
                 if job.listens_on(port):
                     probe.start()
                 elif _is_listened_on(host, port):  # again: ours may have died since the first look
-                    return f"port {port} is taken by a process that is not this server"
+                    return taken
             if time.monotonic() > deadline:
                 problem = f"the server was not ready in {timeout_s:g} s ({phase})"
                 return f"{problem}: {probe.last_error}" if probe.last_error else problem

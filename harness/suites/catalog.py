@@ -10,7 +10,7 @@ from harness.plugin import options
 from harness.report.listing import describe_launch
 from harness.sglang_ci.registration import FileRegistration
 from harness.sglang_ci.tree import Tree, scan
-from harness.spec.errors import suggest
+from harness.spec.errors import InputError, suggest
 from harness.spec.records import Selection
 from harness.spec.registration import SMOKE_SUITE
 
@@ -72,6 +72,16 @@ class Catalog:
             ),
             *(_describe(r) for r in self.theirs if not runner or r.runner_config in (None, runner)),
         ]
+
+    def check_suites(self) -> None:
+        """One misspelt name in a list of suites must not quietly shrink the run."""
+        names = (self.args.moe_suite or "").split(",")
+        if len(names) == 1 or self.args.paths:
+            return
+        known = {registration.suite for registration in self.tree.registrations}
+        known |= self.ours.suites if self.ours else set()
+        for name in (name for name in names if name and name not in known):
+            raise InputError(f"no test is in the suite {name}; {suggest(name, known)}")
 
     def why_empty(self) -> str:
         suite, registrations = self.args.moe_suite, self.tree.registrations

@@ -37,6 +37,7 @@ _FOR_OUR_SERVERS = (
 
 def run_scope(scope: Scope, pytest_args: Sequence[str], say: Say) -> int:
     catalog, files = scope.catalog, scope.files
+    catalog.check_suites()
     for stray in catalog.tree.named_strays:  # it would drop out in silence
         raise InputError(f"{stray} registers no test, so it cannot run")
     if not files and scope.units is None and catalog.tree.has_ours:

@@ -91,6 +91,7 @@ def test_a_taken_port_is_named_and_retried(project):
 
     first, second = project.attempts()
     assert (first["diagnosis"]["category"], second["state"]) == ("port-in-use", "stopped")
+    assert "loading weights" not in first["phases_s"]
     assert first["diagnosis"]["evidence"][0]["source"].endswith("server.log")
     assert [result["flaky"] for result in project.results().values()] == [True]
 

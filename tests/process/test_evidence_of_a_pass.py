@@ -35,6 +35,7 @@ def quarantine(project, cause, test="registered/test_a.py", runner="8-gpu-h200")
 def test_a_selector_or_a_file_that_means_nothing_is_refused(project):
     theirs = write_theirs(project.root, "test_x.py")
     assert "run whole" in project.refusal("run", "--runner=cpu", f"{theirs}[NOPE]")
+    assert "no test is in the suite t" in project.refusal("run", "--runner=cpu", "--suite=s,t")
     plain = project.write("test/registered/test_y.py", "assert False")
     assert "registers no test" in project.refusal("run", "--runner=cpu", theirs, plain)
 

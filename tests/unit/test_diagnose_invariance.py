@@ -1,5 +1,6 @@
 """What must never change a verdict."""
 
+import json
 import re
 import textwrap
 
@@ -80,3 +81,10 @@ def test_wrapping_at_spaces_and_glued_output():
 def test_no_match_lacks_a_keyword(data, pattern):
     text = data.draw(st.from_regex(pattern, alphabet=st.characters(max_codepoint=126)))
     assert any(keyword.lower() in text.lower() for keyword in keywords_of(pattern.pattern))
+
+
+def test_lines_that_end_in_a_bare_carriage_return_keep_their_ranks(command, tmp_path):
+    lines = ["[2026-01-01 00:00:00 TP1] CUDA out of memory.", "[00:00:01 TP0] waiting", ""]
+    (tmp_path / "log").write_bytes("\r".join(["[00:00:00 TP2] start", *lines]).encode())
+    found = json.loads(command("diagnose", "--json", "log", code=1))
+    assert (found["rank"], found["evidence"][0]["line"]) == (1, 2)
