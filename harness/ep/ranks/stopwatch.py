@@ -22,6 +22,9 @@ LONG_SAMPLE_S = 0.5
 FUSED_REPEATS = 10
 COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 24}
 
+# They are numbered, since a line that is repeated is no progress.
+_slow_samples = itertools.count(1)
+
 
 def bench(crew: Crew, meeting: Meeting) -> None:
     for mode in crew.job.modes:
@@ -48,7 +51,8 @@ def median_s(steps: Sequence[Step], synchronize: Callable[[], None], repeats: in
         synchronize()
         samples += [(time.perf_counter() - start) / repeats]
         if samples[-1] * repeats > LONG_SAMPLE_S:  # or the watchdog takes a slow link for a hang
-            print(f"a sample took {samples[-1] * repeats:.1f} s", file=sys.stderr)
+            took_s = samples[-1] * repeats
+            print(f"slow sample {next(_slow_samples)} took {took_s:.1f} s", file=sys.stderr)
     return statistics.median(samples[1:])
 
 
