@@ -51,9 +51,8 @@ def read_cases(path: Path) -> list[Case]:
 
 def stated_status(case: Element) -> Status:
     """What the case's attributes say. Its children may know better."""
-    for word in filter(
-        None, (case.get(key, "").strip() for key in ("status", "result", "outcome"))
-    ):
+    words = (case.get(key, "").strip() for key in ("status", "result", "outcome"))
+    for word in filter(None, words):
         if (status := _STATUSES.get(re.sub(r"[\W_]", "", word.lower()))) is None:
             raise InputError(f"{case.get('name')}: cannot tell whether {word!r} is a pass")
         if status != Status.PASSED:

@@ -141,9 +141,8 @@ class History:
         query = """SELECT at, sha, value FROM metrics
             WHERE series = ? AND at > ? AND at <= ? AND name = ?
             ORDER BY at DESC, sha DESC LIMIT ?"""
-        return self._db.execute(query, (*self._key(series), self._horizon, name, limit)).fetchall()[
-            ::-1
-        ]
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
+        return rows.fetchall()[::-1]
 
     def passing_values(self, series: Series, name: str, limit: int) -> list[float]:
         """A failing run's values are left out, or a regression would become the norm."""

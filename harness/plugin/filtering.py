@@ -22,9 +22,8 @@ class Filtering:
         if not self._context.is_ours:
             return
         secrets.learn(os.environ)
-        if (
-            session.config.getoption("capture", "no") == "no"
-        ):  # then tests print straight to the screen
+        # Without capture, tests print straight to the screen.
+        if session.config.getoption("capture", "no") == "no":
             stack = ExitStack()
             stack.enter_context(filtered_screen())
             session.config.add_cleanup(stack.close)

@@ -125,9 +125,8 @@ class Replay:
 
     def _is_the_original(self, failure: Diagnosis) -> bool:
         original = self.original.diagnosis
-        if original.fingerprint and ("statement" in original.facts) == (
-            "statement" in failure.facts
-        ):
+        is_same_kind = ("statement" in original.facts) == ("statement" in failure.facts)
+        if original.fingerprint and is_same_kind:
             return failure.fingerprint == original.fingerprint
         # Without fingerprints of one kind, only the very same words will do.
         return original.category != "none" and failure.summary == original.summary

@@ -94,9 +94,8 @@ def drops_its_verdict(tree: ast.Module) -> bool:
 def _run_at_the_top(tree: ast.Module) -> Iterator[ast.AST]:
     """Without the tests themselves, which may run other tests that are meant to fail."""
     for block in tree.body:
-        if not isinstance(block, ast.ClassDef) and not getattr(block, "name", "").startswith(
-            "test"
-        ):
+        is_test = isinstance(block, ast.ClassDef) or getattr(block, "name", "").startswith("test")
+        if not is_test:
             yield from ast.walk(block)
 
 

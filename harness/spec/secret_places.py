@@ -224,9 +224,8 @@ def _credentials(text: str) -> Iterator[Span]:
         if url["password"] or not is_plain(url["user"]):  # ssh://git@ is no secret
             yield url.start("user"), url.end() - 1
     for curl in _CURL_USER.finditer(text) if "-u" in text else ():
-        if (
-            not _NUMBER.fullmatch(curl["secret"]) and curl["secret"] != curl["user"]
-        ):  # docker's user and group
+        is_docker_group = _NUMBER.fullmatch(curl["secret"]) or curl["secret"] == curl["user"]
+        if not is_docker_group:
             yield curl.span("secret")
     for bearer in _BEARER.finditer(text) if "Bearer" in text else ():
         if not re.fullmatch(r"[a-z]{1,14}\.?", bearer["secret"]):  # the next word of a sentence
