@@ -12,11 +12,13 @@ from harness.spec.variant import Variant
 HOST = "127.0.0.1"
 FRACTION_FLAG = "--mem-fraction-static"
 DRAFT_MODEL_FLAGS = ("--speculative-draft-model-path", "--speculative-draft-model")
-# The shared memory of SGLang, Python and NCCL, which they do not always remove.
+# The shared memory of SGLang, Python, CUDA and NCCL, which they do not always remove.
 SHARED_MEMORY = (
     "/dev/shm/sgl_shm_*",
     "/dev/shm/sglang_loads_*",
+    "/dev/shm/multi_tokenizer_args_*",
     "/dev/shm/psm_*",
+    "/dev/shm/cuda.shm.*",
     "/dev/shm/nccl-*",
 )
 

@@ -14,6 +14,8 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from harness.spec.errors import InputError
+from harness.spec.project import commit_holding
+from harness.spec.records import EngineSource
 
 OLDEST = Version("0.5.12")
 NEWEST = Version("1.0.1")
@@ -31,14 +33,25 @@ class Engine:
     versions: Mapping[str, str] = field(default_factory=dict)  # of the packages that matter
     has_flashmla: bool = True
     env: Mapping[str, str] = field(default_factory=dict)  # under which they were found
+    source: EngineSource | None = None
 
 
 @dataclass(frozen=True)
 class Installation:
     python: Path
     versions: Mapping[str, str]
-    has_sglang: bool
+    sglang_folder: str | None
     has_flashmla: bool
+
+    @property
+    def has_sglang(self) -> bool:
+        return self.sglang_folder is not None
+
+    def source(self) -> EngineSource | None:
+        if not (folder := self.sglang_folder):
+            return None
+        commit = commit_holding(Path(folder, "__init__.py"))
+        return EngineSource(folder, self.versions.get("sglang"), commit)
 
 
 def parse_version(text: str) -> Version:
@@ -61,7 +74,7 @@ def inspect_engine(python: str, env: Mapping[str, str], version: Version | None 
             f"{found.python} has no SGLang; name a Python that has with --engine-python"
         )
     version = version or parse_version(found.versions.get("sglang", "0"))
-    return Engine(found.python, version, found.versions, found.has_flashmla, env)
+    return Engine(found.python, version, found.versions, found.has_flashmla, env, found.source())
 
 
 def chosen_python(option: str | None) -> str | None:
@@ -81,21 +94,22 @@ def find_python(python: str) -> Path:
     return Path(found).absolute()
 
 
-def look_into(python: str, env: Mapping[str, str]) -> Installation:
+def look_into(python: str, env: Mapping[str, str], cwd: Path | None = None) -> Installation:
     executable = find_python(python)
     try:
-        facts = _probe(executable, frozenset(env.items()))
+        facts = _probe(executable, frozenset(env.items()), cwd)
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise InputError(f"the engine's Python {python} does not run as Python 3") from None
     return Installation(executable, facts["versions"], facts["sglang"], facts["flashmla"])
 
 
 @functools.cache
-def _probe(python: Path, env: frozenset[tuple[str, str]]) -> Any:
+def _probe(python: Path, env: frozenset[tuple[str, str]], cwd: Path | None) -> Any:
     probe = subprocess.run(
         [python, "-"],
         input=Path(__file__).with_name("probe.py").read_bytes(),
         env={**os.environ, **dict(env)},
+        cwd=cwd,
         capture_output=True,
         timeout=60,
         check=True,

@@ -34,8 +34,9 @@ def main() -> None:
             versions.setdefault("deep-ep", own[1])
     kernels = folder_of("sgl_kernel")
     has_flashmla = "sgl-flash-mla" in versions or bool(kernels and any(kernels.glob("flashmla_*")))
-    has_sglang = folder_of("sglang") is not None
-    print(json.dumps({"versions": versions, "sglang": has_sglang, "flashmla": has_flashmla}))
+    sglang = folder_of("sglang")
+    where = str(sglang.absolute()) if sglang else None
+    print(json.dumps({"versions": versions, "sglang": where, "flashmla": has_flashmla}))
 
 
 if __name__ == "__main__":

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from harness.spec.runner import CPU, Runner
 
 
-def detect_runner(gpu_names: Sequence[str], runners: Mapping[str, Runner]) -> Runner:
+def detect_runner(
+    gpu_names: Sequence[str], runners: Mapping[str, Runner], lost_count: int = 0
+) -> Runner:
     """The largest one-node profile that these GPUs can fill, or one made up to describe them."""
     if not gpu_names:
         return runners[CPU]
-    names = [name.casefold() for name in gpu_names]
+    # A lost GPU counts, or the machine would pass for a smaller one and skip its tests.
+    names = [name.casefold() for name in (*gpu_names, *[gpu_names[0]] * lost_count)]
     machines = (runner for runner in runners.values() if runner.nodes == 1)
     fitting = [r for r in machines if 0 < r.gpus <= names.count(r.gpu_name.casefold())]
     if fitting:

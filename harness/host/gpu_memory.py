@@ -7,37 +7,63 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-import psutil
-
-from harness.host.gpus import Gpu, describe_process
-from harness.spec.errors import HostUnusableError
+from harness.host.gpu_users import describe_holder, is_holder_here
+from harness.host.gpus import Gpu
+from harness.progress import Say
+from harness.spec.errors import GpuBusyError, HostUnusableError
 
 # A read takes 0.04 ms, and a peak may be brief.
 SAMPLE_INTERVAL_S = 0.05
+SILENT_WAIT_S = 5
+# Less than any CUDA context, and more than the driver's own drift.
+RELEASE_SLACK_GIB = 0.25
 
 
-def wait_for_memory(
-    limits_gib: Mapping[Gpu, float], timeout_s: float, when: str, may_be_shared: bool = False
-) -> None:
-    """Wait until no GPU uses more than its limit, or has a living user if it `may_be_shared`."""
+def wait_until_idle(gpus: Sequence[Gpu], idle_gib: float, timeout_s: float, say: Say) -> None:
+    if usage := _wait(dict.fromkeys(gpus, idle_gib), timeout_s, say):
+        raise GpuBusyError(
+            f"GPU memory is still in use before the start, after a wait of {timeout_s:g} s: {usage}"
+        )
+
+
+class MemoryLevel:
+    """What some GPUs hold now, which they should return to."""
+
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self._limits_gib = {gpu: gpu.held_gib() + RELEASE_SLACK_GIB for gpu in gpus}
+
+    def wait_for_return(
+        self, timeout_s: float, say: Say, may_be_shared: bool = False
+    ) -> str | None:
+        """What did not return. A GPU that `may_be_shared` is excused by a living user."""
+        usage = _wait(self._limits_gib, timeout_s, say, may_be_shared)
+        return usage and f"GPU memory had not returned {timeout_s:g} s after the end: {usage}"
+
+
+def _wait(
+    limits_gib: Mapping[Gpu, float], timeout_s: float, say: Say, may_be_shared: bool = False
+) -> str | None:
+    """Until no GPU holds more than its limit. Returns what is still held."""
 
     def is_busy(gpu: Gpu) -> bool:
-        is_excused = may_be_shared and any(map(psutil.pid_exists, gpu.process_ids()))
-        return gpu.used_gib() > limits_gib[gpu] and not is_excused
+        is_excused = may_be_shared and any(map(is_holder_here, gpu.process_ids()))
+        return gpu.held_gib() > limits_gib[gpu] and not is_excused
 
-    deadline = time.monotonic() + timeout_s
+    began, has_said = time.monotonic(), False
     while busy := list(filter(is_busy, limits_gib)):
-        if time.monotonic() > deadline:
-            usage = "; ".join(map(_describe_usage, busy))
-            raise HostUnusableError(
-                f"GPU memory is still in use {when}, after a wait of {timeout_s:g} s: {usage}"
-            )
+        waited_s = time.monotonic() - began
+        if waited_s > timeout_s:
+            return "; ".join(map(_describe_usage, busy))
+        if waited_s > SILENT_WAIT_S and not has_said:
+            say(f"waiting up to {timeout_s:g} s for GPU memory: {_describe_usage(busy[0])}")
+            has_said = True
         time.sleep(0.1)
+    return None
 
 
 def _describe_usage(gpu: Gpu) -> str:
-    holders = ", ".join(map(describe_process, gpu.process_ids())) or "no process that NVML shows"
-    return f"GPU {gpu.index} has {gpu.used_gib():.1f} GiB held by {holders}"
+    holders = ", ".join(map(describe_holder, gpu.process_ids())) or "no process that NVML shows"
+    return f"GPU {gpu.index} has {gpu.held_gib():.1f} GiB held by {holders}"
 
 
 class MemoryTrace:

@@ -2,11 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-import psutil
 import pynvml
 
 from harness.host.deadline import within
@@ -15,6 +15,9 @@ from harness.spec.errors import HostUnusableError, InputError
 GIB = 1 << 30
 START_TIMEOUT_S = 60
 
+_NO_PERMISSION = 4  # one of NVML's return codes
+_ON_GRACE = re.compile(r"\bG[BH]\d+\b")  # as in GH200 and GB300
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -22,6 +25,22 @@ class Gpu:
     uuid: str
     name: str
     total_gib: float
+    unreadable_before: int = 0
+
+    @property
+    def cuda_index(self) -> int:
+        """NVML numbers the GPUs that cannot be opened too, and CUDA does not."""
+        return self.index - self.unreadable_before
+
+    def held_gib(self) -> float:
+        """The memory that a new server could not have."""
+        if not _ON_GRACE.search(self.name):
+            return self.used_gib()
+        # There Linux manages it, and counts cached files and the pages of past processes as used.
+        with _nvml_errors(f"listing the processes of GPU {self.index}"):
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle())
+        sizes = [process.usedGpuMemory for process in processes]
+        return self.used_gib() if None in sizes else sum(sizes) / GIB
 
     def used_gib(self) -> float:
         return self.used_and_free_gib()[0]
@@ -63,20 +82,54 @@ class Gpu:
         return pynvml.nvmlDeviceGetHandleByIndex(self.index)
 
 
+@dataclass(frozen=True)
+class GpuList:
+    gpus: list[Gpu] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)  # each as in "GPU 7 (GPU is lost)"
+
+
 def visible_gpus() -> list[Gpu]:
+    return list_gpus().gpus
+
+
+def list_gpus() -> GpuList:
     try:
         return within(START_TIMEOUT_S, _list_gpus)
     except TimeoutError:
         raise HostUnusableError(f"NVML gave no answer in {START_TIMEOUT_S} s") from None
 
 
-def _list_gpus() -> list[Gpu]:
+def _list_gpus() -> GpuList:
     selection = os.environ.get("CUDA_VISIBLE_DEVICES")
     if selection == "" or not _has_driver():
-        return []
+        return GpuList()
     with _nvml_errors("listing the GPUs"):
-        gpus = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    return gpus if selection is None or not gpus else select_gpus(gpus, selection)
+        count = pynvml.nvmlDeviceGetCount()
+    gpus: list[Gpu] = []
+    faults = {}
+    for index in range(count):
+        try:
+            gpus.append(_describe(index, unreadable_before=index - len(gpus)))
+        except pynvml.NVMLError as error:
+            if error.value != _NO_PERMISSION:  # which means that another job has it
+                faults[str(index)] = f"GPU {index} ({error})"
+    found = GpuList(gpus, list(faults.values()))
+    if selection is not None and (gpus or faults):
+        found = _select(gpus, faults, selection)
+    if found.lost and not found.gpus:  # it must not pass for a machine without GPUs
+        raise HostUnusableError(f"NVML cannot open {', '.join(found.lost)}")
+    return found
+
+
+def _select(gpus: Sequence[Gpu], faults: Mapping[str, str], selection: str) -> GpuList:
+    entries = [entry.strip() for entry in selection.split(",")]
+    lost = [faults[entry] for entry in entries if entry in faults]
+    rest = [entry for entry in entries if entry not in faults]
+    # A lost GPU's UUID cannot be read, so one that matches no other is taken for it.
+    unknown = [e for e in rest if e.startswith("GPU-") and not any(_names(e, g) for g in gpus)]
+    if faults and unknown:
+        lost, rest = list(faults.values()), [entry for entry in rest if entry not in unknown]
+    return GpuList(select_gpus(gpus, ",".join(rest)), lost)
 
 
 def select_gpus(gpus: Sequence[Gpu], selection: str) -> list[Gpu]:
@@ -85,7 +138,7 @@ def select_gpus(gpus: Sequence[Gpu], selection: str) -> list[Gpu]:
     for entry in filter(None, (entry.strip() for entry in selection.split(","))):
         if entry.startswith("-") or entry in ("none", "NoDevFiles"):
             break
-        matches = [gpu for gpu in gpus if entry == str(gpu.index) or gpu.uuid.startswith(entry)]
+        matches = [gpu for gpu in gpus if _names(entry, gpu)]
         if len(matches) != 1 or matches[0] in chosen:
             raise InputError(
                 f"CUDA_VISIBLE_DEVICES={selection}: {entry} does not name one more of this "
@@ -95,12 +148,8 @@ def select_gpus(gpus: Sequence[Gpu], selection: str) -> list[Gpu]:
     return chosen
 
 
-def describe_process(pid: int) -> str:
-    """Never the command line, which may hold a secret."""
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        return f"{process.name()} (pid {pid}, user {process.username()})"
-    return f"pid {pid} (outside this container, or gone)"
+def _names(entry: str, gpu: Gpu) -> bool:
+    return entry == str(gpu.index) or gpu.uuid.startswith(entry)
 
 
 def driver_version() -> str | None:
@@ -122,10 +171,11 @@ def _has_driver() -> bool:
     return True
 
 
-def _describe(index: int) -> Gpu:
+def _describe(index: int, unreadable_before: int) -> Gpu:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     total_gib = pynvml.nvmlDeviceGetMemoryInfo(handle).total / GIB
-    return Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), total_gib)
+    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    return Gpu(index, uuid, name, total_gib, unreadable_before)
 
 
 @contextmanager

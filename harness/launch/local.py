@@ -20,9 +20,10 @@ from harness.host.locks import Lock
 from harness.spec import secrets
 from harness.spec.errors import HostUnusableError
 
-# SGLang 1.0.1 exits 3 to 4 s after SIGTERM. 0.5.12 may drain for 40 s, which no test needs.
-GRACE_S = 5.0
-KILL_TIMEOUT_S = 60.0
+# Any command may be a server, and one that is killed in mid-exit frees its memory more slowly.
+GRACE_S = 30.0
+# A killed process stays until the driver has taken its memory back, which can take minutes.
+KILL_TIMEOUT_S = 300.0
 # Marks a tree's processes, for the day that its supervisor is killed.
 _MARK_VARIABLE = "MOE_HARNESS_TREE"
 
@@ -42,7 +43,7 @@ class ProcessTree:
     """Commands and all their descendants, from entering the context until leaving it.
 
     `locks` stay held until the last of them is gone, even if this process is killed.
-    Files that they mapped and that match a pattern in `shared_memory` are removed after them,
+    Files that they made and that match a pattern in `shared_memory` are removed after them,
     and so is the `scratch` folder.
     """
 
@@ -52,8 +53,9 @@ class ProcessTree:
         locks: Sequence[Lock] = (),
         shared_memory: Sequence[str] = (),
         scratch: Path | None = None,
+        grace_s: float | None = None,
     ) -> None:
-        self.commands = commands
+        self.commands, self._grace_s = commands, grace_s or GRACE_S
         self.command_pids: set[int] = set()  # as of the last `exit_codes()`
         self._locks, self._shared_memory, self._scratch = locks, shared_memory, scratch
         self._exit_codes: dict[int, int] = {}
@@ -68,7 +70,7 @@ class ProcessTree:
         job = {
             "stdin": stdin[0] if stdin else subprocess.DEVNULL,
             "parent": os.getpid(),
-            "grace_s": GRACE_S,
+            "grace_s": self._grace_s,
             "secrets": secrets.known_values(),
             "shared_memory": self._shared_memory,
             "scratch": self._scratch and str(self._scratch),
@@ -102,10 +104,14 @@ class ProcessTree:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        deadline = time.monotonic() + GRACE_S + KILL_TIMEOUT_S
+        deadline = time.monotonic() + self._grace_s + KILL_TIMEOUT_S
         self._signal(signal.SIGTERM)
         with self._events, suppress(subprocess.TimeoutExpired):
-            self._supervisor.wait(deadline - time.monotonic())
+            try:
+                self._supervisor.wait(deadline - time.monotonic())
+            except (KeyboardInterrupt, SystemExit):  # whoever signals now will not wait
+                self.kill()
+                raise
         # Nothing is left, unless the supervisor was killed or a process is stuck in the kernel.
         while survivors := self.processes():
             if time.monotonic() > deadline:

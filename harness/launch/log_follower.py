@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+from harness.launch.capped_log import read_log
+
 MAX_LINE_BYTES = 1 << 16
 
 
@@ -15,11 +17,9 @@ class LogFollower:
     def new_bytes(self) -> bytes:
         try:
             with self._path.open("rb") as file:
-                file.seek(self._offset)
-                data = file.read(1 << 22)
+                data, self._offset = read_log(file, self._offset, 1 << 22)
         except FileNotFoundError:
             return b""
-        self._offset += len(data)
         return data
 
     def new_lines(self) -> list[str]:

@@ -10,10 +10,8 @@ SIGTERM, or the death of its parent, ends the job. SIGUSR1 ends it without a gra
 
 import codecs
 import ctypes
-import fnmatch
 import json
 import os
-import re
 import select
 import shutil
 import signal
@@ -26,6 +24,8 @@ from typing import Any
 
 import psutil
 
+from harness.launch.capped_log import append_to_log
+from harness.launch.shared_memory import SharedMemory
 from harness.spec import secrets
 from harness.spec.secret_stream import SecretStream
 
@@ -44,7 +44,8 @@ class Log:
     """Copies output to a file, byte for byte but for the secrets in it."""
 
     def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._path = Path(path)
+        self._path.touch()
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._stream, self._written_at = SecretStream(), time.monotonic()
 
@@ -64,28 +65,7 @@ class Log:
         if text:
             self._written_at = time.monotonic()
             with suppress(OSError):  # on a full disk, keep draining or the command would block
-                os.write(self._fd, text.encode(errors="surrogateescape"))
-
-
-class SharedMemory:
-    """Removes the shared memory that the job's own processes mapped, which a kill leaves behind."""
-
-    def __init__(self, patterns: list[str]) -> None:
-        self._patterns = patterns
-        self._files: set[str] = set()
-        self._older = {str(file) for file in Path("/dev/shm").glob("*")}  # so not the job's own
-
-    def take_note(self) -> None:
-        for process in psutil.Process().children(recursive=True) if self._patterns else []:
-            with suppress(OSError):
-                maps = os.fsdecode(Path(f"/proc/{process.pid}/maps").read_bytes())
-                mapped = re.findall(r" (/dev/shm/\S+)$", maps, re.MULTILINE)
-                self._files.update(f for p in self._patterns for f in fnmatch.filter(mapped, p))
-
-    def remove(self) -> None:
-        for file in self._files - self._older:
-            with suppress(OSError):
-                Path(file).unlink()
+                append_to_log(self._path, text.encode(errors="surrogateescape"))
 
 
 class Supervisor:
@@ -100,6 +80,8 @@ class Supervisor:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
             signal.signal(number, self._request_stop)
+        # A rank that crashes sends this to its parent, which for an orphan is us.
+        signal.signal(signal.SIGQUIT, lambda number, frame: None)
         # Orphans become our children, so neither setsid nor a double fork escapes.
         prctl(PR_SET_CHILD_SUBREAPER, 1)
         prctl(PR_SET_PDEATHSIG, signal.SIGCONT)  # or, if stopped, it would hold the leases for ever

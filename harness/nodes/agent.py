@@ -25,7 +25,7 @@ from harness.nodes import messages
 from harness.nodes.address import own_address
 from harness.nodes.machines import BALLAST_LOG, MEMORY_TRACE, SERVER_LOG, Seat
 from harness.nodes.station import Station, occupy
-from harness.spec.errors import HarnessError, HostUnusableError
+from harness.spec.errors import HarnessError
 from harness.spec.secrets import learn_values
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.job import LocalJob
@@ -57,8 +57,7 @@ class Agent:
                 try:
                     reply = messages.Reply(_raw(self._obey(requests.get())))
                 except HarnessError as error:
-                    is_unusable = isinstance(error, HostUnusableError)
-                    reply = messages.Reply(error=str(error), is_host_unusable=is_unusable)
+                    reply = messages.Reply(error=str(error), error_class=type(error).__name__)
                 self._send(reply)
 
     def _obey(self, request: messages.Request) -> object:
@@ -94,8 +93,9 @@ class Agent:
             case messages.Stop(), Station() as station:
                 self._running.close()
                 return station.memory_use
-            case messages.Vacate(), _:
+            case messages.Vacate(), Station() as station:
                 self._held.close()
+                return [f"{self._node}: {held}" for held in station.unreleased]
         return None
 
     def _occupy(self, request: messages.Occupy) -> Seat:

@@ -25,6 +25,7 @@ class Cluster:
     def __init__(self, allocation: Allocation, nodes: Sequence[RemoteNode], folder: Path) -> None:
         self.seats: list[Seat] = []
         self.memory_use: list[MemoryUse] = []
+        self.unreleased: list[str] = []
         self._allocation, self._nodes, self._folder = allocation, nodes, folder
 
     @contextmanager
@@ -37,7 +38,8 @@ class Cluster:
         try:
             yield self
         finally:
-            ask_all(self._nodes, messages.Vacate(), NoneType)
+            answers = ask_all(self._nodes, messages.Vacate(), list[str])
+            self.unreleased = [held for of_node in answers for held in of_node]
 
     def inspect(self, brief: Brief) -> list[Snapshot]:
         answers = [node.ask(messages.Inspect(brief), list[Snapshot]) for node in self._nodes]

@@ -81,6 +81,10 @@ class Machines(Protocol):
     def memory_use(self) -> Sequence[MemoryUse]:
         """Of each node's fullest GPU, once the job has ended."""
 
+    @property
+    def unreleased(self) -> Sequence[str]:
+        """A line for each node whose memory did not return in time, once it has been given up."""
+
     def inspect(self, brief: Brief) -> list[Snapshot]: ...
 
     def run(self, launchers: Sequence[Launcher]) -> AbstractContextManager[Job]:
@@ -89,7 +93,7 @@ class Machines(Protocol):
 
 def cuda_env(gpus: Sequence[Gpu]) -> dict[str, str]:
     """Indices, because SGLang parses them as numbers; in bus order, as NVML counts them."""
-    indices = ",".join(str(gpu.index) for gpu in gpus)
+    indices = ",".join(str(gpu.cuda_index) for gpu in gpus)
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": indices}
 
 

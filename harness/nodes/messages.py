@@ -81,7 +81,7 @@ class Reply(_Message):
 
     value: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None
-    is_host_unusable: bool = False
+    error_class: str = ""
 
 
 class Heartbeat(_Message):

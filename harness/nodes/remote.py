@@ -14,11 +14,12 @@ from typing import Self, TypeVar
 
 import msgspec
 
+from harness.launch.capped_log import append_to_log
 from harness.launch.local import GRACE_S, KILL_TIMEOUT_S
 from harness.nodes import messages
 from harness.nodes.machines import file_of_node
 from harness.progress import Say
-from harness.spec.errors import HostUnusableError, InfrastructureError, NodeLostError
+from harness.spec.errors import GpuBusyError, HostUnusableError, InfrastructureError, NodeLostError
 from harness.spec.outputs import write_output, write_text
 from harness.spec.secrets import hide
 from harness.watchdog.roster import Census
@@ -28,7 +29,9 @@ T = TypeVar("T")
 # A prolog, or a container's first pull, comes before the agent's first word.
 FIRST_WORD_TIMEOUT_S = 900
 TICK_S = 0.5
+SRUN_EXIT_S = 5
 
+_ERRORS = {kind.__name__: kind for kind in (GpuBusyError, HostUnusableError)}
 _open: set["RemoteNode"] = set()
 
 
@@ -71,7 +74,7 @@ class RemoteNode:
         for end in (self._process.terminate, self._process.kill):  # srun then ends the step
             end()
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(GRACE_S)
+                self._process.wait(SRUN_EXIT_S)
         self._reader.join(2 * TICK_S)
         self._news.close()
         with suppress(OSError):
@@ -97,7 +100,7 @@ class RemoteNode:
         def answer() -> T:
             reply = future.result()
             if reply.error:
-                kind = HostUnusableError if reply.is_host_unusable else InfrastructureError
+                kind = _ERRORS.get(reply.error_class, InfrastructureError)
                 raise kind(f"{self.name}: {reply.error}")
             return msgspec.json.decode(reply.value, type=shape)
 
@@ -142,7 +145,7 @@ class RemoteNode:
             case messages.Output(name, data, is_whole):
                 name = Path(name).name if is_whole else file_of_node(Path(name).name, self._index)
                 with suppress(OSError):
-                    write_output(self._folder / name, data, append=not is_whole)
+                    (write_output if is_whole else append_to_log)(self._folder / name, data)
             case messages.Status():
                 for member in (*news.census.living, *news.census.dead):
                     member.shift_clock(now - news.clock)

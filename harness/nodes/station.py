@@ -12,7 +12,7 @@ from harness.doctor.gather import gather
 from harness.doctor.probes.brief import Brief
 from harness.doctor.snapshot import Snapshot
 from harness.engines.command import SHARED_MEMORY, store_env
-from harness.host.gpu_memory import MemoryTrace, wait_for_memory
+from harness.host.gpu_memory import MemoryLevel, MemoryTrace, wait_until_idle
 from harness.host.gpus import Gpu, driver_version
 from harness.host.leases import Leases
 from harness.host.locks import Lock
@@ -34,9 +34,6 @@ from harness.spec.errors import InfrastructureError
 from harness.watchdog.flight_recorder import FlightRecorder
 from harness.watchdog.job import LocalJob
 
-# Less than any CUDA context, and more than the driver's own drift.
-MEMORY_SLACK_GIB = 0.25
-
 
 @dataclass
 class Station:
@@ -46,6 +43,7 @@ class Station:
     folder: Path
     say: Say
     memory_use: list[MemoryUse] = field(default_factory=list)
+    unreleased: list[str] = field(default_factory=list)
 
     @property
     def seats(self) -> list[Seat]:
@@ -80,7 +78,8 @@ class Station:
                 trace = MemoryTrace(gpus, folder / MEMORY_TRACE)
                 stack.callback(self._note_memory, trace)
                 stack.enter_context(trace)
-            tree = ProcessTree(commands, self.locks, SHARED_MEMORY, scratch)
+            grace_s = needs.runner.exit_timeout_s
+            tree = ProcessTree(commands, self.locks, SHARED_MEMORY, scratch, grace_s)
             stack.enter_context(tree)
             yield stack.enter_context(LocalJob(tree, gpus, folder, self.seat.node))
 
@@ -98,15 +97,21 @@ def occupy(needs: Needs, visible: Sequence[Gpu], folder: Path, say: Say) -> Iter
     if len(visible) < needs.gpu_count:
         raise InfrastructureError(f"needs {needs.gpu_count} GPU(s), and sees {len(visible)}")
     # Someone may be using a GPU without a lease.
-    idle_first = [gpu.uuid for gpu in sorted(visible, key=lambda g: g.used_gib() > runner.idle_gib)]
+    idle_first = [gpu.uuid for gpu in sorted(visible, key=lambda g: g.held_gib() > runner.idle_gib)]
     leases = Leases(Path(needs.lease_folder), needs.lease_timeout_s)
     with leases.hold(idle_first, needs.gpu_count, needs.holder, say) as lease:
         gpus = [gpu for gpu in visible if gpu.uuid in lease.gpu_uuids]
         if not needs.may_share_gpus:
-            wait_for_memory(dict.fromkeys(gpus, runner.idle_gib), timeout_s, "before the start")
-        before = {gpu: gpu.used_gib() + MEMORY_SLACK_GIB for gpu in gpus}
+            wait_until_idle(gpus, runner.idle_gib, timeout_s, say)
+        before = MemoryLevel(gpus)
         seat = Seat(gpus, lease.ports.start, driver_version() if gpus else None)
+        station = Station(needs, seat, lease.locks, folder, say)
         try:
-            yield Station(needs, seat, lease.locks, folder, say)
+            yield station
+        except (KeyboardInterrupt, SystemExit):
+            timeout_s = 0  # the next launch waits in our place
+            raise
         finally:
-            wait_for_memory(before, timeout_s, "after the server's end", needs.may_share_gpus)
+            # No error, since the next launch looks for itself.
+            if timeout_s and (held := before.wait_for_return(timeout_s, say, needs.may_share_gpus)):
+                station.unreleased = [held]

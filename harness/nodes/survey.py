@@ -31,7 +31,7 @@ class Survey:
         if runner or "gpus.count" not in first.facts or "probes.hung" in first.facts:
             return first
         names = [first.show(f"gpu.{index}.name") for index in first.items_of("gpu.*.name")]
-        runner = detect_runner(names, self.runners)
+        runner = detect_runner(names, self.runners, len(first.items_of("lost_gpu.*.error")))
         is_particular = runner.env or runner.engine_python or runner.name == CPU
         return (self._gather(runner) if is_particular else first).held_to(runner)
 

@@ -11,7 +11,7 @@ from harness.engines.command import FRACTION_FLAG, check_user_settings
 from harness.engines.installation import chosen_python, parse_version
 from harness.host.detect import detect_runner
 from harness.host.folders import default_lease_folder
-from harness.host.gpus import visible_gpus
+from harness.host.gpus import GpuList, list_gpus
 from harness.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.plugin.options import OPTIONS, destination
 from harness.serving.settings import Settings
@@ -39,8 +39,9 @@ def settings_from(
     named = option.moe_runner or os.environ.get("MOE_HARNESS_RUNNER")
     chosen = runner_named(named, runners) if named else None
     is_elsewhere = chosen and (chosen.is_cpu or (chosen.nodes > 1 and not option.moe_rehearse))
-    gpus = [] if is_elsewhere else visible_gpus()
-    runner = chosen or detect_runner([gpu.name for gpu in gpus], runners)
+    found = GpuList() if is_elsewhere else list_gpus()
+    gpus = found.gpus
+    runner = chosen or detect_runner([gpu.name for gpu in gpus], runners, len(found.lost))
     flags = parse_flags(option.moe_engine_arg or [])
     if option.moe_mem_fraction_static is not None:
         flags[FRACTION_FLAG] = (option.moe_mem_fraction_static,)
@@ -57,6 +58,7 @@ def settings_from(
         out=out,
         runner=runner,
         gpus=gpus,
+        lost_gpus=found.lost,
         leases=Leases(
             _path(option.moe_lease_dir) or default_lease_folder(),
             option.moe_lease_timeout or LEASE_TIMEOUT_S,

@@ -29,11 +29,15 @@ class Halt(msgspec.Struct):
     attempt: str
 
 
+class Refusal(Halt):
+    """A launch found its GPUs busy. Later ones look again."""
+
+
 class Cancellation(msgspec.Struct):
     """The controller was interrupted."""
 
 
-Notice = TypeVar("Notice", Manifest, Halt, Cancellation)
+Notice = TypeVar("Notice", Manifest, Halt, Refusal, Cancellation)
 
 
 class Noticeboard:

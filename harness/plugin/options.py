@@ -50,7 +50,9 @@ OPTIONS = {
         "FLAG", "add or override a server flag; may be repeated", action="append"
     ),
     "--mem-fraction-static": _value("F", "override every other source of this value"),
-    "--start-timeout": _value("SECONDS", "the longest wait for a ready server", type=positive),
+    "--start-timeout": _value(
+        "SECONDS", "the wait for a ready server, unless it still advances", type=positive
+    ),
     "--stall": _value("SECONDS", "the longest time without progress", type=positive),
     "--max-attempts": _value(
         "N", "tries, where a retry is due (default: 3, or 2 for SGLang's files)", type=count

@@ -9,7 +9,7 @@ from harness.plugin.briefing import BRIEFING, Briefing
 from harness.plugin.context import Context
 from harness.plugin.finding import Finding
 from harness.plugin.late_reports import report_late_failure
-from harness.plugin.noticeboard import Halt
+from harness.plugin.noticeboard import Halt, Refusal
 from harness.plugin.preflight import Preflight
 from harness.plugin.servers import NOT_RUN
 from harness.report.results import UNFINISHED, is_pending
@@ -122,11 +122,17 @@ class Recorder:
             self._saver.add(each)
 
     def _halts(self) -> list[Result]:
-        if not (halt := self._context.board.read(Halt)):
-            return []
-        fault = Result(id=halt.launch, launch=halt.launch, attempt=halt.attempt)
-        fault.outcome, fault.message = "error", halt.message
-        return [fault]
+        board = self._context.board
+        return [
+            Result(
+                id=halt.launch,
+                launch=halt.launch,
+                attempt=halt.attempt,
+                outcome="error",
+                message=halt.message,
+            )
+            for halt in filter(None, (board.read(Refusal), board.read(Halt)))
+        ]
 
     def _recall_precedent(self, result: Result) -> None:
         if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):

@@ -11,13 +11,19 @@ import pytest
 
 from harness.plugin.context import Context, launch_of
 from harness.plugin.interrupts import Interrupts
-from harness.plugin.noticeboard import Halt
+from harness.plugin.noticeboard import Halt, Refusal
 from harness.progress import Say
 from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
-from harness.spec.errors import HarnessError, HostUnusableError, NodeLostError, ServerError
+from harness.spec.errors import (
+    GpuBusyError,
+    HarnessError,
+    HostUnusableError,
+    NodeLostError,
+    ServerError,
+)
 from harness.spec.records import Attempt, Diagnosis
 from harness.spec.registration import Launch
 from harness.watchdog.watchdog import TICK_S
@@ -50,6 +56,9 @@ class Servers:
                     server.check_alive(2 * TICK_S)
                 if context.option.moe_keep_server:
                     self._keep(server, say)
+        except GpuBusyError as error:
+            context.board.post(Refusal(launch.id, str(error), self.attempts_of(launch)[-1].folder))
+            pytest.skip(NOT_RUN)
         except HostUnusableError as error:
             context.board.post(Halt(launch.id, str(error), self.attempts_of(launch)[-1].folder))
             if server is None:
@@ -61,6 +70,9 @@ class Servers:
         """Tries again only where the cause has nothing to do with the code under test."""
         context, option = self._context, self._context.option
         attempts = self._evidence[launch] = []
+        settings = context.settings
+        if context.board.read(Refusal):
+            settings = settings.with_brief_wait()
         while True:
             evidence = Evidence(launch, context.settings)
             attempts.append(evidence)
@@ -69,11 +81,11 @@ class Servers:
                     return stack.enter_context(
                         context.external.attach(launch, context.settings, evidence)
                     )
-                return stack.enter_context(serve(launch, context.settings, evidence, say))
+                return stack.enter_context(serve(launch, settings, evidence, say))
             except HarnessError as error:
                 diagnosis = evidence.attempt.diagnosis
                 is_last = len(attempts) >= (option.moe_max_attempts or MAX_ATTEMPTS)
-                if isinstance(error, HostUnusableError) or is_last:
+                if isinstance(error, GpuBusyError | HostUnusableError) or is_last:
                     raise
                 if not (diagnosis and diagnosis.retryable):
                     raise

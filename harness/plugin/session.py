@@ -78,6 +78,8 @@ class RunSession:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         is_explained = session.testsfailed or self._option.setuponly
         self.recorder.settle_parity()
+        if self._interrupts.received and not self._context.is_worker:
+            self.recorder.finish(interrupted=True)  # a cancelled job is killed during the teardown
         try:
             yield
         finally:

@@ -54,6 +54,9 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
             "mode": attempt.mode,
             "engine_version": attempt.engine_version,
         }
+    if engine := result.engine:
+        facts |= {"engine_folder": engine.folder, "engine_commit": engine.commit}
+        facts["engine_version"] = facts.get("engine_version") or engine.version
     if attempt and attempt.commands:
         facts["mem_fraction_static"] = attempt.fraction.value
         facts["mem_fraction_source"] = attempt.fraction.source

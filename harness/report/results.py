@@ -114,8 +114,13 @@ def exit_code_of(run: Run) -> ExitCode:
     return ExitCode.OK if has_run else ExitCode.NOTHING_SELECTED
 
 
+def _with_engine(result: Result, run: Run) -> Result:
+    attempt = run.attempts.get(result.attempt or "")
+    return replace(result, engine=attempt.engine) if attempt and attempt.engine else result
+
+
 def _as_if_ended(run: Run) -> Run:
-    results = list(run.results)
+    results = [_with_engine(result, run) for result in run.results]
     # Without an error, a killed run would read as a pass with some skips.
     pending = next((n for n, result in enumerate(results) if is_pending(result)), None)
     if pending is not None and not run.finished:

@@ -30,6 +30,7 @@ def closing_report(run: Run, out: Path) -> str:
     if warnings:
         lines += [*warnings, ""]
     lines += _notes(run.results)
+    lines += dict.fromkeys(f"engine: {result.engine}" for result in run.results if result.engine)
     where = f"on {run.runner} (mode: {run.mode}); results in {near(out)}"
     return "\n".join([*lines, f"{_tally(run.results)} {where}"])
 

@@ -50,7 +50,9 @@ def check_gpu_count(launches: Sequence[Launch], settings: Settings) -> None:
     if settings.uses_slurm:
         check_installed(settings.runner)
     elif (needed := max(map(settings.gpu_count, launches))) > len(settings.gpus):
+        lost = ", ".join(settings.lost_gpus)
+        why = f"NVML cannot open {lost}" if lost else "check nvidia-smi and CUDA_VISIBLE_DEVICES"
         raise InfrastructureError(
             f"the run needs {needed} of {settings.runner.name}'s GPUs, and this machine shows "
-            f"{len(settings.gpus)}; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            f"{len(settings.gpus)}; {why}"
         )

@@ -57,6 +57,7 @@ class Evidence:
     ) -> None:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
+        attempt.engine = plan.engine.source
         attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in seats for g in s.gpus]
         attempt.substitutions = list(plan.substitutions)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
@@ -87,6 +88,10 @@ class Evidence:
                 f"{fullest.gpu} had only {fullest.least_free_gib:.2f} GiB free, under the margin "
                 f"of {self._margin_gib:g} GiB; lower the fraction, or run {self.tune_command}"
             ]
+
+    def record_unreleased(self, lines: Sequence[str]) -> None:
+        self.attempt.unreleased = list(lines)
+        self.attempt.warnings += lines
 
     def record_failure(self, message: str, verdict: Verdict | None = None) -> None:
         """The first failure stands."""

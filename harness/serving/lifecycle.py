@@ -58,12 +58,17 @@ def _start_up(
         evidence.save()
         say(phase)
 
-    problem = wait_until_ready(job, client, timeout_s, on_phase, lambda: watchdog.verdict)
+    problem = wait_until_ready(
+        job, client, timeout_s, on_phase, lambda: watchdog.verdict, lambda: watchdog.quiet_s
+    )
+
     if verdict := watchdog.report(problem) if problem else watchdog.await_verdict():
         raise fail_attempt(evidence, verdict, f"during start-up ({list(attempt.phases_s)[-1]})")
     if problem:
         raise ServerError(problem)
     attempt.state, attempt.startup_s = "serving", round(time.monotonic() - started, 2)
+    if attempt.startup_s > timeout_s:
+        attempt.warnings += [f"its start still advanced, so it got more than its {timeout_s:g} s"]
     for feature in evidence.memory_log().features_off:
         attempt.warnings += [f"SGLang turned off {feature}, for want of memory"]
     evidence.save()

@@ -30,7 +30,9 @@ def place(plan: Plan, settings: Settings, evidence: Evidence, say: Say) -> Itera
         has_replicas=plan.variant.replicas > 1,
     )
     check = HostCheck(plan, settings, evidence)
+    machines: Machines | None = None
     with ExitStack() as stack:
+        stack.callback(lambda: evidence.record_unreleased(machines.unreleased if machines else []))
         if settings.uses_slurm:
             machines = stack.enter_context(
                 _on_cluster(needs, plan.node_count, check, evidence, say)

@@ -1,5 +1,6 @@
 """Wait for a server that is ours, has finished warming up and has generated a token."""
 
+import math
 import socket
 import threading
 import time
@@ -14,6 +15,8 @@ from harness.spec.errors import ServerError
 from harness.watchdog.job import Job
 
 POLL_INTERVAL_S = 0.1
+# A start that still advances may take this many times its limit.
+MAX_LIMITS = 4
 
 
 def wait_until_ready(
@@ -22,10 +25,11 @@ def wait_until_ready(
     timeout_s: float,
     on_phase: Callable[[str], None],
     is_doomed: Callable[[], object],
+    quiet_s: Callable[[], float] = lambda: math.inf,
 ) -> str | None:
     """Returns early if the server `is_doomed`, or with a problem that no log would show."""
-    deadline = time.monotonic() + timeout_s
-    follower, probe = LogFollower(job.logs[0]), _Probe(client, timeout_s)
+    began, longest_s = time.monotonic(), MAX_LIMITS * timeout_s
+    follower, probe = LogFollower(job.logs[0]), _Probe(client, longest_s)
     host, port = urlsplit(client.url).hostname or "", urlsplit(client.url).port or 80
     taken = f"port {port} is taken by a process that is not this server"
     phase, saw_ready_line = FIRST_PHASE, False
@@ -44,8 +48,9 @@ def wait_until_ready(
                     probe.start()
                 elif _is_listened_on(host, port):  # again: ours may have died since the first look
                     return taken
-            if time.monotonic() > deadline:
-                problem = f"the server was not ready in {timeout_s:g} s ({phase})"
+            limit_s = longest_s if quiet_s() < timeout_s / 2 else timeout_s
+            if time.monotonic() - began > limit_s:
+                problem = f"the server was not ready in {limit_s:g} s ({phase})"
                 return f"{problem}: {probe.last_error}" if probe.last_error else problem
     finally:
         probe.stop.set()

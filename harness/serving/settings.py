@@ -1,7 +1,8 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 from packaging.version import Version
 
 from harness.diagnose.signature import Signature, load_signatures
@@ -18,6 +19,7 @@ from harness.spec.registration import Launch
 from harness.spec.runner import CPU, Runner
 
 RUNNER_PROFILE = "runner profile"
+BRIEF_WAIT_S = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Settings:
     runner: Runner
     gpus: Sequence[Gpu]
     leases: Leases
+    lost_gpus: Sequence[str] = ()
     is_runner_named: bool = True  # else it was detected
     rehearse: bool = False
     engine_python: str | None = None
@@ -53,6 +56,11 @@ class Settings:
     @property
     def named_python(self) -> str | None:
         return self.engine_python or self.runner.engine_python
+
+    def with_brief_wait(self) -> "Settings":
+        """For the launches after one that has waited for GPU memory in vain."""
+        wait_s = min(self.runner.release_timeout_s, BRIEF_WAIT_S)
+        return replace(self, runner=msgspec.structs.replace(self.runner, release_timeout_s=wait_s))
 
     def target(self, launch: Launch) -> str:
         """The runner whose values the launch takes: this one, or the first that it names."""

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.launch.log_follower import MAX_LINE_BYTES
 from harness.spec.records import Outcome
 
 _METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?)(?: (.*))?$")
@@ -30,10 +31,27 @@ _NO_TEST = Ending("failed", "it ran no test")
 _ALL_SKIPPED = Ending("skipped", "it skipped all of its tests")
 
 
-def metrics_in(log: Path) -> dict[str, float]:
+class MetricLines:
+    """Kept as they are printed, since the middle of a long log is not."""
+
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+        self._unfinished = b""
+
+    def read(self, output: bytes) -> None:
+        *lines, rest = re.split(rb"[\r\n]", self._unfinished + output)
+        self._lines += [line for line in lines if b"[METRIC]" in line]
+        self._unfinished = rest[-MAX_LINE_BYTES:]
+
+    def metrics(self) -> dict[str, float]:
+        lines = (line.decode(errors="replace") for line in (*self._lines, self._unfinished))
+        return _metrics_in(map(_plain, lines))
+
+
+def _metrics_in(lines: Iterable[str]) -> dict[str, float]:
     """`[METRIC] name=value` lines. Their labels become part of the name."""
     printed = defaultdict(list)
-    for line in _lines(log):
+    for line in lines:
         # pytest puts a test's name or its dots before it; a traceback's source has a quote.
         is_source = line.partition("[METRIC]")[0].endswith(("'", '"'))
         if "[METRIC]" in line and not is_source and (match := _METRIC.search(line)):
@@ -99,4 +117,8 @@ def _pytest_ending(line: str, words: set[str]) -> Ending:
 
 def _lines(log: Path) -> Iterator[str]:
     with suppress(OSError), log.open(errors="replace") as lines:
-        yield from (_COLOUR.sub("", line).rstrip() for line in lines)
+        yield from map(_plain, lines)
+
+
+def _plain(line: str) -> str:
+    return _COLOUR.sub("", line).rstrip()

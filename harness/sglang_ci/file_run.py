@@ -10,14 +10,17 @@ from harness.doctor.admission import Admission
 from harness.doctor.gather import gather
 from harness.doctor.probes.brief import Brief
 from harness.doctor.rule import Trait
-from harness.engines.installation import find_python, nearby_pythons
-from harness.host.gpu_memory import wait_for_memory
+from harness.engines.installation import find_python, look_into, nearby_pythons
+from harness.host.gpu_memory import wait_until_idle
 from harness.launch.local import Command
 from harness.progress import Say
 from harness.provision.cpu_engine import cpu_engine_folder, with_shim
 from harness.serving.engine_choice import find_engine
 from harness.serving.settings import Settings
+from harness.sglang_ci.environment import ci_environment
+from harness.sglang_ci.registration import FileRegistration
 from harness.spec.errors import InputError
+from harness.spec.records import EngineSource
 from harness.watchdog.command import Watch
 from harness.watchdog.inquest import Verdict
 
@@ -41,7 +44,13 @@ def choose_python(sources: Iterable[bytes], settings: Settings, say: Say) -> str
     return next(with_sglang, None) or str(find_engine(settings, say).python)
 
 
+def engine_of_file(argv: list[str], settings: Settings) -> EngineSource | None:
+    """Python looks in a script's own folder first."""
+    return look_into(argv[0], settings.runner.env, Path(argv[1]).parent).source()
+
+
 def run_file(
+    file: FileRegistration,
     argv: list[str],
     cwd: Path,
     folder: Path,
@@ -56,18 +65,26 @@ def run_file(
         raise InputError(f"SGLang's own files run on one machine, and {runner.name} is a cluster")
     # Their helpers start `sglang` and `python3` by name.
     path = os.pathsep.join([str(Path(argv[0]).parent), os.environ.get("PATH", os.defpath)])
-    env = {**os.environ, **runner.env, "PATH": path}
+    env = {**os.environ, **ci_environment(file, runner, folder), **runner.env, "PATH": path}
     if Path(argv[0]).is_relative_to(cpu_engine_folder()):
         env["PYTHONPATH"] = with_shim(env.get("PYTHONPATH", ""))
     command = Command(argv, env, folder / "output.log", cwd=cwd)
     stall_s = settings.stall_s or runner.startup_stall_timeout_s
     with settings.leases.hold([gpu.uuid for gpu in gpus], len(gpus), argv[1], say) as lease:
-        idle = dict.fromkeys(gpus, runner.idle_gib)
-        wait_for_memory(idle, runner.release_timeout_s, "before the start")
+        wait_until_idle(gpus, runner.idle_gib, runner.release_timeout_s, say)
         brief = Brief(env=runner.env, pythons=argv[:1], engine_env=runner.env, out=str(folder))
         # Their flags are unknown here, so only what spoils every GPU test stops them.
         traits: list[Trait] = ["gpu"] if gpus else []
         admission = Admission(settings.host_rules, runner, traits, settings.ignores_host)
         admission.check([gather(brief)], folder, say)
-        watch = Watch(settings.signatures, gpus, stall_s, echo, PATIENCE_S, timeout_s, lease.locks)
+        watch = Watch(
+            settings.signatures,
+            gpus,
+            stall_s,
+            echo,
+            PATIENCE_S,
+            timeout_s,
+            lease.locks,
+            may_run_two_servers=True,
+        )
         return watch.run(command)

@@ -13,8 +13,8 @@ from harness.progress import Say
 from harness.report.results import UNFINISHED, failed_tests
 from harness.report.saver import Saver
 from harness.serving.settings import Settings
-from harness.sglang_ci.file_output import Ending, ending_in, metrics_in
-from harness.sglang_ci.file_run import choose_python, run_file
+from harness.sglang_ci.file_output import Ending, MetricLines, ending_in
+from harness.sglang_ci.file_run import choose_python, engine_of_file, run_file
 from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import (
     NO_MAIN,
@@ -26,7 +26,7 @@ from harness.sglang_ci.registration import (
 from harness.sglang_ci.summary import Tally
 from harness.sglang_ci.tree import FOLDERS, Tree
 from harness.spec.attempt_folders import folder_of_test, new_attempt_folder
-from harness.spec.errors import InfrastructureError, InputError
+from harness.spec.errors import GpuBusyError, InfrastructureError, InputError
 from harness.spec.quarantine import Quarantine
 from harness.spec.records import Result, Run
 from harness.watchdog.describe import describe_verdict
@@ -57,11 +57,11 @@ class FileRunner:
         if saver.error:
             raise InputError(f"cannot write to {self._settings.out}: {saver.error}")
         for file, tally in work:
-            self._judge(file, tally, python)
+            may_go_on = self._judge(file, tally, python)
             tally.result.flaky |= tally.result.outcome == "passed" and file.file in failed_before
             saver.add(tally.result)
-            self._say(f"{(outcome := tally.result.outcome).upper()}  {file.file}")
-            if outcome == "error" or (outcome == "failed" and not self._policy.continue_on_error):
+            self._say(f"{tally.result.outcome.upper()}  {file.file}")
+            if not may_go_on:
                 break
         for _, tally in work:
             if tally.result.outcome == "not-run":
@@ -69,8 +69,9 @@ class FileRunner:
         saver.save(results)
         return [tally for _, tally in work]
 
-    def _judge(self, file: FileRegistration, tally: Tally, python: str) -> None:
-        result, settings = tally.result, self._settings
+    def _judge(self, file: FileRegistration, tally: Tally, python: str) -> bool:
+        """Whether the next file may run."""
+        result, settings, were_gpus_busy = tally.result, self._settings, False
         try:
             if not runs_its_tests(parse(self._tree.sources[file.file], file.file)):
                 raise InputError(NO_MAIN)
@@ -81,15 +82,21 @@ class FileRunner:
             result.outcome = "failed" if isinstance(error, InputError) else "error"
             result.message = result.details = str(error)
             result.diagnosis = diagnose_failure(result.message, settings.signatures)
+            if were_gpus_busy := isinstance(error, GpuBusyError):
+                self._settings = settings.with_brief_wait()
         if result.outcome != "error":
             ruling = self._quarantine.rule_on(
                 result.id, settings.runner.name, None, result.diagnosis
             )
-            result.quarantine, result.notes = ruling.excuse, ruling.notes
+            result.quarantine = ruling.excuse
+            result.notes = [*ruling.notes, *self._engine_notes(result)]
         if result.outcome == "failed" and result.diagnosis:
             series = Series(result.id, settings.runner.name, settings.mode)
             result.precedent = self._past.precedent(series, result.diagnosis.fingerprint)
             result.outcome = "quarantined" if result.quarantine else "failed"
+        if result.outcome == "error":
+            return were_gpus_busy
+        return result.outcome != "failed" or self._policy.continue_on_error
 
     def _attempt(self, file: FileRegistration, tally: Tally, python: str) -> bool:
         """Whether this attempt is the last."""
@@ -99,11 +106,17 @@ class FileRunner:
         argv = self.command_for(file.file, python)
         cwd = root / "test" if (root / FOLDERS[0]).is_dir() else root  # as their workflows do
         self._say(f"running {shlex.join(argv)}")
+        result.engine, metric_lines = engine_of_file(argv, self._settings), MetricLines()
+
+        def echo(output: bytes) -> None:
+            metric_lines.read(output)
+            _echo(output)
+
         start, timeout_s = time.monotonic(), self._policy.timeout_s(file.est_time)
-        verdict = run_file(argv, cwd, folder, timeout_s, self._settings, self._say, _echo)
+        verdict = run_file(file, argv, cwd, folder, timeout_s, self._settings, self._say, echo)
         tally.attempts, tally.last_attempt_s = tally.attempts + 1, time.monotonic() - start
         result.seconds = round(tally.last_attempt_s, 3)
-        result.metrics = metrics_in(folder / "output.log")
+        result.metrics = metric_lines.metrics()
         is_dropped = drops_its_verdict(parse(self._tree.sources[file.file], file.file))
         ending = Ending("failed") if verdict else ending_in(folder / "output.log", is_dropped)
         if ending.outcome == "failed" and not verdict:
@@ -113,6 +126,12 @@ class FileRunner:
         result.message = result.details.partition("\n")[0] or ending.message
         result.diagnosis = verdict.diagnosis if verdict else None
         return not verdict or not self._policy.retries(verdict.diagnosis, tally.attempts)
+
+    def _engine_notes(self, result: Result) -> list[str]:
+        own = self._tree.root / "python/sglang"
+        if result.engine and own.is_dir() and not own.samefile(result.engine.folder):
+            return ["it did not test this checkout's SGLang; for that, run `pip install -e python`"]
+        return []
 
     def _verdict_on_exit_0(self, folder: Path, message: str) -> Verdict:
         signatures = self._settings.signatures

@@ -37,6 +37,10 @@ class HostUnusableError(InfrastructureError):
     """The machine is in a state that would spoil every later launch."""
 
 
+class GpuBusyError(InfrastructureError):
+    """Memory is held on a GPU that the launch needs. It may be free for the next one."""
+
+
 class NodeLostError(InfrastructureError):
     """A node of the server no longer answers."""
 

@@ -24,6 +24,15 @@ def commit_of(root: Path) -> str | None:
     return None
 
 
+def commit_holding(file: Path) -> str | None:
+    """Only if git tracks it: a virtual environment may lie inside any checkout."""
+    with suppress(OSError, subprocess.SubprocessError):
+        argv = ["git", "-C", str(file.parent), "ls-files", "--error-unmatch", file.name]
+        subprocess.run(argv, capture_output=True, check=True)
+        return commit_of(file.parent)
+    return None
+
+
 def as_typed(model: str) -> str:
     """A path on the command line is from the current folder, and one in a test from the root."""
     is_elsewhere = Path(model).exists() and project_root() != Path.cwd()

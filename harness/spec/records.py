@@ -35,6 +35,18 @@ class Fraction(msgspec.Struct, frozen=True):
         return f"{self.value:g} ({self.source})" if self.value else self.source
 
 
+class EngineSource(msgspec.Struct, frozen=True):
+    """The SGLang that Python imports."""
+
+    folder: str
+    version: str | None = None
+    commit: str | None = None  # if that folder is in a checkout
+
+    def __str__(self) -> str:
+        name = f"SGLang {self.version}" if self.version else "SGLang"
+        return f"{name} from {self.folder}" + (f" at {self.commit[:10]}" if self.commit else "")
+
+
 class Quote(msgspec.Struct, frozen=True):
     source: str
     line: int
@@ -84,6 +96,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     suspects: list[Suspect] = []
     test_diagnosis: Diagnosis | None = None  # of the first test that failed on a healthy server
     engine_version: str | None = None
+    engine: EngineSource | None = None
     url: str | None = None
     external: bool = False  # the server was already running
     commands: list[list[str]] = []
@@ -99,6 +112,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     least_headroom_gib: float | None = None  # on the fullest GPU, in a real run
     warnings: list[str] = []
     host_warnings: list[str] = []
+    unreleased: list[str] = []  # GPU memory that had not returned when the wait for it ended
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -137,6 +151,7 @@ class Result(msgspec.Struct, kw_only=True):
     details: str = ""
     seconds: float = 0
     attempt: str | None = None  # Attempt.folder
+    engine: EngineSource | None = None
     diagnosis: Diagnosis | None = None
     flaky: bool = False  # it passed, but only on a second start or in a rerun
     metrics: dict[str, float] = {}

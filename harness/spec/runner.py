@@ -35,7 +35,9 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     start_timeout_s: Positive = 3600
     stall_timeout_s: Positive = 120  # under SGLang's own 300 s, which names the wrong rank
     startup_stall_timeout_s: Positive = 600
-    release_timeout_s: Positive = 60
+    # SGLang looks for SIGTERM every 5 s, and then gives its ranks 15 s.
+    exit_timeout_s: Positive = 30
+    release_timeout_s: Positive = 300
     node_timeout_s: Positive = 30
     idle_gib: Positive = 2
     engine_python: str | None = None

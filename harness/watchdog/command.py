@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.diagnose.signature import Signature
+from harness.engines.command import SHARED_MEMORY
 from harness.host.gpus import Gpu, visible_gpus
 from harness.host.locks import Lock
 from harness.launch.local import Command, ProcessTree
@@ -39,6 +40,7 @@ class Watch:
     locks: Sequence[Lock] = ()
     # With it, work that the command leaves running may finish. It is told of what does not.
     say: Say | None = None
+    may_run_two_servers: bool = False  # whose ranks share numbers
 
     def run(self, command: Command) -> Verdict | None:
         """None if the command succeeded. The evidence goes beside its log."""
@@ -46,12 +48,13 @@ class Watch:
         secrets.learn_arguments(command.argv)
         write_text(folder / "command.sh", shlex.join(map(secrets.hide, command.argv)) + "\n")
         recorder, follower = FlightRecorder(folder), LogFollower(command.log)
+        recording = recorder.env(on_request=not self.may_run_two_servers)
         # Buffered output would pass for silence.
-        command = replace(command, env={**command.env, **recorder.env(), "PYTHONUNBUFFERED": "1"})
+        command = replace(command, env={**command.env, **recording, "PYTHONUNBUFFERED": "1"})
         deadline = time.monotonic() + self.timeout_s
         with ExitStack() as stack:
             stack.callback(recorder.remove_pipes)
-            tree = stack.enter_context(ProcessTree([command], self.locks))
+            tree = stack.enter_context(ProcessTree([command], self.locks, SHARED_MEMORY))
             job = stack.enter_context(LocalJob(tree, self.gpus, folder))
             watchdog = Watchdog(
                 job, folder, self.signatures, self.stall_s, patience_s=self.patience_s

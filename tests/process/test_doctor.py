@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from harness.doctor.snapshot import is_listed
@@ -60,13 +59,13 @@ def test_healthy_gpus_are_detected_and_give_no_finding(project, nvml):
     assert all(is_listed(name, "steady") or is_listed(name, "local") for name in facts)
 
 
-def test_each_fault_of_a_gpu_is_found_and_its_holder_named(project, nvml):
+def test_each_fault_of_a_gpu_is_found(project, nvml):
     faults = {"USED_GIB": 30, "HOLDER": os.getpid(), "ECC": 2, "SLOW": 0x20, "LINKS_DOWN": 2}
     faults |= {"REMAP_PENDING": 1, "REMAP_FAILED": 1, "FABRIC_WAITS": 1, "MIG": 1, "MODE": 3}
     faults |= {"DRIVER": "535.129.03", "RACK": 9}
     findings, node = doctor(project, code=3, **nvml, **{f"NVML_{k}": v for k, v in faults.items()})
 
-    holder = f"{psutil.Process().name()} (pid {os.getpid()},"
+    holder = f"pid {os.getpid()} (outside this container"  # ours of that number has no GPU open
     expected = {
         "gpu-busy": f"GPU 1 has 30.59 GiB in use; holders: {holder}",
         "ecc-errors": "GPU 1 has had 2 uncorrected",
@@ -93,6 +92,12 @@ def test_what_nvml_cannot_tell_is_unknown(project, nvml, fault, code, finding):
     )
     assert findings["remap-failed"]["severity"] == findings["ecc-errors"]["severity"] == "unknown"
     assert finding is None or findings[finding]["severity"] != "unknown"
+
+
+def test_a_lost_gpu_is_named_and_the_other_still_judged(project, nvml):
+    findings, node = doctor(project, code=3, **nvml, NVML_LOST=1)
+    assert findings["lost-gpu"]["message"] == "NVML cannot open GPU 1 (GPU is lost)"
+    assert (node["facts"]["driver.state"], node["facts"]["gpu.0.name"]) == ("ok", "NVIDIA H200")
 
 
 def test_a_selection_of_gpus_that_a_run_would_refuse_is_an_error(project, nvml):

@@ -2,6 +2,7 @@ import os
 import socket
 import sys
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -91,6 +92,40 @@ def test_only_shared_memory_that_the_tree_made_and_mapped_is_removed(tree):
     finally:
         for file in files:
             file.unlink(missing_ok=True)
+
+
+def test_shared_memory_that_a_stranger_made_meanwhile_stays(tree, tmp_path):
+    file = Path(f"/dev/shm/test-{uuid.uuid4().hex}")
+    script = (
+        "import mmap, os, subprocess, sys, time\n"
+        "print('up', flush=True)\n"
+        "while not os.path.exists(sys.argv[1]) or not os.path.getsize(sys.argv[1]):\n"
+        "    time.sleep(0.02)\n"
+        "kept = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)\n"
+        "subprocess.run(['sleep', '600'])"
+    )
+    with ExitStack() as stranger:
+        with tree(sys.executable, "-c", script, str(file), shared_memory=[str(file)]) as running:
+            wait_until(lambda: (log := tmp_path / "log").exists() and log.read_text())
+            stranger.callback(file.unlink, missing_ok=True)
+            stranger.enter_context(file.open("wb", buffering=0)).write(b"x")
+            sleepers(running, 1)
+        assert file.exists()
+
+
+def test_the_sigquit_of_a_crashing_orphan_does_not_end_the_supervisor(tree):
+    with tree("sh", "-c", "kill -QUIT $PPID; sleep 0.3; exit 7") as running:
+        assert wait_until(running.exit_codes) == {0: 7}
+
+
+def test_a_flood_of_output_keeps_its_head_and_its_tail(tree, tmp_path):
+    script = "echo first; yes 'the same error again' | head -c 70000000; echo; echo last"
+    with tree("sh", "-c", script) as running:
+        assert wait_until(running.exit_codes, 100) == {0: 0}
+    kept = (tmp_path / "log").read_bytes()
+    assert (kept[:6], kept[-5:]) == (b"first\n", b"last\n")
+    assert len(kept) < 40 << 20
+    assert b"bytes of output are left out here" in kept
 
 
 def test_a_strangers_server_on_our_port_is_not_readiness(tree, tmp_path):

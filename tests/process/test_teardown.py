@@ -30,6 +30,7 @@ def test_a_signal_leaves_nothing_behind(box, ending, workers):
 
 
 def test_the_lease_outlives_a_killed_harness_until_its_server_is_gone(box):
+    box.write("runners/8-gpu-h200.toml", "exit_timeout_s = 3")
     box.register("Variant(tp=8, args=['--fault=stubborn'])", WAITS)
     harness = box.start("run")
     box.wait_for_servers(1, harness)
@@ -66,7 +67,8 @@ def test_memory_that_never_returns_stops_the_run_with_one_error(box, workers):
 
     assert list(box.outcomes().values()) == ["passed", "not-run", "not-run", "error"]
     assert "2 not run: " in result.stdout
-    assert result.stdout.count("GPU 0 has 40.0 GiB held") == 1
+    assert "[TP1]: GPU memory had not returned 0.2 s after the end: GPU 0 has 40" in result.stdout
+    assert result.stdout.count("still in use before the start") == 1
     assert (len(box.starts()), box.junit().errors, box.junit().failures) == (1, 1, 0)
 
 

@@ -50,6 +50,7 @@ FAULTS = {
     "no-driver": {"driver.state": "absent"},
     "no-gpu": {"gpus.count": 0, "runner.gpus": 0},
     "bad-gpu-selection": {"gpus.error": "9 names no GPU"},
+    "lost-gpu": {"lost_gpu.0.error": "GPU 7 (GPU is lost)"},
     "too-few-gpus": {"gpus.count": 7},
     "wrong-gpu": {"gpus.model": "NVIDIA H100 80GB HBM3"},
     "gpu-shared": {"gpu.0.holders": "python (pid 7)"},

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness.sglang_ci.file_output import metrics_in
+from harness.sglang_ci.file_output import MetricLines
 from harness.sglang_ci.launches import Unread, launches_in
 from harness.sglang_ci.policy import Policy
 from harness.sglang_ci.registration import read_registrations
@@ -113,10 +113,12 @@ def test_our_files_are_found_among_theirs(tmp_path, text):
     assert scan([str(tmp_path)]).our_args == [f"--rootdir={tmp_path}", str(ours)]
 
 
-def test_only_printed_numbers_are_metrics(tmp_path):
+def test_only_printed_numbers_are_metrics():
     lines = ["..[METRIC] a=1.5E-3 labels=x", '  print("[METRIC] b=1 ")', f"[METRIC] c={10**400}"]
-    (log := tmp_path / "log").write_text("\n".join(lines))
-    assert metrics_in(log) == {"a.labels.x": 0.0015}
+    printed, output = MetricLines(), "\n".join(lines).encode()
+    for piece in (output[:5], output[5:]):
+        printed.read(piece)
+    assert printed.metrics() == {"a.labels.x": 0.0015}
 
 
 def test_partition_refuses_another_runners_files(command, tmp_path):

@@ -1,19 +1,17 @@
 """The driver and the GPUs, through NVML."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import psutil
 import pynvml
 
 from harness.doctor.probes.brief import Brief, Facts, attempt
 from harness.doctor.snapshot import Fact, Unknown
-from harness.host.gpus import Gpu, describe_process, driver_version, visible_gpus
+from harness.host.gpu_users import cuda_users, describe_holder
+from harness.host.gpus import Gpu, driver_version, list_gpus
 from harness.spec.errors import HostUnusableError, InputError
 
 # More than the driver keeps for itself.
@@ -26,7 +24,7 @@ _FABRIC_STATES = ("none", "not started", "in progress", "ready")
 
 def probe(brief: Brief) -> Facts:
     try:
-        gpus, version = visible_gpus(), driver_version()
+        found, version = list_gpus(), driver_version()
     except (HostUnusableError, InputError) as error:
         if isinstance(error, InputError):
             yield "gpus.error", str(error)
@@ -38,7 +36,8 @@ def probe(brief: Brief) -> Facts:
         return
     yield "driver.state", "ok" if version else "absent"
     yield "driver.version", version
-    yield "gpus.count", len(gpus)
+    yield "gpus.count", len(gpus := found.gpus)
+    yield from ((f"lost_gpu.{n}.error", fault) for n, fault in enumerate(found.lost))
     if version:
         yield attempt("driver.cuda", _driver_cuda)
     if not (gpus := [g for g in gpus if brief.gpu_uuids is None or g.uuid in brief.gpu_uuids]):
@@ -47,8 +46,9 @@ def probe(brief: Brief) -> Facts:
     for gpu in gpus:
         yield from _one_gpu(gpu)
     yield attempt("gpus.nvlink_domain", lambda: _nvlink_domain(gpus[0].handle()))
-    if any(gpu.process_ids() or gpu.used_gib() > IN_USE_GIB for gpu in gpus):
-        yield "gpus.users", _cuda_users()
+    if any(gpu.process_ids() or gpu.held_gib() > IN_USE_GIB for gpu in gpus):
+        # In a container NVML's process ids may be the host's, so look for the device too.
+        yield "gpus.users", ", ".join(map(describe_holder, cuda_users())) or None
 
 
 def _one_gpu(gpu: Gpu) -> Facts:
@@ -59,7 +59,7 @@ def _one_gpu(gpu: Gpu) -> Facts:
         "name": lambda: gpu.name,
         "uuid": lambda: gpu.uuid,
         "total_gib": lambda: round(gpu.total_gib, 2),
-        "used_gib": lambda: round(gpu.used_gib(), 2),
+        "used_gib": lambda: round(gpu.held_gib(), 2),
         "holders": lambda: _holders(handle),
         "mig": lambda: bool(pynvml.nvmlDeviceGetMigMode(handle)[0]),
         "compute_mode": lambda: _COMPUTE_MODES[int(pynvml.nvmlDeviceGetComputeMode(handle))],
@@ -86,19 +86,9 @@ def _holders(handle: object) -> str | None:
         f" with {p.usedGpuMemory / 2**30:.1f} GiB" if p.usedGpuMemory else "" for p in processes
     )
     return (
-        ", ".join(describe_process(p.pid) + size for p, size in zip(processes, sizes, strict=True))
+        ", ".join(describe_holder(p.pid) + size for p, size in zip(processes, sizes, strict=True))
         or None
     )
-
-
-def _cuda_users() -> str | None:
-    """In a container NVML's process ids are the host's, so look for the device too."""
-    users = []
-    for pid in set(psutil.pids()) - {os.getpid()}:
-        with suppress(OSError):
-            files = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
-            users += [pid] if "/dev/nvidia-uvm" in files else []
-    return ", ".join(map(describe_process, sorted(users))) or None
 
 
 def _slowdown(handle: object) -> str | None:

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, MISMATCH = 18 };
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, LOST = 15, MISMATCH = 18 };
 typedef unsigned long long u64;
 typedef size_t gpu;
 
@@ -17,7 +17,7 @@ int nvmlInitWithFlags(int flags) { sleep(setting("NVML_HANG")); return setting("
 int nvmlSystemGetDriverVersion(char *out, int size) TEXT(getenv("NVML_DRIVER") ?: "580.65.06")
 int nvmlSystemGetCudaDriverVersion_v2(int *out) GIVE(12080)
 int nvmlDeviceGetCount_v2(int *out) GIVE(2)
-int nvmlDeviceGetHandleByIndex_v2(int index, gpu *out) GIVE(index + 1)
+int nvmlDeviceGetHandleByIndex_v2(int index, gpu *out) { if (fault(index + 1, "NVML_LOST")) return LOST; GIVE(index + 1) }
 int nvmlDeviceGetUUID(gpu g, char *out, int size) TEXT(g == 1 ? "GPU-a" : "GPU-b")
 int nvmlDeviceGetName(gpu g, char *out, int size) TEXT("NVIDIA H200")
 int nvmlDeviceGetComputeMode(gpu g, int *out) HEALTH(fault(g, "NVML_MODE"))

@@ -1,6 +1,7 @@
 """A machine with $FAKE_GPUS H200s, each using as much memory as $FAKE_STATE/used_gib says.
 
 A living process adds what it wrote to $FAKE_STATE/held-PID. $FAKE_CARD is another NAME:MIB.
+GPU $FAKE_LOST cannot be opened. The processes in $FAKE_STATE/holders each show 30 GiB.
 """
 
 import os
@@ -30,6 +31,18 @@ def _memory(index):
     return SimpleNamespace(total=total, used=used, free=total - used)
 
 
+def _handle(index):
+    if str(index) == os.environ.get("FAKE_LOST"):
+        raise NVMLError("GPU is lost")
+    return index
+
+
+def _processes(index):
+    file = Path(os.environ["FAKE_STATE"], "holders")
+    pids = file.read_text().split() if file.exists() else []
+    return [SimpleNamespace(pid=int(pid), usedGpuMemory=30 << 30) for pid in pids]
+
+
 def _unsupported(*args):
     raise NVMLError("Not Supported")
 
@@ -57,9 +70,9 @@ globals().update(
     nvmlInit=_init,
     nvmlSystemGetDriverVersion=lambda: "580.1",
     nvmlDeviceGetCount=lambda: int(os.environ["FAKE_GPUS"]),
-    nvmlDeviceGetHandleByIndex=int,
+    nvmlDeviceGetHandleByIndex=_handle,
     nvmlDeviceGetUUID=lambda index: f"GPU-{index}{os.environ.get('FAKE_UUID', 'abc')}",
     nvmlDeviceGetName=lambda index: _NAME,
     nvmlDeviceGetMemoryInfo=_memory,
-    nvmlDeviceGetComputeRunningProcesses=lambda index: [],
+    nvmlDeviceGetComputeRunningProcesses=_processes,
 )

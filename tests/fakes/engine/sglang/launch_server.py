@@ -104,6 +104,11 @@ if args.fault == "crash":
     sys.exit("ValueError: no such kernel")
 if args.fault == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if args.fault == "slow-exit":
+    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(6), sys.exit("exited in good order")))
+for shard in range({"long-load": 14, "endless-load": 9999}.get(args.fault, 0)):
+    print(f"Loading safetensors checkpoint shards: {shard}")
+    time.sleep(0.25)
 if args.fault == "crash-and-stay":
     time.sleep(1.5)
     print(f"Scheduler hit an exception: Traceback (most recent call last):\n{OOM}")
