@@ -8,8 +8,9 @@ import msgspec
 from harness.bisection import ends
 from harness.bisection.checkout import Checkout
 from harness.bisection.step import ERROR_PREFIX, VERDICT_PREFIX
-from harness.bisection.trial import JOB_VARIABLE, Job, observe, run_command
+from harness.bisection.trial import JOB_VARIABLE, Job, observe
 from harness.bisection.verdict import Observation, Target, Verdict
+from harness.launch.command import run_command
 from harness.progress import Say
 from harness.spec.errors import InfrastructureError, InputError
 from harness.spec.files import near

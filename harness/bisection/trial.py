@@ -3,15 +3,13 @@
 import itertools
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from harness.bisection.verdict import Observation
-from harness.launch.local import Command, ProcessTree
-from harness.launch.log_follower import LogFollower
+from harness.launch.command import TIMED_OUT, run_command
 from harness.spec.errors import ExitCode, InfrastructureError, InputError
 from harness.spec.files import near, read_record
 from harness.spec.outputs import delete_folder, make_folder
@@ -19,7 +17,6 @@ from harness.spec.ownership import Kind, is_ours
 from harness.spec.records import Result, Run
 
 JOB_VARIABLE = "MOE_HARNESS_BISECT_JOB"  # not a file, since the options may hold a key
-_TIMED_OUT = 1000  # no process exits with this
 
 
 class Job(msgspec.Struct, kw_only=True):
@@ -57,7 +54,7 @@ def observe(job: Job, commit: str) -> Iterator[Observation]:
     if job.build:
         log = folder / "build.log"
         if code := run_command(["sh", "-c", job.build], job.repo, log, job.build_timeout_s):
-            cause = "timed out" if code == _TIMED_OUT else f"exited with {code}"
+            cause = "timed out" if code == TIMED_OUT else f"exited with {code}"
             yield Observation(obstacle=f"the build {cause}; see {near(log)}")
             return
     for number in range(1, job.repeat + 1):
@@ -71,26 +68,6 @@ def observe(job: Job, commit: str) -> Iterator[Observation]:
         if code == ExitCode.INFRASTRUCTURE:  # every later verdict would be in doubt too
             raise InfrastructureError(f"the machine failed at {commit[:10]}; see {near(log)}")
         yield Observation(obstacle=last_line.removeprefix("ERROR: "))
-
-
-def run_command(
-    argv: Sequence[str],
-    folder: str,
-    log: Path,
-    timeout_s: float = float("inf"),
-    env: dict[str, str] | None = None,
-    on_line: Callable[[str], object] = lambda line: None,
-) -> int:
-    command = Command(argv, {**os.environ, **(env or {})}, log, cwd=Path(folder))
-    follower, deadline = LogFollower(log), time.monotonic() + timeout_s
-    with ProcessTree([command]) as tree:
-        while not (codes := tree.exit_codes()) and time.monotonic() < deadline:
-            time.sleep(0.05)
-            for line in follower.new_lines():
-                on_line(line)
-    for line in follower.new_lines():
-        on_line(line)
-    return codes.get(0, _TIMED_OUT)
 
 
 def _observation(run: Run, metric: str | None) -> Observation:

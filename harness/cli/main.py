@@ -25,6 +25,7 @@ from harness.cli import (
     report,
     repro,
     run,
+    selftest,
     tune,
     watch,
 )
@@ -42,6 +43,7 @@ COMMANDS = {
     "tune": tune,
     "audit": audit,
     "doctor": doctor,
+    "selftest": selftest,
     "ep": ep,
     "diagnose": diagnose,
     "watch": watch,

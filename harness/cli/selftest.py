@@ -1,0 +1,29 @@
+"""Try a new machine in minutes, with no checkpoint, and pack the evidence."""
+
+import argparse
+
+from harness.cli.output import declare_json, print_json
+from harness.plugin import options
+
+_FOR_SERVERS = ("--engine-version", "--engine-arg")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    own = ("--runner", "--out", "--engine-python", "--lease-dir")
+    options.declare(parser.add_argument, *own, *_FOR_SERVERS)
+    declare_json(parser.add_argument)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from harness.plugin.choices import settings_here
+    from harness.progress import Progress
+    from harness.selftest.describe import describe_selftest
+    from harness.selftest.sequence import run_selftest
+
+    for_servers = [arg for arg in options.as_pytest_args(args) if arg.startswith(_FOR_SERVERS)]
+    record = run_selftest(settings_here(args), for_servers, Progress().say)
+    if args.json:
+        print_json(record)
+    else:
+        print(describe_selftest(record))
+    return record.exit_code
