@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -28,7 +27,6 @@ from harness.watchdog.inquest import Verdict
 PATIENCE_S = 30
 
 _IMPORTS_SGLANG = re.compile(rb"^(from|import) sglang\b", re.MULTILINE)
-_FIND_SGLANG = "import importlib.util as u; raise SystemExit(not u.find_spec('sglang'))"
 
 
 def choose_python(sources: Iterable[bytes], settings: Settings, say: Say) -> str:
@@ -38,9 +36,7 @@ def choose_python(sources: Iterable[bytes], settings: Settings, say: Say) -> str
     nearby = [str(find_python(python)) for python in reversed(nearby_pythons())]  # as run_suite.py
     if not any(map(_IMPORTS_SGLANG.search, sources)):
         return nearby[0]
-    with_sglang = (
-        p for p in nearby if not subprocess.call([p, "-P", "-c", _FIND_SGLANG], timeout=60)
-    )
+    with_sglang = (p for p in nearby if look_into(p, settings.runner.env, Path("/")).has_sglang)
     return next(with_sglang, None) or str(find_engine(settings, say).python)
 
 
