@@ -40,6 +40,7 @@ class TheirFiles:
     registrations: list[FileRegistration] = field(default_factory=list)  # the selected ones
     broken: dict[str, str] = field(default_factory=dict)  # the error, by file
     unregistered: list[str] = field(default_factory=list)
+    misplaced: list[str] = field(default_factory=list)  # our files among them
     without_main: set[str] = field(default_factory=set)
     flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each launch that was read
     cases: list[TheirCase] = field(default_factory=list)
@@ -57,7 +58,7 @@ class Surveyor:
     fetches_configs: bool = False
 
     def survey(self, is_selected: Callable[[FileRegistration], bool]) -> TheirFiles:
-        files = TheirFiles(unregistered=list(self.tree.unregistered))
+        files = TheirFiles(unregistered=list(self.tree.unregistered), misplaced=self.tree.misplaced)
         for file, source in self.tree.sources.items():
             try:
                 registrations = registrations_in(module := parse(source, file), file)

@@ -32,6 +32,7 @@ class Tree:
     sources: dict[str, bytes] = field(default_factory=dict)  # their files, by id
     unregistered: list[str] = field(default_factory=list)
     named_strays: list[str] = field(default_factory=list)  # named, but of neither kind
+    misplaced: list[str] = field(default_factory=list)  # ours, where run_suite.py collects
     has_ours: bool = True  # or pytest has nothing to collect
     our_args: list[str] = field(default_factory=list)  # for pytest
 
@@ -44,17 +45,21 @@ def scan(paths: Sequence[str]) -> Tree:
     """`paths` may hold our ids. Where there is no file of theirs, all is left to pytest."""
     named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
     tree, ours = Tree(_root_of(named[0][1] if named else Path.cwd())), []
+    has_run_suite = (tree.root / "test/run_suite.py").is_file()
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
             source, id = read_bytes(path, MAX_SOURCE_MIB), os.path.relpath(path, tree.root)
             if _OURS.search(source):
                 ours.append(arg if path == start else str(path))
+                if has_run_suite and id.startswith(f"{FOLDERS[0]}/"):
+                    tree.misplaced.append(id)
             elif CALL.search(source):
                 tree.sources[id] = source
             elif id.startswith((FOLDERS[0], "registered/")):
                 tree.unregistered.append(id)
     if not tree.sources:
-        return Tree(tree.root, our_args=list(paths) or _outside_registered(ours))
+        our_args = list(paths) or _outside_registered(ours)
+        return Tree(tree.root, misplaced=tree.misplaced, our_args=our_args)
     for arg, path in named:
         if not path.exists():
             raise InputError(f"{arg}: no such file or folder")

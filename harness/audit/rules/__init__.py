@@ -18,6 +18,7 @@ RULES: list[Callable[[Suite], Iterable[Finding]]] = [
     outliers.outlying_fractions,
     quarantine.lapsed_entries,
     their_files.broken_files,
+    their_files.misplaced_files,
     their_files.ignored_arguments,
     unrun.unrun_suites,
 ]

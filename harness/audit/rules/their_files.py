@@ -19,6 +19,15 @@ def broken_files(suite: Suite) -> Iterator[Finding]:
         yield Finding("missing-main", "error", file, NO_MAIN)
 
 
+def misplaced_files(suite: Suite) -> Iterator[Finding]:
+    for file in suite.theirs.misplaced:
+        message = (
+            "run_suite.py stops every suite at a file here that is not of its own kind; "
+            f"move it to {file.removeprefix('test/')}"
+        )
+        yield Finding("misplaced", "error", file, message)
+
+
 def ignored_arguments(suite: Suite) -> Iterator[Finding]:
     for each in suite.theirs.registrations:
         for name in each.ignored:
