@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,10 @@ def evaluate(expression, contexts):
             return {"&&": "and", "||": "or"}.get(word, word)
         return repr(reduce(lambda at, key: (at or {}).get(key, ""), word.split("."), contexts))
 
-    return eval(f"({_WORD.sub(as_python, expression)})", dict(_FUNCTIONS))
+    def hash_files(name):
+        return "a hash" if Path(contexts["github"]["workspace"], name).is_file() else ""
+
+    return eval(f"({_WORD.sub(as_python, expression)})", _FUNCTIONS | {"hashFiles": hash_files})
 
 
 def expand(table, contexts):
@@ -59,6 +63,14 @@ class Run:
             facts = event | {"repository": {"full_name": REPO, "default_branch": "main"}}
             (self._folder / "event.json").write_bytes(github_schema.event(schema, facts))
         self.summaries, self.log = {}, []
+        self._under_way, self._is_cancelled = {}, False
+
+    def cancel(self):
+        """As GitHub does it: a signal for each running step's own process, and for no other."""
+        self._is_cancelled = True
+        for process, step in self._under_way.copy().items():
+            if "always()" not in step.get("if", ""):
+                process.send_signal(signal.SIGINT)
 
     def perform(self):
         """Again, it is "Re-run failed jobs". Returns the conclusion of each job that ran."""
@@ -80,7 +92,8 @@ class Run:
             needs = job.get("needs", [])
             needs = {name: ended[name] for name in ([needs] if isinstance(needs, str) else needs)}
             contexts = {"github": self._github, "inputs": inputs, "needs": needs}
-            if not is_due(job, contexts, all(n["result"] == "success" for n in needs.values())):
+            is_well = all(need["result"] == "success" for need in needs.values())
+            if not is_due(job, contexts, is_well and not self._is_cancelled):
                 ended[id] = {"result": "skipped", "is_new": False}
                 continue
             matrix = job.get("strategy", {}).get("matrix", {"include": [{}]})
@@ -112,7 +125,10 @@ class Run:
         contexts["env"] = expand(workflow.get("env", {}) | job.get("env", {}), contexts)
         is_well = True
         for step in job["steps"]:
-            if is_due(step, contexts, is_well):
+            is_cancelled = self._is_cancelled and "always()" not in job.get("if", "")
+            status = "cancelled" if is_cancelled else "success" if is_well else "failure"
+            contexts["job"] = {"status": status}
+            if is_due(step, contexts, status == "success"):
                 act = self._shell if "run" in step else self._action
                 is_well &= act(step, contexts, machine) or "continue-on-error" in step
         summary = machine / "summary"
@@ -130,14 +146,19 @@ class Run:
         standard = ("event_name", "sha", "run_id", "run_attempt")
         env = self._env | {f"GITHUB_{name.upper()}": str(self._github[name]) for name in standard}
         env |= {"GITHUB_OUTPUT": str(outputs), "GITHUB_STEP_SUMMARY": str(machine / "summary")}
-        env |= {"RUNNER_TEMP": str(machine / "temp")}
+        (exports := machine / "exports").touch()
+        env |= {"RUNNER_TEMP": str(machine / "temp"), "GITHUB_ENV": str(exports)} | _pairs(exports)
         env |= contexts["env"] | expand(step.get("env", {}), contexts)
-        argv = ["bash", "-e", "-c", step["run"]]
-        done = subprocess.run(argv, cwd=machine / "work", env=env, capture_output=True, text=True)
-        self.log.append(f"{machine.name}: {step['run']}\n{done.stdout}{done.stderr}")
-        pairs = (line.split("=", 1) for line in outputs.read_text().splitlines())
-        contexts["steps"][step.get("id")] = {"outputs": dict(pairs)}
-        return done.returncode == 0
+        (script := machine / "step.sh").write_text(step["run"])  # `bash -c` may exec unasked
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(
+            ["bash", "-e", script], cwd=machine / "work", env=env, **output
+        ) as sh:
+            self._under_way[sh] = step
+            self.log.append(f"{machine.name}: {step['run']}\n{sh.stdout.read()}")
+        del self._under_way[sh]
+        contexts["steps"][step.get("id")] = {"outputs": _pairs(outputs)}
+        return sh.returncode == 0
 
     def _action(self, step, contexts, machine):
         action, given = step["uses"].partition("@")[0], expand(step["with"], contexts)
@@ -161,10 +182,10 @@ class Run:
             for path in (path for path in names if "/." not in f"/{names[path]}"):
                 archive.write(path, names[path])
         if names:
-            new = {"id": len(self._repo.artifacts), "run": self._record["id"], "name": name}
-            if not (artifact := self._artifacts().get(name)):
-                self._repo.artifacts.append(artifact := new | {"expired": False})
-            artifact["zip"] = content.getvalue()
+            if artifact := self._artifacts().get(name):
+                artifact["zip"] = content.getvalue()
+            else:
+                self._repo.add_artifact(self._record, name, content.getvalue())
 
     def _download(self, given, target):
         pattern = given.get("name") or given["pattern"]
@@ -175,6 +196,10 @@ class Run:
             is_apart = len(names) > 1 and "merge-multiple" not in given
             self.artifact(name).extractall(target / name if is_apart else target)
         return bool(names) or "pattern" in given
+
+
+def _pairs(file):
+    return dict(line.split("=", 1) for line in file.read_text().splitlines())
 
 
 def _together(ends):

@@ -31,6 +31,10 @@ def only(record, *hidden):
     return {key: value for key, value in record.items() if key not in hidden}
 
 
+def shown(run):
+    return only(run, "jobs") | {"path": f".github/workflows/{run['path']}"}
+
+
 class FakeRepository:
     def __init__(self):
         self.time = datetime(2026, 6, 1, 12, tzinfo=UTC)
@@ -40,6 +44,7 @@ class FakeRepository:
         self.labels, self.pushes, self.statuses, self.reactions = [], [], [], []
         self.comments, self.issues, self.runs, self.artifacts = [], [], [], []
         self.dispatches, self.restarts, self.deleted_comments = [], [], []
+        self.other_workflows = []
         self.push(SHA)
 
     @property
@@ -60,6 +65,7 @@ class FakeRepository:
 
     def add_run(self, file, conclusion=None, event="pull_request", **more):
         run = {"id": len(self.runs) + 1, "path": file, "workflow_id": sum(file.encode())}
+        run["run_number"] = 1 + sum(each["path"] == file for each in self.runs)
         run |= {"event": event, "head_sha": self.head, "head_branch": "main", "run_attempt": 1}
         run |= {"created_at": self.now, "run_started_at": self.now, "jobs": [], **more}
         self.runs.insert(0, run)
@@ -68,6 +74,10 @@ class FakeRepository:
     def finish(self, run, conclusion):
         run |= {"status": "completed" if conclusion else "in_progress", "conclusion": conclusion}
         return run
+
+    def add_artifact(self, run, name, content, expired=False):
+        artifact = {"id": len(self.artifacts), "run": run["id"], "name": name, "zip": content}
+        self.artifacts.append(artifact | {"expired": expired, "created_at": self.now})
 
     def repos_get(self, **_):
         return 200, {"full_name": REPO, "default_branch": "main"}
@@ -160,17 +170,19 @@ class FakeRepository:
         self.dispatches.append((workflow_id, ref, inputs))
         return 204, None
 
-    def actions_list_workflow_runs(self, workflow_id, branch, created=">=", **_):
-        runs = [r for r in self.runs if (r["path"], r["head_branch"]) == (workflow_id, branch)]
-        recent = [run for run in runs if run["created_at"] >= created.removeprefix(">=")]
-        return 200, {"workflow_runs": [only(run, "jobs") for run in recent]}
+    def actions_list_workflow_runs(self, owner, repo, workflow_id, per_page, page=1, **filters):
+        """As at GitHub's worst: a filter's index lags, and a removed file's name is unknown."""
+        if workflow_id not in workflows() and workflow_id not in self.other_workflows:
+            return MISSING
+        runs = [shown(run) for run in self.runs if run["path"] == workflow_id]
+        return 200, {"workflow_runs": runs[1:] if filters else runs}
 
     def actions_list_workflow_runs_for_repo(self, head_sha, event, **_):
         runs = [run for run in self.runs if (run["head_sha"], run["event"]) == (head_sha, event)]
-        return 200, {"workflow_runs": [only(run, "jobs") for run in runs]}
+        return 200, {"workflow_runs": [shown(run) for run in runs]}
 
     def actions_get_workflow_run(self, run_id, **_):
-        return 200, only(self.runs[-int(run_id)], "jobs")
+        return 200, shown(self.runs[-int(run_id)])
 
     def actions_list_jobs_for_workflow_run(self, run_id, **_):
         return 200, {"jobs": self.runs[-int(run_id)]["jobs"]}
@@ -184,9 +196,12 @@ class FakeRepository:
     def actions_re_run_workflow_failed_jobs(self, run_id, **_):
         return self.actions_re_run_workflow(run_id, "failed")
 
-    def actions_list_workflow_run_artifacts(self, run_id, name, **_):
-        found = [a for a in self.artifacts if (a["run"], a["name"]) == (int(run_id), name)]
-        return 200, {"artifacts": [only(artifact, "run", "zip") for artifact in found]}
+    def actions_list_artifacts_for_repo(self, name, **_):
+        def described(artifact):
+            origin = {key: self.runs[-artifact["run"]][key] for key in ("id", "head_branch")}
+            return only(artifact, "run", "zip") | {"workflow_run": origin}
+
+        return 200, {"artifacts": [described(a) for a in self.artifacts if a["name"] == name]}
 
     def actions_download_artifact(self, artifact_id, **_):
         return 302, artifact_id

@@ -1,42 +1,20 @@
-"""The history from night to night, and the issues that its alerts lead to."""
+"""The issues that the history's alerts lead to."""
 
-import io
 import time
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.bot.alert_issues import LABEL, Change, key_of, plan_changes, whole_machine
-from harness.bot.client import GitHubError
 from harness.bot.job import ActionsJob
 from harness.bot.markers import marker
 from harness.history.patterns import Record
 from harness.history.shifts import MIN_RUNS
 from harness.history.store import History, open_history
 from harness.history.trends import find_trends
-from harness.spec.outputs import check_output, write_output
-from harness.spec.ownership import Kind
 
-WORKFLOW = "nightly.yml"
-ARTIFACT, HISTORY_FILE = "history", "main.db"
 # GitHub asks for a pause between writes, and limits how many issues an hour may bring.
 PAUSE_S = 1
 MAX_NEW_ISSUES = 30
-
-
-def fetch_history(job: ActionsJob, target: Path) -> str:
-    """From a nightly run, never by name alone: a pull request's job can upload any name."""
-    check_output(target, Kind.HISTORY)
-    for run in job.runs.trusted(WORKFLOW, job.github.default_branch):
-        if archive := job.runs.artifact(run.id, ARTIFACT):
-            try:
-                content = zipfile.ZipFile(io.BytesIO(archive)).read(HISTORY_FILE)
-            except (zipfile.BadZipFile, KeyError):
-                raise GitHubError(f"{run.html_url}: {ARTIFACT} lacks {HISTORY_FILE}") from None
-            write_output(target, content, Kind.HISTORY)
-            return f"wrote {target}, from {run.html_url}"
-    with open_history(target, write=True):  # `run --history` refuses a file that is not there
-        return f"no nightly has left a history yet, so {target} starts one"
 
 
 def sync_issues(job: ActionsJob, db: Path, is_dry_run: bool) -> Iterator[str]:

@@ -18,7 +18,7 @@ Sha = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{40}\Z")]
 class TierOrder(msgspec.Struct, frozen=True):
     """All the tests that one label stands for."""
 
-    workflow: ClassVar[str] = "pr-test.yml"
+    workflow: ClassVar[str] = "moe-pr-test.yml"
 
     tier: Tier
     pull: Number
@@ -44,7 +44,7 @@ class TierOrder(msgspec.Struct, frozen=True):
 class RerunOrder(msgspec.Struct, frozen=True):
     """The tests that one comment names."""
 
-    workflow: ClassVar[str] = "rerun-test.yml"
+    workflow: ClassVar[str] = "moe-rerun-test.yml"
 
     pull: Number
     sha: Sha

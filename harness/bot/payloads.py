@@ -86,6 +86,8 @@ class WorkflowRun(Struct):
     display_title: str
     head_branch: str | None
     workflow_id: int
+    path: str
+    run_number: int
     html_url: str
     created_at: datetime
     run_started_at: datetime | None = None
@@ -96,10 +98,22 @@ class WorkflowRun(Struct):
         """Of its latest attempt."""
         return self.run_started_at or self.created_at
 
+    @property
+    def file(self) -> str:
+        """Its workflow's. The path may end in @REF."""
+        return self.path.partition("@")[0].removeprefix(".github/workflows/")
+
+
+class Origin(Struct):
+    id: int | None = None
+    head_branch: str | None = None
+
 
 class Artifact(Struct):
     id: int
     expired: bool
+    created_at: datetime | None
+    workflow_run: Origin | None = None
 
 
 class Access(Struct):

@@ -1,7 +1,8 @@
 """A repository's workflow runs and their artifacts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from itertools import takewhile
 
 from harness.bot.client import Client
 from harness.bot.payloads import Artifact, Job, WorkflowRun
@@ -21,11 +22,11 @@ class Runs:
     def trusted(
         self, workflow: str, branch: str, since: datetime | None = None
     ) -> Iterator[WorkflowRun]:
-        """The latest first."""
-        query = {"branch": branch} | ({"created": f">={since:%Y-%m-%dT%H:%M:%SZ}"} if since else {})
+        """The latest first. Filtered here, since GitHub's filters use an index that can lag."""
         path = f"{self._actions}/workflows/{workflow}/runs"
-        runs = self._api.pages(path, WorkflowRun, "workflow_runs", **query)
-        return (run for run in runs if run.event in _TRUSTED_EVENTS and run.head_branch == branch)
+        runs = self._api.pages(path, WorkflowRun, "workflow_runs")
+        recent = takewhile(lambda run: not since or run.created_at >= since, runs)
+        return (run for run in recent if _is_trusted(run, branch))
 
     def jobs(self, run: int) -> Iterator[Job]:
         return self._api.pages(f"{self._actions}/runs/{run}/jobs", Job, "jobs")
@@ -49,10 +50,25 @@ class Runs:
         action = "rerun" if run.conclusion == "skipped" else "rerun-failed-jobs"
         self._api.write("POST", f"{path}/{action}", {}, has_restarted)
 
-    def artifact(self, run: int, name: str) -> bytes | None:
+    def trusted_artifacts(
+        self, name: str, workflows: Collection[str], branch: str
+    ) -> Iterator[tuple[Artifact, WorkflowRun]]:
+        """The latest upload first. This list also has those of a workflow that was renamed."""
+        found = self._api.pages(f"{self._actions}/artifacts", Artifact, "artifacts", name=name)
+        for artifact in sorted(found, key=_upload_order, reverse=True):
+            if (origin := artifact.workflow_run) and origin.id and origin.head_branch == branch:
+                run = self._api.get(f"{self._actions}/runs/{origin.id}", WorkflowRun)
+                if run.file in workflows and _is_trusted(run, branch):
+                    yield artifact, run
+
+    def download(self, artifact: Artifact) -> bytes:
         """As a zip file."""
-        path = f"{self._actions}/runs/{run}/artifacts"
-        for artifact in self._api.pages(path, Artifact, "artifacts", name=name):
-            if not artifact.expired:
-                return self._api.read(f"{self._actions}/artifacts/{artifact.id}/zip").content
-        return None
+        return self._api.read(f"{self._actions}/artifacts/{artifact.id}/zip").content
+
+
+def _is_trusted(run: WorkflowRun, branch: str) -> bool:
+    return run.event in _TRUSTED_EVENTS and run.head_branch == branch
+
+
+def _upload_order(artifact: Artifact) -> tuple[float, int]:
+    return artifact.created_at.timestamp() if artifact.created_at else 0, artifact.id

@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="DIR", help="holds each merged run's results.json")
     add = declare("history", _history)
     add("--out", type=Path, required=True, metavar="FILE", help="where to put it")
+    add("--or-new", action="store_true", help="start a new one if the last is lost")
+    add = declare("engine", _engine)
+    add("--runner", required=True, metavar="NAME", help="the profile that the tests will run with")
     add = declare("alerts", _alerts)
     add("--db", type=Path, required=True, metavar="FILE", help="main's history")
     add("--dry-run", action="store_true", help="only say what would change")
@@ -76,10 +79,19 @@ def _results(args: argparse.Namespace) -> int:
 
 def _history(args: argparse.Namespace) -> None:
     """Download the history that the last nightly left."""
+    from harness.bot.history_artifact import fetch_history
     from harness.bot.job import ActionsJob
-    from harness.bot.nightly import fetch_history
 
-    print(fetch_history(ActionsJob(), args.out))
+    print(fetch_history(ActionsJob(), args.out, args.or_new))
+
+
+def _engine(args: argparse.Namespace) -> None:
+    """Fail unless the engine is this checkout of SGLang, and print its release."""
+    from harness.bot.engine_check import check_engine
+    from harness.spec.runner import load_runners, runner_named
+
+    root = project_root()
+    print(check_engine(root, runner_named(args.runner, load_runners(root))))
 
 
 def _alerts(args: argparse.Namespace) -> None:

@@ -63,7 +63,7 @@ def test_a_write_whose_reply_is_lost_happens_once(bot, api, repo, takes_effect):
 
 
 def test_the_token_does_not_follow_a_page_link_elsewhere(bot, api, repo):
-    repo.add_run("nightly.yml"), repo.add_run("nightly.yml")
+    repo.add_run("moe-nightly.yml"), repo.add_run("moe-nightly.yml")
     api.page_size, api.link_origin = 1, api.url.replace("127.0.0.1", "localhost")
     bot.command("bot", "history", "--out=db", code=3)
     assert api.calls.count("actions/list-workflow-runs") == 1

@@ -1,5 +1,3 @@
-import io
-import zipfile
 from pathlib import Path
 
 from fake_repository import BOT
@@ -73,29 +71,6 @@ def test_a_flood_of_alerts_is_spread_over_nights(bot, repo, monkeypatch):
     assert (len(repo.issues), bot.sleeps) == (2, [1, 1])
     after(bot, *(nights(".F", test) for test in "abc"))
     assert len(repo.issues) == 3
-
-
-def test_the_history_comes_only_from_a_nightly_of_main(bot, repo):
-    def leave(content, file="nightly.yml", event="schedule", expired=False, **run):
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-            archive.writestr("main.db", content)
-        artifact = {"id": len(repo.artifacts), "name": "history", "expired": expired}
-        artifact["run"] = repo.add_run(file, "failure", event, **run)["id"]
-        repo.artifacts.append(artifact | {"zip": buffer.getvalue()})
-
-    assert "no nightly has left" in bot.command("bot", "history", "--out=new/main.db")
-    assert "no alerts" in bot.command("history", "trends", "--db=new/main.db")
-    Path("notes").write_text("mine")
-    assert "is not a history" in bot.command("bot", "history", "--out=notes", code=2)
-    leave("older")
-    leave("genuine")
-    leave("expired", expired=True)
-    leave("a pull request's job", "pr-test.yml", "workflow_dispatch")
-    leave("a fork's main", event="pull_request")
-    leave("another branch", event="workflow_dispatch", head_branch="feature")
-    repo.add_run("nightly.yml", None, "schedule")
-    bot.command("bot", "history", "--out=new/main.db")
-    assert Path("new/main.db").read_text() == "genuine"
 
 
 def changes_after(bot, *stories):

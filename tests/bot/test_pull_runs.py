@@ -152,7 +152,7 @@ def test_a_rerun_comes_down_to_one_variant_on_one_runner(bot, repo):
     Path(GLM).write_text(REGISTERED)
     Path("listing.json").write_text(bot.command("list", "--json"))
     bot.hear("trusted", "/rerun-test test_glm.py[TP8+DP8] --runner 8-gpu-b200")
-    assert repo.dispatches[0][:2] == ("rerun-test.yml", "main")
+    assert repo.dispatches[0][:2] == ("moe-rerun-test.yml", "main")
     bot.in_last_run("gate")
     target = {"runner": "8-gpu-b200", "suite": "nightly", "tests": f"{GLM}[TP8+DP8]"}
     assert json.loads(bot.in_last_run("choose", "listing.json")) == {"include": [target]}

@@ -8,7 +8,11 @@ from github_server import Fault
 from harness.bot.job import ActionsJob
 from harness.bot.policy import needs_fresh_start
 
-BASE = "pr-test.yml", "main", {"tier": "base", "pull": str(PULL), "sha": SHA, "author": "author"}
+BASE = (
+    "moe-pr-test.yml",
+    "main",
+    {"tier": "base", "pull": str(PULL), "sha": SHA, "author": "author"},
+)
 
 
 def approved(repo):
@@ -161,7 +165,7 @@ def test_the_authors_cooldown_counts_from_the_latest_start(bot, repo, listed, mi
 def test_the_cooldown_spans_pull_requests_but_not_authors_or_refused_runs(bot, repo):
     def run_by(author):
         title = f"base tests of #3 at {LATER_SHA} by {author}"
-        return repo.add_run("pr-test.yml", "failure", "workflow_dispatch", display_title=title)
+        return repo.add_run("moe-pr-test.yml", "failure", "workflow_dispatch", display_title=title)
 
     run_by("someone-else")
     theirs = run_by("author")

@@ -56,7 +56,7 @@ def test_a_night_with_a_fault_its_comment_and_its_rerun(project, api, tmp_path_f
     project.write("scripts/setup", setup).chmod(0o755)
     fault.touch()
 
-    repo.add_run("nightly.yml", event="schedule")
+    repo.add_run("moe-nightly.yml", event="schedule")
     night = Run(api, project, "schedule", {}, [{"runner": "cpu", "suite": "nightly"}])
     assert night.perform() == {
         "history": "success",
@@ -80,7 +80,7 @@ def test_a_night_with_a_fault_its_comment_and_its_rerun(project, api, tmp_path_f
     comment = repo.add_comment("maintainer", "/rerun-test test_a.py[C]")
     issue = {"number": PULL, "user": {"login": "author"}, "pull_request": {"url": "https://a.test"}}
     event = {"action": "created", "comment": comment, "issue": issue}
-    repo.add_run("slash-commands.yml", event="issue_comment")
+    repo.add_run("moe-slash-commands.yml", event="issue_comment")
     assert Run(api, project, "issue_comment", event).perform() == {"answer": "success"}
     ((_, ref, inputs),) = repo.dispatches
     asked = Run(api, project, "workflow_dispatch", {"inputs": inputs, "ref": ref})

@@ -1,4 +1,4 @@
-name: Nightly
+name: MoE nightly
 
 on:
   schedule:
@@ -8,12 +8,18 @@ on:
       reset:
         description: A test, launch or file whose alerts and speed baselines start afresh
         required: false
+      new-history:
+        description: If the history is lost, start a new one without its baselines
+        type: boolean
+        default: false
 
 permissions: {}
 
-# Each night adds to the history of the night before.
+# Each night adds to the history of the night before. Without the queue, a new run would
+# displace one that waits, and with it a reset.
 concurrency:
-  group: nightly
+  group: moe-nightly
+  queue: max
 
 jobs:
   history:
@@ -29,8 +35,9 @@ jobs:
         with:
           persist-credentials: false
       - run: scripts/setup
-      - run: .venv/bin/moe-harness bot history --out main.db
+      - run: .venv/bin/moe-harness bot history --out main.db ${OR_NEW:+--or-new}
         env:
+          OR_NEW: ${{ inputs.new-history && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
       - if: inputs.reset
         run: .venv/bin/moe-harness history reset --db main.db "$RESET"
@@ -60,7 +67,7 @@ jobs:
           - { runner: 8-gpu-gb300, suite: nightly-8-gpu-gb300 } # on a Slurm login node
     permissions:
       contents: read
-    uses: ./.github/workflows/suite.yml
+    uses: ./.github/workflows/moe-suite.yml
     with:
       sha: ${{ github.sha }}
       runner: ${{ matrix.runner }}
@@ -83,8 +90,9 @@ jobs:
         with:
           persist-credentials: false
       - run: scripts/setup
-      - run: .venv/bin/moe-harness bot history --out main.db
+      - run: .venv/bin/moe-harness bot history --out main.db ${OR_NEW:+--or-new}
         env:
+          OR_NEW: ${{ inputs.new-history && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
       - if: inputs.reset
         run: .venv/bin/moe-harness history reset --db main.db "$RESET"

@@ -1,5 +1,5 @@
 # /rerun-test and /rerun-group. The bot starts this file from the default branch, for one commit.
-name: Rerun test
+name: MoE rerun test
 # The bot finds its runs by this title.
 run-name: "rerun for #${{ inputs.pull }} at ${{ inputs.sha }}, comment ${{ inputs.comment }}"
 
@@ -28,7 +28,7 @@ permissions: {}
 cache-mode: read # these runs share the default branch's caches
 
 concurrency:
-  group: rerun-test-${{ inputs.comment }}
+  group: moe-rerun-test-${{ inputs.comment }}
 
 jobs:
   gate:
@@ -36,7 +36,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency:
-      group: results-comment-${{ inputs.pull }}
+      group: moe-results-comment-${{ inputs.pull }}
       queue: max
     permissions:
       actions: read # the last nightly's history
@@ -118,7 +118,7 @@ jobs:
       matrix: ${{ fromJSON(needs.choose.outputs.matrix) }}
     permissions:
       contents: read
-    uses: ./.github/workflows/suite.yml
+    uses: ./.github/workflows/moe-suite.yml
     with:
       sha: ${{ inputs.sha }}
       runner: ${{ matrix.runner }}
@@ -132,7 +132,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency:
-      group: results-comment-${{ inputs.pull }}
+      group: moe-results-comment-${{ inputs.pull }}
       queue: max
     permissions:
       actions: read # which jobs failed

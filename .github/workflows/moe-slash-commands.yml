@@ -1,5 +1,5 @@
 # Runs the default branch's bot, which reads the comment from the event's file.
-name: Slash commands
+name: MoE slash commands
 
 on:
   issue_comment: # zizmor: ignore[dangerous-triggers] no code of the pull request is checked out
@@ -19,7 +19,7 @@ jobs:
     timeout-minutes: 15
     # One at a time for each author's pull requests, or two commands could slip past a cooldown.
     concurrency:
-      group: slash-commands-${{ github.event.issue.user.id }}
+      group: moe-slash-commands-${{ github.event.issue.user.id }}
       queue: max
     permissions:
       actions: write # start and restart runs

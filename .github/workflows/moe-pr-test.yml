@@ -1,6 +1,6 @@
 # A pull request's GPU tests. The bot starts this file from the default branch, for one approved
 # commit, so the pull request can change neither the gate nor the jobs' permissions.
-name: PR test
+name: MoE PR test
 # The bot finds its runs by this title.
 run-name: "${{ inputs.tier }} tests of #${{ inputs.pull }} at ${{ inputs.sha }} by ${{ inputs.author }}"
 
@@ -26,7 +26,7 @@ permissions: {}
 cache-mode: read # these runs share the default branch's caches
 
 concurrency:
-  group: pr-test-${{ inputs.pull }}-${{ inputs.tier }}
+  group: moe-pr-test-${{ inputs.pull }}-${{ inputs.tier }}
   cancel-in-progress: true
 
 jobs:
@@ -35,7 +35,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency:
-      group: results-comment-${{ inputs.pull }}
+      group: moe-results-comment-${{ inputs.pull }}
       queue: max
     permissions:
       actions: read # the last nightly's history
@@ -72,7 +72,7 @@ jobs:
           - { runner: 8-gpu-h200, suite: nightly-8-gpu-common }
     permissions:
       contents: read
-    uses: ./.github/workflows/suite.yml
+    uses: ./.github/workflows/moe-suite.yml
     with:
       sha: ${{ inputs.sha }}
       runner: ${{ matrix.runner }}
@@ -90,7 +90,7 @@ jobs:
           - { runner: 4-gpu-gb300, suite: nightly-4-gpu-gb300 }
     permissions:
       contents: read
-    uses: ./.github/workflows/suite.yml
+    uses: ./.github/workflows/moe-suite.yml
     with:
       sha: ${{ inputs.sha }}
       runner: ${{ matrix.runner }}
@@ -103,7 +103,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency:
-      group: results-comment-${{ inputs.pull }}
+      group: moe-results-comment-${{ inputs.pull }}
       queue: max
     permissions:
       actions: read # which jobs failed

@@ -1,6 +1,6 @@
 # One suite on one kind of machine: plan, shards, merge. Only this file may use the GPUs.
 # Every job here runs the code under test, so none can write to the repository.
-name: Suite
+name: MoE suite
 
 on:
   workflow_call:
@@ -75,7 +75,7 @@ jobs:
     needs: plan
     # From the caller, and not from the matrix, which the code under test has printed.
     runs-on: ${{ inputs.runner == 'cpu' && 'ubuntu-latest' || inputs.runner }}
-    timeout-minutes: 330
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       max-parallel: 2
@@ -91,6 +91,22 @@ jobs:
           ref: ${{ inputs.sha }}
           persist-credentials: false
       - run: scripts/setup
+      - name: In SGLang's repository, install this commit as the engine
+        if: hashFiles('python/sglang/__init__.py') != ''
+        timeout-minutes: 30
+        # SGLang's script changes the system and kills GPU processes, which a login node must be spared.
+        run: |
+          if [[ -z $MOE_HARNESS_INSTALL_ENGINE ]] && ! nvidia-smi -L; then
+            echo "This machine has no GPU, so set MOE_HARNESS_INSTALL_ENGINE to a script that installs SGLang for it." >&2
+            exit 2
+          fi
+          exec bash "${MOE_HARNESS_INSTALL_ENGINE:-scripts/ci/cuda/ci_install_dependency.sh}"
+      - name: Check that no other SGLang is imported
+        id: engine
+        if: hashFiles('python/sglang/__init__.py') != ''
+        run: |
+          release=$(.venv/bin/moe-harness bot engine --runner "$RUNNER")
+          echo "release=$release" >>"$GITHUB_OUTPUT"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: plan.${{ env.TARGET }}
@@ -111,18 +127,18 @@ jobs:
             ${{ env.JIT_KEY }}.${{ matrix.shard }}.
             jit.${{ inputs.runner }}.
       - name: Run the shard, or what failed in its last try
-        # `timeout` ends it half an hour before the job's limit, while it can still report.
+        # `timeout` ends it well before the job's limit, while it can still report.
+        # A cancel signals only the step's own process, hence `exec`. Without `--foreground`,
+        # `timeout` would pass each signal on twice, and the second would cut the teardown short.
         run: |
-          out=out/$TARGET/shard-$SHARD/try-$GITHUB_RUN_ATTEMPT
+          tests=(--plan plan/plan.json --auto-partition-id "$SHARD")
           last=$(find earlier -name results.json 2>/dev/null | sort -V | tail -n 1)
-          if [[ $last ]]; then
-            timeout -k 5m 300m .venv/bin/moe-harness run --failed "$last" \
-              --runner "$RUNNER" --history plan/main.db --continue-on-error --timeout-from-est-time --out "$out"
-          else
-            timeout -k 5m 300m .venv/bin/moe-harness run --plan plan/plan.json --auto-partition-id "$SHARD" \
-              --runner "$RUNNER" --history plan/main.db --continue-on-error --timeout-from-est-time --out "$out"
-          fi
+          if [[ $last ]]; then tests=(--failed "$last"); fi
+          exec timeout --foreground -k 5m 300m .venv/bin/moe-harness run "${tests[@]}" \
+            --runner "$RUNNER" --history plan/main.db --continue-on-error --timeout-from-est-time \
+            --out "out/$TARGET/shard-$SHARD/try-$GITHUB_RUN_ATTEMPT" ${RELEASE:+--engine-version "$RELEASE"}
         env:
+          RELEASE: ${{ steps.engine.outputs.release }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           SGLANG_CACHE_DIR: ${{ github.workspace }}/.jit
           SGLANG_JIT_CACHE_DIR: ${{ github.workspace }}/.jit/sglang
@@ -133,7 +149,10 @@ jobs:
           # The driver's own cache must not travel between machines.
           CUDA_CACHE_PATH: ${{ runner.temp }}/cuda
       - if: always()
-        run: .venv/bin/moe-harness prune out --max-gib 2
+        run: .venv/bin/moe-harness prune out --max-gib "$MAX_GIB"
+        env:
+          # A cancelled job has five minutes left for its upload.
+          MAX_GIB: ${{ job.status == 'cancelled' && '0.25' || '2' }}
         continue-on-error: true
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
