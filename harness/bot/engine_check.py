@@ -1,25 +1,15 @@
 """In SGLang's repository, the engine under test must be the checkout and no other."""
 
-import os
-import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.version import Version
 
-from harness.engines.installation import NEWEST, chosen_python, find_python, nearby_pythons
+from harness.engines.installation import NEWEST, chosen_python, look_into, nearby_pythons
 from harness.sglang_ci.release import release_of_checkout
 from harness.spec.errors import InfrastructureError, InputError
 from harness.spec.runner import Runner
 
 PACKAGE = "python/sglang/__init__.py"
-
-# A folder with no __init__.py has no origin, and can still hide the checkout.
-_FIND = """
-import importlib.util
-spec = importlib.util.find_spec("sglang")
-print("found:", (spec.origin or list(spec.submodule_search_locations)[0]) if spec else "")
-"""
 
 
 def check_engine(root: Path, runner: Runner) -> Version:
@@ -33,20 +23,14 @@ def check_engine(root: Path, runner: Runner) -> Version:
             "name a Python that has the checkout with MOE_HARNESS_ENGINE_PYTHON"
         )
     # Both nearby ones, since our tests and SGLang's files try them in opposite orders.
-    pythons = [find_python(python) for python in ([named] if named else nearby_pythons())]
-    found = {python: path for python in pythons if (path := _sglang_of(python, runner.env))}
+    pythons = [look_into(python, runner.env) for python in ([named] if named else nearby_pythons())]
+    found = {each.python: each.sglang_folder for each in pythons if each.sglang_folder}
     if not found:
-        raise InfrastructureError(f"SGLang is not installed in {' or '.join(map(str, pythons))}")
-    for python, path in found.items():
-        if Path(path).resolve() != own.resolve():
-            raise InfrastructureError(f"{python} imports {path}, not the commit under test, {own}")
+        names = " or ".join(str(each.python) for each in pythons)
+        raise InfrastructureError(f"SGLang is not installed in {names}")
+    for python, folder in found.items():
+        if not own.parent.samefile(folder):
+            raise InfrastructureError(
+                f"{python} imports {folder}, not the commit under test, {own.parent}"
+            )
     return release_of_checkout(root) or NEWEST
-
-
-def _sglang_of(python: Path, env: Mapping[str, str]) -> str:
-    try:
-        argv = [str(python), "-c", _FIND]
-        printed = subprocess.check_output(argv, env={**os.environ, **env}, text=True, timeout=60)
-    except (OSError, subprocess.SubprocessError):
-        raise InputError(f"the engine's Python {python} does not run as Python 3") from None
-    return printed.rpartition("found:")[2].strip()

@@ -96,7 +96,7 @@ def test_nothing_runs_if_the_machines_own_sglang_is_still_imported(api, sglang):
     sglang.register()
     run = suite(api, sglang)
     assert run.perform()["shard 0"] == "failure"
-    assert f"imports {FAKES}/engine/sglang/__init__.py, not the commit under" in "".join(run.log)
+    assert f"imports {FAKES}/engine/sglang, not the commit under" in "".join(run.log)
     assert set(outcomes(run).values()) == {"error"}
 
 
