@@ -27,6 +27,6 @@ def forecast(model, runner, flags="", version="0.5.12", free_gib=None):
     profile = RUNNERS.get(runner) if isinstance(runner, str) else runner
     config = find_config(Model(model), profile, REPO)
     deployment = deploy(
-        config, parse_flags(shlex.split(flags)), profile, Version(version), free_gib
+        config, parse_flags(shlex.split(flags)), {}, profile, Version(version), free_gib
     )
     return make_forecast(deployment, profile.margin_gib)

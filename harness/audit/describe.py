@@ -8,6 +8,8 @@ from harness.audit.finding import Finding
 from harness.audit.suite import Case, Suite
 from harness.audit.their_files import TheirCase
 from harness.engines.installation import NEWEST
+from harness.memory.describe import explain_default
+from harness.serving.fraction import PLANNER
 
 
 def describe_audit(suite: Suite, findings: Sequence[Finding]) -> str:
@@ -22,7 +24,8 @@ def describe_audit(suite: Suite, findings: Sequence[Finding]) -> str:
     # There can be hundreds of these, which have their own short list.
     listed = suite.theirs.unread.keys() | suite.theirs.unplanned.keys()
     others = (f for f in findings if f.id != "unplanned" or f.runner or f.subject not in listed)
-    return "\n".join([*_not_judged(suite), *map(_describe_finding, others), *lines])
+    described = map(_describe_finding, others)
+    return "\n".join([*_not_judged(suite), *_departures(suite), *described, *lines])
 
 
 def audit_as_json(suite: Suite, findings: Sequence[Finding]) -> dict[str, object]:
@@ -43,6 +46,13 @@ def _not_judged(suite: Suite) -> Iterator[str]:
     if reasons := Counter(suite.theirs.unplanned.values()):
         yield f"read, but could not plan, {reasons.total()} launch(es), which --json lists:"
         yield from (*(f"  {count}: {why}" for why, count in reasons.most_common()), "")
+
+
+def _departures(suite: Suite) -> Iterator[str]:
+    for case in suite.cases:
+        if (choice := case.choice) and choice.forecast and choice.fraction.source == PLANNER:
+            where = f"{case.launch.id} on {case.runner.name}"
+            yield f"note: {where}\n  {explain_default(choice.forecast)}\n"
 
 
 def _their_case_as_json(case: TheirCase) -> dict[str, object]:

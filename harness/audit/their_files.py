@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from packaging.version import Version
 
-from harness.memory.deployment import deploy
+from harness.memory.deployment import DISPATCH_TOKENS_VARIABLE, deploy
 from harness.memory.forecast import Forecast, make_forecast
 from harness.provision.weights import Weights
 from harness.sglang_ci.launches import StaticLaunch, Unread, launches_in
@@ -96,14 +96,19 @@ class Surveyor:
                 )
                 if not config:
                     raise InputError("the model's config is neither shipped nor on disk")
-                deployment = deploy(
-                    config, parse_flags(runner.args) | launch.flags, runner, self.version
-                )
+                flags, env = parse_flags(runner.args) | launch.flags, runner.env | launch.env
+                deployment = deploy(config, flags, env, runner, self.version)
+                if deployment.dispatch_tokens and self._hides_dispatch_tokens(file, launch):
+                    raise InputError(f"{DISPATCH_TOKENS_VARIABLE} is known only when it runs")
                 files.cases.append(
                     TheirCase(id, runner.name, make_forecast(deployment, runner.margin_gib))
                 )
             except HarnessError as error:
                 files.unplanned[id] = str(error)
+
+    def _hides_dispatch_tokens(self, file: str, launch: StaticLaunch) -> bool:
+        name = DISPATCH_TOKENS_VARIABLE
+        return name not in launch.env and name.encode() in self.tree.sources[file]
 
     def _machines(self, registration: FileRegistration) -> Iterator[Runner]:
         """Named by the registration, or else by the jobs that run its suite, or by the suite."""

@@ -1,6 +1,7 @@
 """Predict a launch's GPU memory and recommend a fraction, with no GPU."""
 
 import argparse
+import os
 
 from harness.cli.output import declare_json, print_json
 from harness.plugin.options import positive
@@ -39,7 +40,7 @@ def execute(args: argparse.Namespace) -> int:
     config = find_config(
         Model(as_typed(args.model), revision=args.revision), runner, project_root()
     )
-    deployment = deploy(config, flags, runner, version, args.free_gib)
+    deployment = deploy(config, flags, os.environ | runner.env, runner, version, args.free_gib)
     forecast = make_forecast(deployment, args.margin_gib or runner.margin_gib)
     if args.json:
         print_json({"engine_version": str(version), **forecast_as_json(forecast)})

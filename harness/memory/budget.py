@@ -23,6 +23,7 @@ class Budget:
     fraction: float
     free_before_load_gib: float  # what the fraction is a fraction of
     pool: Pool
+    assured_tokens: int  # with every fitted term before the pool at the top of its range
     needed_tokens: int
     moments: list[Moment]
     loses_prefill_graphs: bool
@@ -44,12 +45,16 @@ class Budget:
         """With every fitted term at the top of its range."""
         return min(moment.free_gib - moment.uncertainty_gib for moment in self.moments)
 
+    @property
+    def fails(self) -> bool:
+        return bool(self.oom) or self.pool.tokens < self.needed_tokens
+
     def verdict(self, margin_gib: float) -> Verdict:
-        if self.oom:
-            return "oom"
-        if self.pool.tokens < self.needed_tokens:
-            return "pool-too-small"
-        return "tight" if self.peak.free_gib < margin_gib or self.loses_prefill_graphs else "fits"
+        if self.fails:
+            return "oom" if self.oom else "pool-too-small"
+        may_fail = self.assured_headroom_gib < 0 or self.assured_tokens < self.needed_tokens
+        is_tight = may_fail or self.peak.free_gib < margin_gib or self.loses_prefill_graphs
+        return "tight" if is_tight else "fits"
 
 
 def needed_tokens(context_tokens: int | None, max_total_tokens: int | None) -> int:
@@ -67,7 +72,9 @@ def budget_at(deployment: Deployment, weights: WeightSizes, fraction: float) -> 
         pool_gib -= weights.draft_gib + weights.draft_copies_gib
     pool = size_pool(deployment, pool_gib)
 
-    terms += [*_weights_and_pool(deployment, weights, pool), *reserve.buffers(deployment, pool)]
+    terms += _weights_and_pool(deployment, weights, pool)
+    assured_pool = size_pool(deployment, pool_gib - sum(term.uncertainty_gib for term in terms))
+    terms += reserve.buffers(deployment, pool)
     free_gib = usable_gib - sum(term.gib for term in terms if term.kind != "transient")
     is_gated = deployment.release.drops_prefill_graphs_when_short
     prefill_tokens = schedule.prefill_graph_tokens
@@ -75,10 +82,12 @@ def budget_at(deployment: Deployment, weights: WeightSizes, fraction: float) -> 
         prefill_tokens = 0
     terms += reserve.autotune(deployment, pool)
     terms += reserve.graphs_and_serving(deployment, pool, prefill_tokens)
+    terms += reserve.rebalancing(deployment, weights)
     return Budget(
         fraction=fraction,
         free_before_load_gib=free_before_load_gib,
         pool=pool,
+        assured_tokens=assured_pool.tokens,
         needed_tokens=needed_tokens(schedule.context_tokens, schedule.max_total_tokens),
         moments=list(play(terms, usable_gib)),
         loses_prefill_graphs=prefill_tokens < schedule.prefill_graph_tokens,

@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG
-from harness.memory.flag_reader import FlagReader
+from harness.memory.flag_reader import FlagReader, parse_count
 from harness.memory.kernels import Kernels, kernels_of
 from harness.memory.knowledge import Card, Release, card_of, release_of
 from harness.memory.layout import Layout, layout_of
@@ -19,6 +20,9 @@ from harness.spec.errors import InputError
 from harness.spec.flags import Flags
 from harness.spec.runner import Runner
 
+DISPATCH_TOKENS_VARIABLE = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
+
+_DISPATCH_TOKENS = 128
 _KV_BYTES = {"bf16": 2, "bfloat16": 2, "fp8_e4m3": 1, "fp8_e5m2": 1, "fp4_e2m1": 1 / 2 + 1 / 16}
 _WINDOW_RATIO = 0.8
 
@@ -39,6 +43,8 @@ class Deployment:
     page_tokens: int
     window_ratio: float  # a sliding-window layer's tokens, to a full layer's
     has_mtp_layer: bool  # as opposed to a draft model of its own
+    dispatch_tokens: int  # of one rank, in DeepEP's low-latency buffer; 0: there is none
+    rebalances_experts: bool
     passed_over: tuple[str, ...] = ()  # flags
 
     @property
@@ -54,6 +60,7 @@ class Deployment:
 def deploy(
     model: Architecture,
     server_flags: Flags,
+    env: Mapping[str, str],
     runner: Runner,
     version: Version,
     free_gib: float | None = None,
@@ -85,8 +92,17 @@ def deploy(
         page_tokens=flags.count("--page-size") or (64 if shape.indexer else 1),
         window_ratio=1 if flags.has("--disable-hybrid-swa-memory") else window_ratio,
         has_mtp_layer=bool(variant.mtp) and not has_draft_model,
+        dispatch_tokens=_dispatch_tokens(layout, env),
+        rebalances_experts=flags.has("--enable-eplb"),
     )
     return replace(deployment, passed_over=tuple(flags.passed_over()))
+
+
+def _dispatch_tokens(layout: Layout, env: Mapping[str, str]) -> int:
+    if layout.deepep_mode in (None, "normal"):
+        return 0
+    text = env.get(DISPATCH_TOKENS_VARIABLE)
+    return parse_count(DISPATCH_TOKENS_VARIABLE, text, 1) if text else _DISPATCH_TOKENS
 
 
 def _kv_bytes(flags: FlagReader, shape: Shape, precision: Precision, card: Card) -> float:

@@ -22,7 +22,7 @@ def describe_forecast(forecast: Forecast, heading: str) -> str:
         list(_ledger(budget)),
         [
             f"KV pool: {pool.tokens:,} tokens and {pool.request_slots:,} request slots a DP rank",
-            f"SGLang's default: {forecast.default_fraction:g}",
+            explain_default(forecast),
             advise(forecast),
         ],
         ["Terms with a +/- are fitted; the rest follow from SGLang's source.", *_bases(budget)],
@@ -41,7 +41,18 @@ def explain_verdict(forecast: Forecast) -> str:
         return f"{at} the KV pool holds {budget.pool.tokens:,} of {budget.needed_tokens:,} tokens"
     headroom = f"{peak.free_gib:.1f} +/- {peak.uncertainty_gib:.1f} GiB ({peak.term.phase})"
     loss = ", and SGLang turns prefill graphs off" if budget.loses_prefill_graphs else ""
+    if budget.assured_tokens < budget.needed_tokens:
+        loss += f", and the KV pool may hold only {budget.assured_tokens:,} tokens"
     return f"{at} the least headroom is {headroom}{loss}"
+
+
+def explain_default(forecast: Forecast) -> str:
+    """What a run does when nobody gives it a fraction."""
+    default = f"SGLang's default, {forecast.default_fraction:g},"
+    if not forecast.departure:
+        return f"{default} stands in a run that is given no fraction"
+    verdict = forecast.default_budget.verdict(forecast.margin_gib)
+    return f"{default} is predicted to fail ({verdict}), so a run takes {forecast.departure:g}"
 
 
 def advise(forecast: Forecast) -> str:
@@ -75,6 +86,7 @@ def forecast_as_json(forecast: Forecast) -> dict[str, object]:
         "default_fraction": forecast.default_fraction,
         "workable": forecast.workable,
         "recommended": forecast.recommended,
+        "departure": forecast.departure,
         "free_before_load_gib": round(budget.free_before_load_gib, 2),
         "weights_gib": round(forecast.weights.gib, 2),
         "draft_weights_gib": round(forecast.weights.draft_gib, 2),

@@ -50,10 +50,10 @@ class FlagReader:
 
     def count(self, name: str, least: int = 1) -> int | None:
         text = self.text(name)
-        return None if text is None else _parse_count(name, text, least)
+        return None if text is None else parse_count(name, text, least)
 
     def counts(self, name: str) -> list[int]:
-        return [_parse_count(name, text, 1) for text in self._flags[name]] if self.has(name) else []
+        return [parse_count(name, text, 1) for text in self._flags[name]] if self.has(name) else []
 
     def fraction(self, name: str) -> float | None:
         if (text := self.text(name)) is None:
@@ -69,7 +69,7 @@ class FlagReader:
         return [name for name in self._flags if name not in self._asked and not is_neutral(name)]
 
 
-def _parse_count(name: str, text: str, least: int) -> int:
+def parse_count(name: str, text: str, least: int) -> int:
     if not text.removeprefix("-").isdecimal() or not least <= int(text) <= _LARGEST_COUNT:
         raise InputError(f"{name} must be a whole number of {least} or more, not {text!r}")
     return int(text)

@@ -1,4 +1,4 @@
-"""A deployment's budget at every fraction, and the fraction to use."""
+"""A deployment's budget at every fraction, and which fraction to use."""
 
 from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
@@ -21,7 +21,9 @@ class Forecast:
     default_fraction: float
     budget: Budget  # at the deployment's fraction, or else at SGLang's default
     workable: tuple[float, float] | None  # the lowest and the highest
-    recommended: float | None
+    recommended: float | None  # advice, which no run takes unasked
+    default_budget: Budget
+    nearest_safe: float | None  # to SGLang's default
 
     @property
     def verdict(self) -> Verdict:
@@ -29,7 +31,12 @@ class Forecast:
 
     @property
     def fails(self) -> bool:
-        return self.verdict in ("oom", "pool-too-small")
+        return self.budget.fails
+
+    @property
+    def departure(self) -> float | None:
+        """What a run passes when nobody gave a fraction. None leaves it to SGLang."""
+        return self.nearest_safe if self.default_budget.fails and not self.unmodelled else None
 
     @property
     def unmodelled(self) -> list[str]:
@@ -67,7 +74,15 @@ def make_forecast(deployment: Deployment, margin_gib: float) -> Forecast:
         budget=budget_at(deployment, weights, deployment.fraction or default),
         workable=(workable[0].fraction, workable[-1].fraction) if workable else None,
         recommended=_recommend(workable, margin_gib).fraction if workable else None,
+        default_budget=budget_at(deployment, weights, default),
+        nearest_safe=_nearest_safe(workable, margin_gib, default).fraction if workable else None,
     )
+
+
+def _nearest_safe(workable: list[Budget], margin_gib: float, fraction: float) -> Budget:
+    if fitting := [budget for budget in workable if budget.verdict(margin_gib) == "fits"]:
+        return min(fitting, key=lambda budget: abs(budget.fraction - fraction))
+    return _recommend(workable, margin_gib)
 
 
 def _recommend(workable: list[Budget], margin_gib: float) -> Budget:

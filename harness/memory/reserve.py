@@ -6,8 +6,7 @@ from harness.memory.deployment import Deployment
 from harness.memory.knowledge import GIB, KIB, MIB, fitted
 from harness.memory.kv_pool import Pool
 from harness.memory.terms import Kind, Term
-
-_DEEPEP_DISPATCH_TOKENS = 128
+from harness.memory.weights import WeightSizes
 
 
 def fitted_term(phase: str, name: str, constant: str, kind: Kind = "reserve") -> Term:
@@ -23,9 +22,10 @@ def buffers(deployment: Deployment, pool: Pool) -> Iterator[Term]:
         yield fitted_term(phase, "draft's attention workspace", "workspace_gib")
     if deployment.kernels.fuses_all_reduce:
         yield fitted_term(phase, "all-reduce fusion buffers", "all_reduce_fusion_gib")
-    if deployment.layout.deepep_mode not in (None, "normal"):
+    if tokens := deployment.dispatch_tokens:
         fit, message_bytes = fitted("deepep_buffer_scale"), shape.hidden * (2 + 1 / 32)
-        buffer_bytes = 4 * shape.experts * _DEEPEP_DISPATCH_TOKENS * message_bytes
+        experts = shape.experts + deployment.layout.redundant_experts
+        buffer_bytes = 4 * experts * tokens * message_bytes
         yield Term(phase, "DeepEP buffer", fit.value * buffer_bytes / GIB, fit=fit)
 
 
@@ -47,15 +47,33 @@ def graphs_and_serving(deployment: Deployment, pool: Pool, prefill_tokens: int) 
         yield _activations("serving", deployment, chunk)
 
 
+def rebalancing(deployment: Deployment, weights: WeightSizes) -> Iterator[Term]:
+    """EPLB moves experts through a copy of one layer's, between two batches."""
+    if deployment.rebalances_experts:
+        yield Term("rebalancing", "EPLB's copy of a layer", weights.layer_experts_gib, "transient")
+
+
 def _decode_graphs(deployment: Deployment, pool: Pool) -> Iterator[Term]:
     if not deployment.schedule.has_decode_graphs:
         return
-    layout, fit = deployment.layout, fitted("decode_graph_kib_per_layer_token")
-    rows = min(deployment.schedule.graph_batch, pool.request_slots) * layout.tokens_per_step
-    gib = fit.value * KIB * deployment.shape.layers * rows / GIB
+    requests = min(deployment.schedule.graph_batch, pool.request_slots)
+    rows = requests * deployment.layout.tokens_per_step
+    yield _graph_set("decode graphs", deployment, deployment.shape.layers, rows)
+    if deployment.has_mtp_layer and (mtp := deployment.layout.variant.mtp):
+        # The extend graph takes the draft's first step, and one decode graph all the others.
+        if mtp.steps > 1:
+            yield _graph_set(
+                "draft's decode graphs", deployment, mtp.steps - 1, requests * mtp.topk
+            )
+        yield _graph_set("draft's extend graphs", deployment, 1, rows)
+
+
+def _graph_set(name: str, deployment: Deployment, layers: int, rows: int) -> Term:
+    fit = fitted("decode_graph_kib_per_layer_token")
+    gib = fit.value * KIB * layers * rows / GIB
     gib += sum(_logits_gib(deployment, rows).values())
-    gib += _activations_gib(deployment, rows * layout.variant.dp)
-    yield Term("decode capture", "decode graphs", gib, fit=fit)
+    gib += _activations_gib(deployment, rows * deployment.layout.variant.dp)
+    return Term("decode capture", name, gib, fit=fit)
 
 
 def _prefill_graphs(deployment: Deployment, tokens: int) -> Iterator[Term]:

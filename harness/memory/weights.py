@@ -17,6 +17,7 @@ class WeightSizes:
     overhead_gib: float
     draft_gib: float
     draft_copies_gib: float  # an embedding and an LM head, until the draft gets the target's
+    layer_experts_gib: float  # the routed experts of one layer
 
     @property
     def gib(self) -> float:
@@ -32,11 +33,14 @@ def weigh(deployment: Deployment) -> WeightSizes:
     rotary_bytes = 4 * shape.context * (shape.latent.rope_dim if shape.latent else shape.head_dim)
     layers_bytes = sum(_layer_bytes(deployment, layer) for layer in range(shape.layers))
     overhead_bytes = shape.layers * fitted("quantized_loading_mib_per_layer").value * MIB
+    last_experts = f"model.layers.{shape.layers - 1}.mlp.experts"
+    experts_bytes = _experts(deployment)["mlp.experts"] * precision.bytes_per_weight(last_experts)
     return WeightSizes(
         tensors_gib=(ends_bytes + rotary_bytes + layers_bytes) / GIB,
         overhead_gib=0 if precision.format == UNQUANTIZED else overhead_bytes / GIB,
         draft_gib=_draft_bytes(deployment) / GIB if deployment.has_mtp_layer else 0,
         draft_copies_gib=ends_bytes / GIB if deployment.has_mtp_layer else 0,
+        layer_experts_gib=experts_bytes / GIB,
     )
 
 

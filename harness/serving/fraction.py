@@ -1,5 +1,6 @@
 """Which --mem-fraction-static a launch gets, and from whom."""
 
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -54,7 +55,7 @@ def choose_fraction(launch: Launch, settings: Settings, version: Version | None)
         Fraction(None if is_blanket else given.value, given.source),
         Fraction(entry.fraction if entry and not changes else None, LOCK_FILE),
         given,
-        Fraction(forecast.recommended if forecast and not forecast.unmodelled else None, PLANNER),
+        Fraction(forecast.departure if forecast else None, PLANNER),
     ]
     fraction = next((candidate for candidate in candidates if candidate.value), given)
     return Choice(fraction, forecast and forecast.at(fraction.value), why_not, changes)
@@ -83,7 +84,8 @@ def _forecast(launch: Launch, settings: Settings, version: Version) -> Forecast:
     if not (architecture := settings.weights(launch).known_architecture()):
         raise InputError(f"the config of {launch.model.id} is neither shipped nor on disk")
     machine = machine_of(settings)
-    deployment = deploy(architecture, _flags(launch, settings), machine, version, settings.free_gib)
+    flags, env = _flags(launch, settings), os.environ | settings.user_env(launch)
+    deployment = deploy(architecture, flags, env, machine, version, settings.free_gib)
     return make_forecast(deployment, machine.margin_gib)
 
 

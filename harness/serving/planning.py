@@ -7,13 +7,13 @@ from secrets import token_hex
 from harness.engines import command
 from harness.engines.installation import NEWEST, Engine
 from harness.engines.spelling import Spelling
-from harness.memory.describe import explain_verdict
+from harness.memory.describe import explain_default, explain_verdict
 from harness.progress import Say
 from harness.provision.cpu_engine import with_shim
 from harness.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
 from harness.serving.eligibility import check_fits_model
 from harness.serving.engine_choice import find_engine, uses_own_cpu_engine
-from harness.serving.fraction import LOCK_FILE, choose_fraction
+from harness.serving.fraction import LOCK_FILE, PLANNER, choose_fraction
 from harness.serving.plan import Plan
 from harness.serving.rehearsal import rehearse
 from harness.serving.settings import Settings
@@ -67,19 +67,21 @@ def _with_fraction(plan: Plan, launch: Launch, settings: Settings) -> Plan:
     fraction, forecast = choice.fraction, choice.forecast
     forecast_notes = []
     if choice.why_no_forecast and not fraction.value:
-        forecast_notes = [
-            f"the fraction is SGLang's default, for want of a plan: {choice.why_no_forecast}"
-        ]
+        forecast_notes = [f"SGLang's default fraction is not checked: {choice.why_no_forecast}"]
     if forecast and forecast.fails and fraction.source != LOCK_FILE:
         forecast_notes = [f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}"]
-    warnings = [f"its lock entry is stale: {'; '.join(choice.lock_changes)}"]
+    warnings = list(plan.warnings)
+    if choice.lock_changes:
+        warnings += [f"its lock entry is stale: {'; '.join(choice.lock_changes)}"]
+    if forecast and fraction.source == PLANNER:
+        warnings += [f"{explain_default(forecast)}; `moe-harness tune` measures a value"]
     return replace(
         plan,
         flags=plan.flags | command.fraction_flags(fraction.value),
         fraction=fraction,
         forecast=forecast,
         forecast_notes=forecast_notes,
-        warnings=warnings if choice.lock_changes else [],
+        warnings=warnings,
     )
 
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,7 @@ class StaticLaunch:
     name: str | None
     model: str
     flags: Flags
+    env: dict[str, str]  # only the variables that the call itself spells out
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,17 @@ def _launch(call: ast.Call, parameters: tuple[str, ...], scope: Scope) -> Static
     if values.get("tp_size", 1) != 1 and "--tp" not in args:
         flags["--tp"] = (str(values["tp_size"]),)
     name = getattr(nodes.get("variant"), "value", None)
-    return StaticLaunch(call.lineno, name if isinstance(name, str) else None, model, flags)
+    env = _variables(nodes.get("env"), scope)
+    return StaticLaunch(call.lineno, name if isinstance(name, str) else None, model, flags, env)
+
+
+def _variables(node: ast.expr | None, scope: Scope) -> dict[str, str]:
+    variables = {}
+    for key, value in zip(node.keys, node.values, strict=True) if type(node) is ast.Dict else ():
+        with suppress(NotStaticError):
+            if key:  # else it is a **mapping
+                variables[str(evaluate(key, scope))] = str(evaluate(value, scope))
+    return variables
 
 
 @cache

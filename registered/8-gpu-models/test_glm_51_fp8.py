@@ -10,16 +10,12 @@ pytestmark = register(
             "--enable-metrics",
         ],
     ),
-    variants=[
-        Variant(tp=8),
-        # At 0.9 this variant alone runs out of memory, and only on B200 (sglang#25453).
-        Variant(tp=8, dp=8, mem_fraction={"8-gpu-b200": 0.85}),
-        Variant(tp=8, dp=8, mtp=MTP(steps=3)),
-    ],
+    variants=[Variant(tp=8), Variant(tp=8, dp=8), Variant(tp=8, dp=8, mtp=MTP(steps=3))],
     runners=["8-gpu-h200", "8-gpu-b200"],
     suite="nightly-8-gpu-common",
     est_time=600,
-    mem_fraction=0.9,
+    # As in SGLang's own test. At 0.9, TP8+DP8 ran out of memory on B200 (sglang#25453).
+    mem_fraction=0.85,
 )
 
 

@@ -57,3 +57,19 @@ def test_a_run_warns_of_thin_headroom_and_proposes_a_value_after_an_oom(h200):
     assert thin["least_headroom_gib"] == 1.88
     trace = list(csv.DictReader((h200.out / thin["folder"] / "nvml.csv").read_text().splitlines()))
     assert min(int(row["free_mib"]) for row in trace) == pytest.approx(1.88 * 1024, abs=6)
+
+
+def test_a_run_passes_a_fraction_only_where_the_default_would_fail_and_says_so(h200):
+    h200.register(
+        "Variant(name='plain'), Variant(name='graphs', args=['--cuda-graph-max-bs-prefill=65536'])"
+    )
+    report, script = h200.run("run").stdout, h200.run("run", "--dry-run").stdout
+    graphs, plain = h200.attempts()
+    assert "--mem-fraction-static" not in plain["commands"][0]
+    assert (plain["fraction"]["source"], plain["warnings"]) == ("engine default", [])
+
+    value, (warning,) = graphs["fraction"]["value"], graphs["warnings"]
+    assert f"--mem-fraction-static {value}" in " ".join(graphs["commands"][0])
+    assert f"is predicted to fail (oom), so a run takes {value}" in warning
+    assert warning in report
+    assert warning in script

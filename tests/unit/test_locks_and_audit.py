@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,10 +11,12 @@ from packaging.version import Version
 
 from forecasts import GLM, RUNNERS
 from harness import MTP, Model, Variant
+from harness.audit.describe import describe_audit
 from harness.audit.rules import apply_rules
 from harness.audit.suite import survey
 from harness.host.gpus import Gpu
 from harness.host.leases import Leases
+from harness.memory.deployment import DISPATCH_TOKENS_VARIABLE
 from harness.serving.fraction import basis_of, choose_fraction
 from harness.serving.settings import Settings
 from harness.spec.architecture import shipped_config_file
@@ -21,12 +24,14 @@ from harness.spec.errors import InputError
 from harness.spec.lock import Basis, LockEntry, Measurement, lock_file, read_lock, update_lock
 from harness.spec.records import Fraction
 from harness.spec.registration import Launch, Registration
+from support import REPO
 
 H200, B200 = "8-gpu-h200", "8-gpu-b200"
 OLD, NEW = Version("0.5.12"), Version("1.0.1")
 MEASURED = Measurement(at="2026-01-01", headroom_gib=2.3, margin_gib=2, starts=["0.91 good"])
 ENTRY = LockEntry(0.91, Basis(model="a/b", flags=[], gpu="GPU"), MEASURED)
-DP8 = Variant(tp=8, dp=8)
+DP8, DP8_MTP = Variant(tp=8, dp=8), Variant(tp=8, dp=8, mtp=MTP())
+LONG_CONTEXT = ["--context-length=1000000"]
 
 
 def launches(*variants, file="a.py", model=GLM, runners=(H200,), **settings):
@@ -61,15 +66,61 @@ def test_each_source_of_the_fraction_yields_to_the_one_before(machine):
     (drafted,) = launches(Variant(tp=8, mtp=MTP(), args=["--speculative-draft-model-path=a/b"]))
     blanket = msgspec.structs.replace(machine.runner, args=["--mem-fraction-static=0.7"])
     assert source(launches(model="a/unknown")[0]) == source(drafted) == "engine default"
-    assert source(plain) == "planner"
+    assert source(plain) == "engine default"
     assert source(plain, runner=blanket) == "runner profile"
     lock(plain, machine)
     assert choose_fraction(plain, machine, NEW).fraction == Fraction(0.91, "lock file")
     assert source(plain, runner=blanket) == "lock file"
     assert source(pinned) == "test"
     assert source(pinned, engine_flags={"--mem-fraction-static": ("0.6",)}) == "command line"
-    assert source(plain, free_gib=130) == "planner"
+    assert source(plain, free_gib=138) == "engine default"
     assert source(plain, rehearse=True) == source(plain, derives_fraction=False) == "engine default"
+
+
+@pytest.mark.parametrize("runner", [H200, B200])
+def test_a_default_that_is_not_predicted_to_fail_is_left_to_sglang(machine, runner):
+    machine = replace(machine, runner=RUNNERS[runner])
+    (launch,) = launches(DP8_MTP, model="deepseek-ai/DeepSeek-V3", runners=[runner])
+    choice = choose_fraction(launch, machine, NEW)
+    assert choice.fraction == Fraction(None, "engine default")
+    assert choice.forecast.recommended > choice.forecast.default_fraction + 0.1
+
+
+def test_a_tight_default_is_left_to_sglang_too(machine):
+    choice = choose_fraction(launches(DP8)[0], machine, NEW)
+    assert (choice.forecast.verdict, choice.fraction.value) == ("tight", None)
+
+
+@pytest.mark.parametrize(
+    ("variant", "failure", "step"),
+    [(DP8_MTP, "pool-too-small", 0.005), (Variant(tp=8, args=LONG_CONTEXT), "oom", -0.005)],
+)
+def test_a_default_that_fails_is_left_by_the_smallest_safe_step(machine, variant, failure, step):
+    choice = choose_fraction(launches(variant)[0], machine, NEW)
+    forecast, value = choice.forecast, choice.fraction.value
+    assert (choice.fraction.source, forecast.at(None).verdict) == ("planner", failure)
+    assert (value - forecast.default_fraction) / step > 0
+    assert (forecast.verdict, forecast.at(value - step).verdict) == ("fits", "tight")
+
+
+def test_audit_says_where_a_run_would_leave_the_default(tmp_path):
+    suite = survey(launches(Variant(tp=8), DP8_MTP), tmp_path, RUNNERS, NEW)
+    assert describe_audit(suite, apply_rules(suite)).splitlines()[:3] == [
+        f"note: a.py[TP8+DP8+MTP] on {H200}",
+        "  SGLang's default, 0.758, is predicted to fail (pool-too-small), so a run takes 0.79",
+        "",
+    ]
+
+
+def test_the_variables_of_a_launch_reach_the_planner(machine, monkeypatch):
+    def verdict(**env):
+        variant = Variant(tp=8, dp=8, args=["--moe-a2a-backend=deepep"], env=env)
+        (launch,) = launches(variant, mem_fraction=0.85)
+        return choose_fraction(launch, machine, NEW).forecast.verdict
+
+    assert (verdict(), verdict(**{DISPATCH_TOKENS_VARIABLE: "1024"})) == ("tight", "oom")
+    monkeypatch.setenv(DISPATCH_TOKENS_VARIABLE, "1024")  # which a server inherits
+    assert (verdict(), verdict(**{DISPATCH_TOKENS_VARIABLE: "128"})) == ("oom", "tight")
 
 
 def test_an_entry_goes_stale_with_what_it_was_measured_on(machine):
@@ -145,7 +196,8 @@ def test_a_damaged_lock_is_named_and_left_alone(tmp_path, old, new, message):
 
 def test_audit_flags_the_glm_test_as_it_stood_and_only_its_one_launch(audit):
     variants = Variant(tp=8), DP8, Variant(tp=8, dp=8, mtp=MTP())
-    (finding,) = audit(launches(*variants, runners=[H200, B200], mem_fraction=0.9))
+    findings = audit(launches(*variants, runners=[H200, B200], mem_fraction=0.9))
+    (finding,) = (finding for finding in findings if finding.id != "tight")
     assert (finding.id, finding.severity) == ("oom", "error")
     assert (finding.subject, finding.runner) == ("a.py[TP8+DP8]", B200)
     assert audit(launches(*variants, runners=[H200, B200], mem_fraction=0.85)) == []
@@ -181,7 +233,7 @@ def test_audit_believes_a_fresh_lock_and_flags_a_stale_or_orphaned_one(audit, ma
     lock(suite[0], machine, fraction=0.96)  # at which the planner predicts an OOM
     assert audit(suite, NEW) == []
     assert [finding.id for finding in audit(suite, OLD)] == ["stale-lock"]
-    assert [finding.id for finding in audit(launches(DP8), NEW)] == ["orphaned-lock"]
+    assert [finding.id for finding in audit(launches(DP8_MTP), NEW)] == ["orphaned-lock"]
     others = launches(file="b.py")
     assert [finding.subject for finding in audit(others)] == ["runners/8-gpu-h200.lock.toml"]
     (machine.root / "a.py").touch()  # it exists, and was only not selected
@@ -194,5 +246,12 @@ def test_audit_believes_a_fresh_lock_and_flags_a_stale_or_orphaned_one(audit, ma
 )
 def test_an_outlier_is_far_from_at_least_two_other_files(audit, fractions, outliers):
     suite = [launches(file=f"{n}.py", mem_fraction=f)[0] for n, f in enumerate(fractions)]
-    suite += launches(DP8, file="another-shape.py", mem_fraction=0.88)
+    suite += launches(DP8, file="another-shape.py", mem_fraction=0.865)
     assert [finding.subject for finding in audit(suite)] == outliers
+
+
+def test_the_shipped_tests_fit_in_the_worst_case(project):
+    shutil.copytree(REPO / "registered", project.root / "registered", dirs_exist_ok=True)
+    report = json.loads(project.run("audit", "--json", "--strict").stdout)
+    glm = [each for each in report["launches"] if "test_glm_51_fp8" in each["id"]]
+    assert [(each["fraction"]["value"], each["verdict"]) for each in glm] == [(0.85, "fits")] * 6

@@ -5,6 +5,7 @@ import pytest
 
 from forecasts import DP8, GLM, MTP, QWEN_30G, forecast
 from harness.cli.main import main
+from harness.memory.deployment import DISPATCH_TOKENS_VARIABLE
 from harness.spec.architecture import shipped_config_file
 from harness.spec.runner import Runner
 
@@ -113,6 +114,8 @@ def test_what_the_fraction_pays_for_depends_on_the_release():
         (DP8, "all-reduce fusion buffers", None),
         (f"{DP8} --moe-a2a-backend deepep", "DeepEP buffer", 1.52),
         (f"{DP8} --moe-a2a-backend deepep --deepep-mode normal", "decode graphs", None),
+        ("--tp 8 --ep 8 --enable-eplb", "EPLB's copy of a layer", 32 * 3 * 6144 * 2048 / 2**30),
+        ("--tp 8 --ep 8", "EPLB's copy of a layer", None),
         ("--tp 8", "request table", 1.55),
         ("--tp 8", "decode graphs", 2.73),
         ("--tp 8 --cuda-graph-max-bs 64", "decode graphs", 0.43),
@@ -135,8 +138,50 @@ def test_the_workable_range_ends_where_the_verdict_turns():
         return forecast(GLM, "8-gpu-b200", f"{DP8} --mem-frac {fraction:.3f}").verdict
 
     lowest, highest = forecast(GLM, "8-gpu-b200", DP8).workable
-    edges = [lowest - 0.005, lowest, highest, highest + 0.005]
-    assert list(map(verdict, edges)) == ["pool-too-small", "fits", "tight", "oom"]
+    edges = [lowest - 0.005, lowest, lowest + 0.01, highest, highest + 0.005]
+    assert list(map(verdict, edges)) == ["pool-too-small", "tight", "fits", "tight", "oom"]
+
+
+def test_a_launch_fits_only_if_its_worst_case_does():
+    plan = forecast(GLM, "8-gpu-h200", f"{DP8} --mem-frac 0.9", "1.0.1")
+    assert plan.margin_gib < plan.budget.peak.free_gib < plan.budget.peak.uncertainty_gib
+    assert (plan.verdict, plan.fails) == ("tight", False)
+    assert plan.at(0.85).verdict == "fits"
+
+
+def test_a_pool_that_may_be_too_small_is_named(plan):
+    text = plan(f"8-gpu-h200 -- {DP8}")
+    assert re.search(r": tight\n.*the KV pool may hold only 1\d,\d+ tokens", text)
+    assert "SGLang's default, 0.758, stands in a run" in text
+
+
+def test_the_command_says_what_a_run_does_about_a_default_that_fails(plan):
+    report = json.loads(plan(f"8-gpu-h200 --json -- {DP8} {MTP}", code=1))
+    assert (report["verdict"], report["departure"]) == ("pool-too-small", 0.79)
+    assert "so a run takes 0.79" in plan(f"8-gpu-h200 -- {DP8} {MTP}", code=1)
+
+
+def test_the_command_sizes_deepeps_buffer_by_the_environment(plan, monkeypatch):
+    words = f"8-gpu-b200 --json -- {DP8} --moe-a2a-backend deepep"
+    monkeypatch.setenv(DISPATCH_TOKENS_VARIABLE, "1024")
+    terms = {term["name"]: term["gib"] for term in json.loads(plan(words))["terms"]}
+    assert terms["DeepEP buffer"] == pytest.approx(8 * 1.52, abs=0.1)
+    monkeypatch.setenv(DISPATCH_TOKENS_VARIABLE, "1k")
+    assert f"{DISPATCH_TOKENS_VARIABLE} must be a whole number" in plan(words, code=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "graphs"),
+    [
+        (MTP, ["decode", "draft's decode", "draft's extend"]),
+        (f"{MTP} --speculative-num-steps 1", ["decode", "draft's extend"]),
+        (f"{MTP} --disable-cuda-graph", []),
+    ],
+)
+def test_a_draft_captures_graphs_of_its_own(flags, graphs):
+    moments = forecast(GLM, "8-gpu-h200", f"--tp 8 {flags} {AT_85}").budget.moments
+    captured = [moment.term.name for moment in moments if moment.term.phase == "decode capture"]
+    assert captured == [f"{name} graphs" for name in graphs]
 
 
 def test_less_free_memory_means_a_lower_fraction():

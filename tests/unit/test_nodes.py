@@ -78,7 +78,7 @@ def test_a_cluster_can_be_previewed_with_no_slurm_and_is_refused_a_run(project):
     script = project.run("run", "--dry-run", "--runner=8-gpu-gb300", PATH="/nowhere").stdout
     assert "from: salloc --job-name=moe-harness --exclusive" in script
     assert script.count("--dist-init-addr NODE0:") == script.count("--nnodes 2") == 2
-    assert "(planner)" in script
+    assert "mem-fraction-static: engine default" in script
     assert "has no salloc" in project.refusal(
         "run", "--runner=8-gpu-gb300", code=3, PATH="/nowhere"
     )

@@ -76,7 +76,7 @@ def config_of(model):
         "config.json",
         text,
         JSON_KEYS,
-        lambda path: deploy(Architecture.read(path), {}, B200, NEWEST),
+        lambda path: deploy(Architecture.read(path), {}, {}, B200, NEWEST),
         8,
     )
 

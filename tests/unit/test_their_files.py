@@ -141,6 +141,21 @@ def test_partition_takes_a_budget_and_sglangs_model_file(command, tmp_path):
     assert not (tmp_path / "plan.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("env", "verdicts"),
+    [("{}", ["tight"]), ("{**os.environ, NAME: '1024'}", ["oom"]), ("with_(NAME)", [])],
+)
+def test_audit_sizes_deepeps_buffer_as_their_file_does(command, tmp_path, env, verdicts):
+    flags = "--tp 8 --attn-dp-size 8 --moe-a2a-backend deepep --mem-fraction-static 0.85"
+    env = env.replace("NAME", "'SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK'")
+    body = f"popen_launch_server('zai-org/GLM-5.1-FP8', other_args={flags.split()}, env={env})"
+    registration = 'register_cuda_ci(5, stage="a", runner_config="8-gpu-h200")'
+    write_theirs(tmp_path, "test_a.py", registration, body=body)
+    report = json.loads(command("audit", "--json", "--strict", code=1))
+    assert [launch["verdict"] for launch in report["launches"]] == verdicts
+    assert len(report["unplanned"]) == 1 - len(verdicts)
+
+
 def test_audit_finds_the_incident_and_every_way_to_go_unrun(command, tmp_path):
     write_theirs(tmp_path, "test_glm.py", 'register_cuda_ci(5, "common")', body=GLM)
     write_theirs(

@@ -21,7 +21,7 @@ for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--specula
 parser.add_argument("--once")
 for flag in ("--with-ranks", "--log-requests"):
     parser.add_argument(flag, action="store_true")
-parser.add_argument("--mem-fraction-static", type=float)
+parser.add_argument("--mem-fraction-static", type=float, default=0.903)  # as on an H200
 args = parser.parse_known_args()[0]
 args.fault = args.fault or os.environ.get("FAKE_FAULT")
 state = Path(os.environ["FAKE_STATE"])
