@@ -34,6 +34,12 @@ def box(project):
 
 
 @pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    return tmp_path / "hub"
+
+
+@pytest.fixture
 def scripted():
     with ScriptedServer() as server:
         yield server

@@ -68,6 +68,18 @@ def write_model(folder, **config):
     return folder
 
 
+def cache_model(cache, files):
+    """The snapshot of a/b, as links into blobs/."""
+    repository, commit = cache / "models--a--b", "c" * 40
+    for part in ("blobs", "refs", f"snapshots/{commit}"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    for number, (name, text) in enumerate(files.items()):
+        (repository / f"blobs/{number}").write_text(text)
+        (repository / "snapshots" / commit / name).symlink_to(f"../../blobs/{number}")
+    return repository / "snapshots" / commit
+
+
 class Project:
     def __init__(self, root):
         self.root, self.out, self.bin = root, root / "out", BIN

@@ -12,6 +12,7 @@ from harness.spec.variant import Variant
 HOST = "127.0.0.1"
 FRACTION_FLAG = "--mem-fraction-static"
 DRAFT_MODEL_FLAGS = ("--speculative-draft-model-path", "--speculative-draft-model")
+DRAFT_REVISION_FLAG = "--speculative-draft-model-revision"
 # The shared memory of SGLang, Python and NCCL, which they do not always remove.
 SHARED_MEMORY = (
     "/dev/shm/sgl_shm_*",

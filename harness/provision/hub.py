@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from errno import ENOSPC
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import huggingface_hub as hub
 from huggingface_hub import constants
@@ -19,6 +20,9 @@ from harness.provision.disk import GB, require_space
 from harness.spec.architecture import MODELOPT_FILE
 from harness.spec.errors import HarnessError, InfrastructureError, InputError
 from harness.spec.model import Model
+
+if TYPE_CHECKING:
+    from huggingface_hub.hf_api import RepoSibling
 
 REPORT_INTERVAL_S = 10
 
@@ -61,9 +65,10 @@ def download(model: Model, needs_weights: bool, say: Say) -> Path:
         small, weights = wanted_files(sizes)
         wanted = small + weights if needs_weights else small
 
+        files = [file for file in info.siblings or [] if file.rfilename in wanted]
+
         def missing_bytes() -> int:
-            cached = (hub.try_to_load_from_cache(model.id, n, revision=info.sha) for n in wanted)
-            return sum(sizes[name] for name, path in zip(wanted, cached, strict=True) if not path)
+            return sum(file.size or 0 for file in files if not _is_cached(model, info.sha, file))
 
         if total := missing_bytes():
             require_space(Path(constants.HF_HUB_CACHE), total + GB, model.id, "HF_HOME")
@@ -84,6 +89,15 @@ def wanted_files(sizes: Mapping[str, int]) -> tuple[list[str], list[str]]:
     formats = [[name for name in names if fnmatch(name, pattern)] for pattern in _WEIGHTS]
     small = [name for name in names if not any(name in files for files in formats)]
     return small, next(filter(None, formats), [])
+
+
+def _is_cached(model: Model, commit: str | None, file: "RepoSibling") -> bool:
+    """A new commit only links to the blob of a file that it did not change."""
+    repository = Path(constants.HF_HUB_CACHE, f"models--{model.id.replace('/', '--')}")
+    blob = file.lfs.sha256 if file.lfs else file.blob_id
+    if blob and (repository / "blobs" / blob).is_file():
+        return True
+    return isinstance(hub.try_to_load_from_cache(model.id, file.rfilename, revision=commit), str)
 
 
 @contextmanager

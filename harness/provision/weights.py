@@ -1,14 +1,14 @@
 """Where a model's files are: the runner's own folder, the test's, or the hub's cache."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.progress import Say
 from harness.provision import hub
-from harness.provision.checkpoint import missing_part
+from harness.provision.checkpoint import doubtful_part, missing_part
 from harness.spec.architecture import Architecture, shipped_config_file
-from harness.spec.errors import InfrastructureError, InputError
+from harness.spec.errors import HarnessError, InfrastructureError, InputError
 from harness.spec.model import TINY_MOE, Model
 from harness.spec.runner import Runner
 
@@ -19,11 +19,12 @@ class Weights:
     runner: Runner
     root: Path
     is_dummy: bool = False  # then the config and the tokenizer are enough
+    needs_tokenizer: bool = True  # else the launch has one elsewhere, or uses none
 
     def on_disk(self) -> Path | None:
         """The model's folder if it is whole, without asking any server."""
         folder = self._local_folder() or hub.cached_snapshot(self.model)
-        return folder if folder and not missing_part(folder, not self.is_dummy) else None
+        return folder if folder and not self._missing_part(folder) else None
 
     def fetch(self, say: Say, refresh: bool = False) -> Path:
         """The model's folder, downloading what is missing. `refresh` follows a moved branch."""
@@ -33,14 +34,16 @@ class Weights:
             return folder
         cached = None if refresh and not hub.is_offline() else self.on_disk()
         folder = cached or hub.download(self.model, not self.is_dummy, say)
-        if missing := missing_part(folder, not self.is_dummy):
+        if missing := self._missing_part(folder):
             raise InputError(f"{self.model.id} on the hub lacks {missing}")
+        if cached:
+            self._mend(cached, say)
         return folder
 
     def check_local_folder(self) -> Path | None:
         """The folder that the test or the runner names, if either does. It must be whole."""
         folder = self._local_folder()
-        if not folder or not (missing := missing_part(folder, not self.is_dummy)):
+        if not folder or not (missing := self._missing_part(folder)):
             return folder
         fault = f"lacks {missing}" if folder.is_dir() else "does not exist"
         problem = f"the model folder {folder} {fault}"
@@ -70,6 +73,20 @@ class Weights:
         folder = self._local_folder()
         file = folder / "config.json" if folder else hub.download_config(self.model)
         return Architecture.read(file)
+
+    def is_in_hub_cache(self) -> bool:
+        return not self._local_folder()
+
+    def _missing_part(self, folder: Path) -> str | None:
+        return missing_part(folder, not self.is_dummy, self.needs_tokenizer)
+
+    def _mend(self, snapshot: Path, say: Say) -> None:
+        """Only the hub knows whether a doubtful part exists, so nothing here refuses the model."""
+        if part := doubtful_part(snapshot, self.needs_tokenizer):
+            try:  # at this commit, since a branch that has moved may have other weights
+                hub.download(replace(self.model, revision=snapshot.name), False, say)
+            except HarnessError as error:
+                say(f"the cache lacks {part}, which SGLang may need; {error}")
 
     def _local_folder(self) -> Path | None:
         is_path = self.model.id.startswith(("/", ".", "~")) or (self.root / self.model.id).is_dir()

@@ -11,7 +11,7 @@ import msgspec
 from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
-from harness.engines.command import OWNED_FLAGS
+from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
 from harness.ep.outcome import RECORD as EP_RECORD
 from harness.ep.outcome import Outcome
 from harness.repro.guard import policy
@@ -148,6 +148,8 @@ def _layout(settings: Mapping[str, Setting]) -> Variant:
 
 def _replayable(flags: Flags) -> Flags:
     ours = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key"}
+    if flags.get(DRAFT_REVISION_FLAG) == flags.get("--revision"):  # the harness pinned both
+        ours.add(DRAFT_REVISION_FLAG)
     return {name: values for name, values in flags.items() if name not in ours}
 
 

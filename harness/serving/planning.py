@@ -2,14 +2,17 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from secrets import token_hex
 
 from harness.engines import command
 from harness.engines.installation import NEWEST, Engine
 from harness.engines.spelling import Spelling
 from harness.memory.describe import explain_default, explain_verdict
+from harness.memory.flag_reader import canonical
 from harness.progress import Say
 from harness.provision.cpu_engine import with_shim
+from harness.provision.remote_code import fails_from_folder
 from harness.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
 from harness.serving.eligibility import check_fits_model
 from harness.serving.engine_choice import find_engine, uses_own_cpu_engine
@@ -112,7 +115,27 @@ def _with_weights(plan: Plan, launch: Launch, settings: Settings, say: Say, dry_
         weights.check_local_folder()
         check_fits_model(launch, settings, weights.architecture())
     if folder := weights.on_disk() if dry_run else weights.fetch(say):
-        return replace(plan, model_path=str(folder), revision=weights.revision(folder))
+        plan = replace(plan, model_path=str(folder), revision=weights.revision(folder))
+        return _with_loadable_code(plan, launch, folder, weights.is_in_hub_cache())
     say("the weights are not on disk yet; a real run passes their folder as --model-path")
     pin = {"--revision": (launch.model.revision,)} if launch.model.revision else {}
     return replace(plan, flags=plan.flags | pin)
+
+
+def _with_loadable_code(plan: Plan, launch: Launch, folder: Path, is_in_hub_cache: bool) -> Plan:
+    """Name the same snapshot by id and commit, where its folder would not do."""
+    flags, version = canonical(plan.flags), plan.engine.versions.get("transformers", "")
+    if "--trust-remote-code" not in flags or not fails_from_folder(folder, version):
+        return plan
+    if not is_in_hub_cache:
+        warning = (
+            f"transformers {version} cannot load code that is linked, as in {folder}; "
+            "replace the links to .py files with copies"
+        )
+        return replace(plan, warnings=[*plan.warnings, warning])
+    named = {"--model-path": (launch.model.id,), "--revision": (folder.name,)}
+    if plan.variant.mtp and not flags.keys() & command.DRAFT_MODEL_FLAGS:
+        named[command.DRAFT_REVISION_FLAG] = (folder.name,)  # for some models, else it is main
+    # The launch's own HF_HOME would have it download the model again.
+    env = plan.env | {"HF_HUB_CACHE": str(folder.parents[2])}
+    return replace(plan, flags=plan.flags | named, env=env)

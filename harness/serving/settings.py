@@ -92,8 +92,10 @@ class Settings:
         return self.start_timeout_s or own or self.runner.start_timeout_s
 
     def weights(self, launch: Launch) -> Weights:
-        is_dummy = canonical(self.user_flags(launch)).get("--load-format") == ("dummy",)
-        return Weights(launch.model, self.runner, self.root, is_dummy)
+        flags = canonical(self.user_flags(launch))
+        is_dummy = flags.get("--load-format") == ("dummy",)
+        needs_tokenizer = not flags.keys() & {"--tokenizer-path", "--skip-tokenizer-init"}
+        return Weights(launch.model, self.runner, self.root, is_dummy, needs_tokenizer)
 
     def api_key(self, launch: Launch) -> str | None:
         return next(iter(canonical(self.user_flags(launch)).get("--api-key", ())), None)

@@ -18,6 +18,7 @@ from harness.spec.flags import parse_flags
 from harness.spec.records import Fraction
 from harness.spec.registration import Launch, Registration
 from harness.spec.runner import load_runners
+from support import cache_model, write_model
 
 PORTS = range(20000, 20064)
 GPUS = [Gpu(index, f"GPU-{index}", "NVIDIA H200", 140) for index in range(8)]
@@ -31,7 +32,8 @@ def plan(tmp_path, monkeypatch):
     machine = Settings(tmp_path, tmp_path, runner, GPUS, Leases(tmp_path, 1))
 
     def make(variant, version="1.0.1", model=DEEPSEEK, has_flashmla=True, of_file=None, **settings):
-        engine = Engine(Path("python3"), Version(version), has_flashmla=has_flashmla)
+        packages = settings.pop("packages", {})
+        engine = Engine(Path("python3"), Version(version), packages, has_flashmla)
         monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
         registration = Registration(Model(model), [variant], ["8-gpu-h200"], "s", 1, of_file)
         launch = Launch("f.py", registration, variant)
@@ -169,3 +171,37 @@ def test_sparse_attention_is_kept_where_its_kernels_are(plan, has_flashmla):
     config = json.loads(Path(rehearsal.model_path, "config.json").read_text())
     assert ("index_topk" in config) is has_flashmla
     assert ("dense attention" in str(rehearsal.substitutions)) is not has_flashmla
+
+
+@pytest.mark.parametrize("flag", ["--tokenizer-path=other/model", "--skip-tokenizer-init"])
+def test_a_launch_may_have_its_tokenizer_elsewhere_or_none(plan, tmp_path, flag):
+    (write_model(tmp_path / "m") / "tokenizer.json").unlink()
+    assert plan(Variant(args=[flag]), model="./m").model_path == str(tmp_path / "m")
+    assert plan(Variant(), model="./m").model_path == "./m"  # which is not whole
+
+
+@pytest.mark.parametrize(
+    ("transformers", "code", "args", "is_named_by_id"),
+    [
+        ("5.10.1", "from .b import c", ["--trust-remote-code"], True),
+        ("5.12.1", "from .b import c", ["--trust-remote-code"], True),
+        ("5.12.1", "from .b import c", [], False),
+        ("5.12.1", "import torch", ["--trust-remote-code"], False),
+        ("5.9.0", "from .b import c", ["--trust-remote-code"], False),
+        ("5.13.0", "from .b import c", ["--trust-remote-code"], False),
+    ],
+)
+def test_a_snapshot_whose_code_transformers_cannot_load_is_named_by_id(
+    plan, hub_cache, transformers, code, args, is_named_by_id
+):
+    files = dict.fromkeys(("config.json", "tokenizer.json", "model.safetensors"), "{}")
+    folder = cache_model(hub_cache, files | {"a.py": code})
+    variant, packages = Variant(args=args, mtp=MTP()), {"transformers": transformers}
+    cached, own = (plan(variant, model=id, packages=packages) for id in ("a/b", str(folder)))
+
+    assert f"--model-path {'a/b' if is_named_by_id else folder} " in command(cached)
+    pins = f"--revision {folder.name} --speculative-draft-model-revision {folder.name}"
+    assert (pins in command(cached)) == is_named_by_id
+    assert (cached.model_path, cached.revision) == (str(folder), folder.name)
+    assert f"--model-path {folder} " in command(own)
+    assert len(own.warnings) == is_named_by_id
