@@ -11,7 +11,7 @@ from harness.spec.project import project_root
 
 _OF_RUN = (
     *("--runner", "--out", "--engine-python", "--stall"),
-    *("--signatures", "--lease-dir", "--lease-timeout"),
+    *("--signatures", "--ignore-host", "--lease-dir", "--lease-timeout"),
 )
 _SHAPE = {
     "tokens": "of each rank (default: 4096, or 256 on the CPU)",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.ep.blame import describe_timeouts
+from harness.ep.host_check import admission_for, brief_for
 from harness.ep.job import Job
 from harness.ep.reports import Mismatch, Progress, Report, Timeout, report_in
 from harness.host.folders import cache_folder
@@ -33,6 +34,7 @@ class Execution(NamedTuple):
     reports: list[Report]
     verdict: Verdict | None  # on a hang or a death; wrong results are only in the reports
     devices: list[str]  # of each rank
+    host_warnings: list[str]
 
 
 def execute(job: Job, python: Path, settings: Settings, folder: Path, say: Say) -> Execution:
@@ -40,6 +42,8 @@ def execute(job: Job, python: Path, settings: Settings, folder: Path, say: Say) 
         machines = stack.enter_context(_hold_machines(job, settings, folder, say))
         seats = machines.seats
         launchers = [_launcher(job, python, settings, seats, node) for node in range(len(seats))]
+        snapshots = machines.inspect(brief_for(launchers, settings, folder))
+        host_warnings = admission_for(job, settings).check(snapshots, folder, say)
         running = stack.enter_context(machines.run(launchers))
         stall_s = settings.stall_s or STALL_S
         if job.backend == "kernels":  # their own timeout knows more, so it must come first
@@ -54,7 +58,7 @@ def execute(job: Job, python: Path, settings: Settings, folder: Path, say: Say) 
         if timeouts := [report for report in inbox.reports if isinstance(report, Timeout)]:
             watchdog.report(describe_timeouts(timeouts, job.timeout_s))
         devices = [_name_device(seats[place.node], place.gpu) for place in job.places]
-        return Execution(inbox.reports, watchdog.await_verdict(), devices)
+        return Execution(inbox.reports, watchdog.await_verdict(), devices, host_warnings)
 
 
 class _Inbox:
@@ -96,7 +100,7 @@ def _hold_machines(job: Job, settings: Settings, folder: Path, say: Say) -> Iter
         gpu_count=len({place.gpu for place in job.places} - {None}),
         lease_folder=str(leases.folder),
         lease_timeout_s=leases.timeout_s,
-        may_share_gpus=job.task == "check",  # a neighbour spoils only timings
+        may_share_gpus=job.allows_neighbours,
     )
     if not settings.uses_slurm:
         with occupy(needs, settings.gpus, folder, say) as station:

@@ -107,6 +107,11 @@ class Job:
     def shares_gpus(self) -> bool:
         return self.places[0].gpu is not None and len(set(self.places)) < len(self.places)
 
+    @property
+    def allows_neighbours(self) -> bool:
+        """Another process on a GPU spoils only timings."""
+        return self.task == "check"
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 

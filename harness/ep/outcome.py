@@ -31,6 +31,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     job: Job
     command: str = ""  # that runs it again
     devices: list[str] = []  # of each rank
+    host_warnings: list[str] = []
     seconds: float
     tallies: list[Tally] = []
     rates: Rates | None = None

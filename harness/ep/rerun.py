@@ -22,4 +22,5 @@ def command_for(job: Job, settings: Settings) -> str:
         "runner": settings.is_runner_named and not settings.rehearse and settings.runner.name,
     }
     words = [f"--{name}={value}" for name, value in options.items() if value]
-    return shlex.join(["moe-harness", "ep", job.task, *words, *["--streams"] * job.uses_streams])
+    switches = {"--streams": job.uses_streams, "--ignore-host": settings.ignores_host}
+    return shlex.join(["moe-harness", "ep", job.task, *words, *filter(switches.get, switches)])

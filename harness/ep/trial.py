@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.diagnose.diagnosis import diagnose_files
+from harness.doctor.explain import notes_from_evidence
 from harness.ep.arrangement import Request, arrange
 from harness.ep.blame import describe_mismatches
 from harness.ep.execution import execute
@@ -30,7 +31,7 @@ def run_trial(
     job, runner = arrange(task, request, site), settings.runner
     python = find_interpreter(job.backend, settings, say)
     folder = new_attempt_folder(parent)
-    reports, verdict, devices = execute(job, python, settings, folder, say)
+    reports, verdict, devices, host_warnings = execute(job, python, settings, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]
     tallies, rates = tally(job, reports) if task == "check" else [], None
@@ -56,6 +57,7 @@ def run_trial(
         job=job,
         command=command_for(job, settings),
         devices=devices,
+        host_warnings=host_warnings,
         seconds=round(time.monotonic() - started, 1),
         tallies=tallies,
         rates=rates,
@@ -64,6 +66,7 @@ def run_trial(
         evidence=os.fspath(folder),
     )
     if verdict:
+        verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, settings.host_rules)
         outcome.diagnosis, outcome.suspects = verdict.diagnosis, verdict.suspects
         outcome.stacks, outcome.has_lost_a_node = verdict.stacks, verdict.has_lost_a_node
     with writing_evidence_to(folder):

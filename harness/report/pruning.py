@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.history.records import DAY_S
 from harness.spec.errors import InputError
-from harness.spec.files import read_json
+from harness.spec.files import MAX_RECORD_MIB, read_json
 from harness.spec.outputs import delete_folder
 from harness.spec.ownership import MARKER_FILE, Kind, is_ours
 
@@ -65,9 +65,14 @@ def delete(evidence: Evidence, root: Path) -> None:
 def _measure(folder: Path, now: float) -> Evidence:
     paths = [Path(at, file) for at, _, files in os.walk(folder) for file in files]
     stats = [path.lstat() for path in paths if path.name != MARKER_FILE] or [folder.stat()]
-    try:
-        state = str(read_json(folder / "attempt.json").get("state"))
-    except InputError:
-        state = _UNKNOWN
     age_s = now - max(stat.st_mtime for stat in stats)
-    return Evidence(folder, sum(stat.st_size for stat in stats), age_s, state)
+    return Evidence(folder, sum(stat.st_size for stat in stats), age_s, _state(folder))
+
+
+def _state(folder: Path) -> str:
+    with suppress(InputError):
+        return str(read_json(folder / "attempt.json").get("state"))
+    with suppress(InputError):  # `ep` writes its record last
+        is_clean = read_json(folder / "ep.json", MAX_RECORD_MIB).get("outcome") == "passed"
+        return "stopped" if is_clean else "failed"
+    return _UNKNOWN

@@ -46,12 +46,17 @@ def is_ours(path: Path, kind: Kind) -> bool:
 
 def _is_our_folder(folder: Path) -> bool:
     # An attempt's record proves as much, and outlives an upload that leaves hidden files out.
-    return (folder / MARKER_FILE).is_file() or _is_record(folder / "attempt.json", Attempt)
+    if (folder / MARKER_FILE).is_file() or _is_record(folder / "attempt.json", Attempt):
+        return True
+    return _has_keys(folder / "ep.json", {"outcome", "runner", "job", "evidence"})
 
 
 def _is_record(path: Path, shape: type[msgspec.Struct]) -> bool:
     """By its keys alone, so that a later format is ours too."""
-    required = {field.name for field in msgspec.structs.fields(shape) if field.required}
+    return _has_keys(path, {f.name for f in msgspec.structs.fields(shape) if f.required})
+
+
+def _has_keys(path: Path, required: set[str]) -> bool:
     return path.is_file() and {"format", *required} <= read_json(path, MAX_RECORD_MIB).keys()
 
 

@@ -16,14 +16,17 @@ from support import FAKES
 LIBMLX5 = next(Path("/usr/lib").glob("*/libmlx5.so.1"), None)
 
 
-@pytest.fixture(scope="session")
-def nvml(tmp_path_factory):
+def build_nvml(folder, *options):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
-    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    source = FAKES / "nvml/libnvidia-ml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    return {"LD_LIBRARY_PATH": str(library.parent)}
+    library, source = folder / "libnvidia-ml.so.1", FAKES / "nvml/libnvidia-ml.c"
+    subprocess.run(["cc", "-shared", "-fPIC", *options, "-o", library, source], check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
+@pytest.fixture(scope="session")
+def nvml(tmp_path_factory):
+    return build_nvml(tmp_path_factory.mktemp("nvml"))
 
 
 def doctor(project, *args, code=0, **env):
@@ -46,9 +49,7 @@ def test_the_installed_libmlx5_is_read_as_objdump_reads_it(project):
     findings, node = doctor(project, "--runner=cpu")
 
     assert node["facts"]["libmlx5.version"] == f"1.{newest}"
-    assert ("lacks MLX5_1.25" in findings.get("old-libmlx5", {}).get("message", "")) == (
-        newest < 25
-    )
+    assert "old-libmlx5" not in findings  # with no GPU and no DeepEP
 
 
 def test_healthy_gpus_are_detected_and_give_no_finding(project, nvml):
@@ -93,6 +94,13 @@ def test_what_nvml_cannot_tell_is_unknown(project, nvml, fault, code, finding):
     )
     assert findings["remap-failed"]["severity"] == findings["ecc-errors"]["severity"] == "unknown"
     assert finding is None or findings[finding]["severity"] != "unknown"
+
+
+@pytest.mark.parametrize("gone", ["nvmlDeviceGetGpuFabricInfo", "nvmlDeviceGetGpuFabricInfoV"])
+def test_the_fabric_is_read_by_whichever_call_the_driver_has(project, tmp_path, gone):
+    nvml = build_nvml(tmp_path, f"-D{gone}=absent")
+    facts = doctor(project, **nvml, NVML_RACK=9)[1]["facts"]
+    assert (facts["gpu.1.fabric"], facts["gpus.nvlink_domain"]) == ("ready", "00" * 15 + "09.7")
 
 
 def test_a_selection_of_gpus_that_a_run_would_refuse_is_an_error(project, nvml):

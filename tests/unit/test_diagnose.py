@@ -83,6 +83,21 @@ def test_every_category_has_a_signature():
     assert {s.category for s in SIGNATURES if s.role in STRENGTH} == set(CATEGORIES)
 
 
+@pytest.mark.parametrize(
+    ("other", "category", "rank"),
+    [
+        (crash(OOM), "gpu-oom", 3),
+        (crash("RuntimeError: CUDA error: uncorrectable ECC error encountered"), "gpu-hardware", 3),
+        ("NVRM: Xid (PCI:0000:3b:00): 94, pid=77, Contained\n", "gpu-hardware", None),
+        ("", "illegal-memory-access", None),
+    ],
+)
+def test_a_bad_access_to_a_peer_blames_neither_its_reporter_nor_the_machine(other, category, rank):
+    error = "CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error"
+    found = diagnose(f"{LAUNCH}\n{other}{crash(f'RuntimeError: {error}', 'DP0 TP0', '10:00:06')}")
+    assert (found.category, found.rank, found.reported_by) == (category, rank, ["DP0 TP0"])
+
+
 def test_an_oom_gives_its_rank_its_numbers_and_a_lower_fraction():
     survivors = crash(CLOSED.format("127.0.0.1"), "DP0 TP0", "10:00:04")
     found = diagnose(f"{LAUNCH}\n{survivors}{crash(OOM)}EOFError\n")

@@ -125,6 +125,13 @@ def test_a_disagreement_names_the_odd_node(change, rule):
     assert finding.evidence[0].endswith(f"on a, b; {next(iter(change.values()))} on c")
 
 
+@pytest.mark.parametrize(
+    "change", [{"engine.deepep": "1.2.1"}, {"engine.deepep": None}, {"gpus.count": 1}]
+)
+def test_an_old_libmlx5_concerns_only_deepep_2_on_several_gpus(change):
+    assert "old-libmlx5" not in dict(found(host(FAULTS["old-libmlx5"] | change)))
+
+
 def test_a_fact_that_is_unknown_neither_passes_nor_disagrees():
     blind = host(node="b", unknown={"libmlx5": "no answer in 15 s"})
     del blind.facts["libmlx5.version"]

@@ -116,6 +116,11 @@ def _nvlinks(handle: object) -> list[bool]:
 
 
 def _fabric(handle: object) -> Any:
+    """CUDA 14 drops the plain call, and older drivers and bindings lack the versioned one."""
+    with suppress(AttributeError, pynvml.NVMLError):
+        info = pynvml.c_nvmlGpuFabricInfo_v2_t()
+        pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
+        return info
     info = pynvml.c_nvmlGpuFabricInfo_t()
     pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
     return info
@@ -129,5 +134,6 @@ def _fabric_state(handle: object) -> str:
 
 def _nvlink_domain(handle: object) -> str | None:
     info = _fabric(handle)
-    cluster = ctypes.string_at(ctypes.byref(info), 16)  # its field is text in older bindings
+    field = ctypes.byref(info, type(info).clusterUuid.offset)  # which is text in older bindings
+    cluster = ctypes.string_at(field, 16)
     return f"{cluster.hex()}.{info.cliqueId}" if any(cluster) else None

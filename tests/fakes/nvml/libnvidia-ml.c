@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, MISMATCH = 18 };
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, MISMATCH = 18, BAD_VERSION = 25 };
 typedef unsigned long long u64;
 typedef size_t gpu;
 
@@ -51,9 +51,13 @@ int nvmlDeviceGetNvLinkState(gpu g, int link, int *out) {
 }
 
 struct fabric { char cluster[16]; int status; int clique; char state; };
-int nvmlDeviceGetGpuFabricInfo(gpu g, struct fabric *info) {
+static int read_fabric(gpu g, struct fabric *info) {
   char *out = &info->state;
   info->cluster[15] = setting("NVML_RACK");
   info->clique = 7;
   HEALTH(fault(g, "NVML_FABRIC_WAITS") ? 2 : 3)
+}
+int nvmlDeviceGetGpuFabricInfo(gpu g, struct fabric *info) { return read_fabric(g, info); }
+int nvmlDeviceGetGpuFabricInfoV(gpu g, int *version) {
+  return *version == 0x02000024 ? read_fabric(g, (struct fabric *)(version + 1)) : BAD_VERSION;
 }

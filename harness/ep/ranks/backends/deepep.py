@@ -1,5 +1,6 @@
 """DeepEP's high-throughput kernels, through `Buffer` or `ElasticBuffer`."""
 
+import inspect
 import os
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -89,12 +90,16 @@ class BufferEndpoint(DeepEpEndpoint):
         if ranks > NVLINK_DOMAIN:  # a build without NVSHMEM refuses the very question
             rdma_bytes = max(c.get_rdma_buffer_size_hint(row_bytes, ranks) for c in configs)
         spans_nodes = len({place.node for place in job.places[: min(ranks, NVLINK_DOMAIN)]}) > 1
+        # CUDA IPC handles mean nothing on another host. A build without this option, such as
+        # SGLang's for CUDA 12, turns to fabric handles by itself.
+        has_option = "use_fabric" in inspect.signature(kind).parameters
         self.buffer = kind(
             dist.group.WORLD,
             nvlink_bytes,
             rdma_bytes,
             allow_mnnvl=spans_nodes,
             explicitly_destroy=True,
+            **({"use_fabric": spans_nodes} if has_option else {}),
         )
 
     def _send(self) -> tuple[_Received, object]:
