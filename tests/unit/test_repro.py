@@ -7,6 +7,8 @@ from harness.repro.rate import failure_rate_interval
 from harness.repro.workload import local_tests
 from harness.spec.errors import InputError
 from harness.spec.flags import parse_flags
+from harness.spec.outputs import write_json
+from harness.spec.records import Attempt, Diagnosis
 from support import LOGS
 
 
@@ -107,3 +109,13 @@ def test_evidence_can_name_only_the_projects_own_registered_tests(tmp_path):
 )
 def test_the_interval_is_clopper_pearsons(failures, runs, interval):
     assert failure_rate_interval(failures, runs) == pytest.approx(interval, abs=1e-4)
+
+
+@pytest.mark.parametrize(("draft", "is_replayed"), [("abc", False), ("other", True)])
+def test_a_drafts_revision_that_the_harness_pinned_is_not_replayed(tmp_path, draft, is_replayed):
+    flag = "--speculative-draft-model-revision"
+    argv = ["python", "-m", "sglang.launch_server", "--revision", "abc", flag, draft]
+    names = {"launch": "a", "variant": "TP1", "model": "a/b", "runner": "r", "mode": "real"}
+    attempt = Attempt(**names, commands=[argv], diagnosis=Diagnosis())
+    write_json(tmp_path / "attempt.json", attempt)
+    assert (flag in read_original(str(tmp_path), []).flags) == is_replayed
