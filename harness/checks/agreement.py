@@ -1,10 +1,15 @@
 import hashlib
+import math
 from collections.abc import Sequence
+from statistics import fmean
 
 import pytest
 
-from harness.checks.divergence import compare
+from harness.checks.divergence import LEAST_LIMIT, NO_PARITY, compare
 from harness.checks.generation import require_true_weights
+from harness.checks.noise import LEAST_MEASURABLE, assumed_noise, measure_noise
+from harness.checks.speed import MIN_PAST_RUNS, usual_range
+from harness.serving.live_server import LiveServer
 from harness.serving.server import Server, live_of
 from harness.spec.errors import InputError
 from harness.spec.per_runner import PerRunner
@@ -22,22 +27,26 @@ PROMPTS = (
     "Photosynthesis turns carbon dioxide and water into sugar. The energy for this comes from",
     '{"name": "pump-7", "status": "offline", "readings": [3.2, 3.4, 9.8], "last_seen":',
 )
-TOLERANCE = 0.1
+# In any precision. SGLang's own tests allow as much between two layouts.
+MAX_GAP = 1.0
+# Of the past mean. Any change of kernels draws the rounding errors afresh.
+PAST_MULTIPLE = 2
 
 
 def parity(
     server: Server,
     *,
-    tolerance: PerRunner[float] = TOLERANCE,
+    tolerance: PerRunner[float] | None = None,
     prompts: Sequence[str] = PROMPTS,
     tokens: int = 16,
 ) -> None:
     """Greedy tokens and log-probabilities agree with those of the file's first variant.
 
+    Without a `tolerance`, the limit follows from that one's rounding noise and from the history.
     If that one has not run in this process, the verdict waits for the run's end or for `merge`.
     """
     __tracebackhide__ = True
-    limit = server.for_runner(tolerance)
+    limit = MAX_GAP if tolerance is None else server.for_runner(tolerance)
     if not isinstance(limit, int | float) or not limit > 0:
         raise InputError(f"tolerance must be a positive number, not {limit!r}")
     if isinstance(prompts, str) or not prompts:
@@ -47,14 +56,44 @@ def parity(
     live = live_of(server)
     logbook, samples = live.logbook, live.sample(prompts, tokens)
     probe = hashlib.sha256(repr((list(prompts), tokens)).encode()).hexdigest()[:12]
-    record = Parity(live.baseline_id, probe, limit, samples)
+    record = Parity(live.baseline_id, probe, limit, samples, follows_noise=tolerance is None)
     logbook.parities.append(record)
     if live.launch_id == record.baseline:
-        logbook.samples[record.baseline, probe] = samples
-    elif baseline := logbook.samples.get((record.baseline, probe)):
-        comparison = compare(record, baseline)
-        logbook.metrics |= comparison.metrics
-        if comparison.fault:
-            pytest.fail(comparison.fault, pytrace=False)
+        logbook.baselines[record.baseline, probe] = record
+        fault = _take_noise(live, record)
     else:
-        record.is_waiting = True
+        if record.follows_noise:
+            record.usual_limit = _usual_limit(logbook.past_values("parity_logprob_error"))
+        if not (baseline := logbook.baselines.get((record.baseline, probe))):
+            record.is_waiting = True
+            return
+        comparison = compare(record, baseline.samples, baseline.noise)
+        logbook.metrics |= comparison.metrics
+        fault = comparison.fault
+    if fault:
+        pytest.fail(fault, pytrace=False)
+
+
+def _take_noise(live: LiveServer, record: Parity) -> str | None:
+    """Returns the fault of a baseline whose noise would excuse a broken variant."""
+    logbook, noise = live.logbook, measure_noise(live, record.samples)
+    if noise is not None and math.isfinite(noise):
+        logbook.metrics["parity_noise"] = round(noise, 6)
+    usual = _usual_limit(logbook.past_values("parity_noise"))
+    # Past runs that rounded alike both ways say nothing of how noisy it may be.
+    limit = min(usual, MAX_GAP) if usual and usual > PAST_MULTIPLE * LEAST_MEASURABLE else MAX_GAP
+    if noise is not None and not noise <= limit:
+        source = "" if limit == MAX_GAP else ", the limit from its past runs"
+        found = f"decode's log-probabilities differ by {noise:.3g} on average, over {limit:.3g}"
+        return f"{NO_PARITY} its own prefill: {found}{source}" if record.follows_noise else None
+    assumed = assumed_noise(live, noise)
+    record.noise = noise if assumed is None else assumed
+    if assumed and record.follows_noise:
+        logbook.notes.append(f"parity could measure no rounding noise, and assumes {assumed:g}")
+    return None
+
+
+def _usual_limit(past: Sequence[float]) -> float | None:
+    if len(past) < MIN_PAST_RUNS:
+        return None
+    return max(usual_range(past)[1], PAST_MULTIPLE * fmean(past), LEAST_LIMIT)

@@ -1,10 +1,10 @@
 """SGLang's HTTP interface."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -14,8 +14,11 @@ from harness.spec.errors import ServerError
 from harness.spec.records import Sample
 from harness.spec.secrets import hide
 
+T = TypeVar("T")
+
 REQUEST_TIMEOUT_S = 600.0
-TOP_TOKENS = 5
+# Under coarse rounding, a healthy server may choose what another ranks sixth.
+TOP_TOKENS = 20
 MAX_COMPLAINT = 1000
 
 
@@ -54,13 +57,17 @@ class Client:
         return str(self._choice("/v1/completions", body | options, "text"))
 
     def sample(self, prompts: Sequence[str], tokens: int) -> list[Sample]:
-        parameters = {"temperature": 0, "max_new_tokens": tokens, "ignore_eos": True}
-        wanted = {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": TOP_TOKENS}
-        body = {"text": list(prompts), "sampling_params": parameters, **wanted}
-        try:
-            return [_sample(self._generation(reply)) for reply in self.request("/generate", body)]
-        except (KeyError, TypeError, ValueError):
-            raise self._failure("POST /generate returned no log-probabilities") from None
+        return self._with_logprobs({"text": list(prompts)}, tokens, _sample)
+
+    def score_by_prefill(self, samples: Sequence[Sample]) -> list[list[dict[int, float | None]]]:
+        """The likeliest tokens at each step of each reply, with the reply sent as a prompt."""
+
+        def read(generation: Generation) -> list[dict[int, float | None]]:
+            return list(map(_top, generation.meta["input_top_logprobs"][1:]))
+
+        texts = [[*sample.prompt_ids, *sample.token_ids] for sample in samples]
+        steps = zip(self._with_logprobs({"input_ids": texts}, 1, read), samples, strict=True)
+        return [tops[-len(sample.token_ids) :] for tops, sample in steps]
 
     def stream(self, body: Mapping[str, object]) -> Iterator[tuple[int, int]]:
         """As tokens arrive: which request of the batch has grown, and to how many."""
@@ -91,6 +98,18 @@ class Client:
         body = {"input_ids": [10, 11, 12], "sampling_params": parameters, **routing}
         if not self._generation(self.request("/generate", body, timeout)).token_ids:
             raise self._failure("POST /generate returned no token")
+
+    def _with_logprobs(
+        self, prompts: Mapping[str, object], tokens: int, read: Callable[[Generation], T]
+    ) -> list[T]:
+        parameters = {"temperature": 0, "max_new_tokens": tokens, "ignore_eos": True}
+        # Scoring from the first token also keeps the prefix cache out of it.
+        wanted = {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": TOP_TOKENS}
+        body = {**prompts, "sampling_params": parameters, **wanted}
+        try:
+            return [read(self._generation(reply)) for reply in self.request("/generate", body)]
+        except (KeyError, TypeError, ValueError):
+            raise self._failure("POST /generate returned no log-probabilities") from None
 
     @contextmanager
     def _exchange(self, path: str, body: object, timeout: float) -> Iterator[requests.Response]:
@@ -140,11 +159,17 @@ def _sample(generation: Generation) -> Sample:
         [entry[0] for entry in meta["input_token_logprobs"][1:]],  # the first token has none
         generation.token_ids,
         [entry[0] for entry in meta["output_token_logprobs"]],
-        [{id: logprob for logprob, id, _ in top} for top in meta["output_top_logprobs"]],
+        list(map(_top, meta["output_top_logprobs"])),
+        [entry[1] for entry in meta["input_token_logprobs"]],
     )
     if not len(sample.token_ids) == len(sample.logprobs) == len(sample.top_logprobs):
         raise ValueError
     return sample
+
+
+def _top(entries: Any) -> dict[int, float | None]:
+    """The likeliest first."""
+    return {id: logprob for logprob, id, _ in entries}
 
 
 def _complaint(text: str) -> str:

@@ -21,7 +21,19 @@ _BLIP_SIZE = 5
 
 # Matched against a name's words. A rate, such as tokens_per_s, is no duration.
 _RATE = re.compile(r"\b(per|tok|tokens|req) (s|sec|second)\b")
-_LOWER_IS_BETTER = {"latency", "ttft", "itl", "time", "seconds", "s", "ms", "used", "peak", "error"}
+_LOWER_IS_BETTER = {
+    "latency",
+    "ttft",
+    "itl",
+    "time",
+    "seconds",
+    "s",
+    "ms",
+    "used",
+    "peak",
+    "error",
+    "noise",
+}
 _HIGHER_IS_BETTER = {"accuracy", "score", "throughput", "tps", "headroom", "accept"}
 
 

@@ -13,7 +13,7 @@ def settle_parity(
 ) -> None:
     """Without its baseline a test goes on waiting, and fails too if that launch `is_overdue`."""
     baselines = {
-        (parity.baseline, parity.probe): parity.samples
+        (parity.baseline, parity.probe): parity
         for result in results
         for parity in result.parities
         if result.launch == parity.baseline
@@ -22,7 +22,7 @@ def settle_parity(
         faults = []
         for parity in filter(lambda parity: parity.is_waiting, result.parities):
             if baseline := baselines.get((parity.baseline, parity.probe)):
-                comparison = compare(parity, baseline)
+                comparison = compare(parity, baseline.samples, baseline.noise)
                 parity.is_waiting = False
                 result.metrics |= comparison.metrics
                 faults += [comparison.fault] if comparison.fault else []

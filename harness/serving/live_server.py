@@ -45,9 +45,15 @@ class LiveServer(Client):
         self.model_path = Path(model_path)
         self.evidence_folder = evidence.folder
         self.has_true_weights = self.mode != "rehearsal" and not settings.weights(launch).is_dummy
+        self._weights = settings.weights(launch)
         self.launch_id, self.baseline_id = launch.id, _first_here(launch, self.runner).id
         self.logbook = Logbook()  # the plugin puts its own here
         self._evidence, self._watchdog, self._root = evidence, watchdog, settings.root
+
+    @property
+    def has_quantised_checkpoint(self) -> bool:
+        architecture = self._weights.known_architecture()
+        return bool(architecture and architecture.config.get("quantization_config"))
 
     def for_runner(self, setting: PerRunner[T]) -> T:
         if (value := self.for_runner_if_any(setting)) is None:

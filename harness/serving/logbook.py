@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from harness.spec.records import Parity, Sample
+from harness.spec.records import Parity
 
 
 @dataclass
@@ -13,7 +13,7 @@ class Logbook:
     parities: list[Parity] = field(default_factory=list)
     past_values: Callable[[str], list[float]] = lambda metric: []  # the latest first
     # By launch id and probe, for every test of this process.
-    samples: dict[tuple[str, str], list[Sample]] = field(default_factory=dict)
+    baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 
     def turn_page(self) -> "Logbook":
         """Hands over what has been written, and goes on blank."""

@@ -129,6 +129,7 @@ class Sample(msgspec.Struct):
     token_ids: list[int]
     logprobs: list[float | None]
     top_logprobs: list[dict[int, float | None]]  # the likeliest tokens at each step
+    prompt_ids: list[int] = []
 
 
 class Parity(msgspec.Struct):
@@ -136,9 +137,12 @@ class Parity(msgspec.Struct):
 
     baseline: str  # a launch's id
     probe: str  # a digest of the prompts
-    tolerance: float
+    tolerance: float  # the most that the mean gap may be
     samples: list[Sample]
     is_waiting: bool = False
+    follows_noise: bool = False  # then the baseline's noise sets a lower limit
+    usual_limit: float | None = None  # and so may its own past runs
+    noise: float | None = None  # a baseline's, unless it was too high to go by
 
 
 class Result(msgspec.Struct, kw_only=True):

@@ -23,7 +23,7 @@ def test_drafts_are_accepted_only_with_mtp(server):
 
 
 def test_parity(server):
-    checks.parity(server, tolerance=0.001)  # float32
+    checks.parity(server)
 
 
 def test_speed(server):

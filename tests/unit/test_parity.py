@@ -2,8 +2,11 @@ import json
 
 import pytest
 
+from harness import checks
 from harness.checks.divergence import compare
 from harness.report.results import read_results, write_results
+from harness.serving.live_server import LiveServer
+from harness.serving.server import live_of
 from harness.spec.outputs import write_json
 from harness.spec.records import (
     Attempt,
@@ -38,6 +41,98 @@ def sample(prompt=(-2.0, -3.0), tokens=(1, 2), runner_up=-1.2):
 def test_outputs_may_part_only_at_a_near_tie_and_within_the_tolerance(ours, baseline, fault):
     found = compare(Parity("base", "probe", 0.1, [ours]), [baseline]).fault
     assert fault in found if fault else found is None
+
+
+@pytest.mark.parametrize(
+    ("noise", "healthy", "broken"),
+    [
+        (0.0000127, 0.000002, 0.521),
+        (0.0618, 0.043, 0.531),
+        (0.119, 0.082, 0.547),
+        (0.382, 0.206, 0.591),
+    ],
+    ids=["float32", "bf16", "fp8", "nvfp4"],
+)
+def test_the_noise_of_each_precision_tells_a_layout_from_swapped_experts(noise, healthy, broken):
+    def fault(gap):
+        ours = sample(prompt=(-2 - 2 * gap, -3 - 2 * gap))
+        return compare(
+            Parity("base", "probe", 1, [ours], follows_noise=True), [sample()], noise
+        ).fault
+
+    assert fault(1.5 * healthy) is None
+    assert "the limit for a rounding noise of" in fault(broken)
+
+
+class Rounding(LiveServer):
+    """It scores prompts `shift` lower than usual, and by prefill `noise` lower than by decode."""
+
+    shift = noise = 0
+    settings = (("dtype", "bfloat16"),)
+
+    def sample(self, prompts, tokens):
+        return [sample(prompt=(-2 - 2 * self.shift, -3 - 2 * self.shift))]
+
+    def score_by_prefill(self, samples):
+        return [[{t: p - self.noise for t, p in top.items()} for top in samples[0].top_logprobs]]
+
+    def info(self):
+        return dict(self.settings)
+
+
+@pytest.fixture
+def judge(scripted, tmp_path):
+    """Runs the check on a baseline and then on a variant. Returns the first failure's message."""
+
+    def run(noise, shift, past=(), settings=Rounding.settings, **options):
+        server = scripted.as_fixture(tmp_path)
+        live = live_of(server)
+        live.__class__, live.noise, live.settings = Rounding, noise, settings
+        live.logbook.past_values = lambda metric: dict(past).get(metric, [])
+        try:
+            checks.parity(server, **options)
+            live.launch_id, live.shift = "other", shift
+            checks.parity(server, **options)
+        except pytest.fail.Exception as failure:
+            return str(failure)
+        return ""
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("noise", "shift", "options", "fault"),
+    [
+        (0.3, 0.25, {}, ""),
+        (0.3, 0.25, {"tolerance": 0.1}, "differ by 0.25 on average, over 0.1"),
+        (0.01, 0.05, {}, "over 0.03, the limit for a rounding noise of 0.01"),
+        (0.01, 0.05, {"tolerance": 0.1}, ""),
+        (2, 0, {}, "no parity with its own prefill"),
+        (2, 0, {"tolerance": 0.1}, ""),
+        (0, 0.05, {}, ""),
+        (0, 0.3, {}, "a rounding noise of 0.06"),
+        (0, 0.3, {"settings": {"quantization": "modelopt_fp4"}}, ""),
+        (0, 0.05, {"settings": {"dtype": "float32"}}, "over 0.001"),
+        (0.05, 0.12, {"past": {"parity_logprob_error": [0.04] * 4}}, ""),
+        (0.05, 0.12, {"past": {"parity_logprob_error": [0.04] * 5}}, "over 0.08, the limit from"),
+        (0.05, 0.04, {"past": {"parity_logprob_error": [0] * 5}}, ""),
+        (0.5, 0, {"past": {"parity_noise": [0.05] * 5}}, "own prefill: decode's log-probabilities"),
+        (0.05, 0, {"past": {"parity_noise": [0] * 5}}, ""),
+    ],
+)
+def test_the_limit_follows_the_baselines_noise_and_the_past(judge, noise, shift, options, fault):
+    found = judge(noise, shift, **options)
+    assert fault in found if fault else not found
+
+
+def test_merge_goes_by_the_noise_that_another_shard_measured(command, tmp_path):
+    for variant, own in {"A": sample(), "B": sample(prompt=(-2.5, -3.5))}.items():
+        run = read_results(shard(tmp_path / variant, variant, own))
+        (parity,) = run.results[0].parities
+        parity.tolerance, parity.follows_noise, parity.noise = 1, True, {"A": 0.3}.get(variant)
+        write_results(run, tmp_path / variant)
+    command("merge", "A", "B")
+    assert merged(tmp_path)[1]["metrics"] == {"parity_logprob_error": 0.25}
 
 
 def shard(folder, variant, own=None, outcome=None, runner="cpu", hour=0):

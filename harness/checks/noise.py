@@ -1,0 +1,42 @@
+"""A server's rounding noise: how differently its decode and its prefill score the same tokens."""
+
+from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean
+
+from harness.checks.divergence import gap
+from harness.serving.live_server import LiveServer
+from harness.spec.records import Sample
+
+# A sure token's log-probability is near 0 in any precision, so its rivals are scored too.
+SCORED_TOKENS = 5
+# Below this, decode and prefill round alike, as under deterministic inference. Layouts do not.
+LEAST_MEASURABLE = 0.002
+# What a trained MoE gave in bf16, and with NVFP4's rounding.
+ASSUMED, ASSUMED_IF_QUANTISED = 0.06, 0.4
+
+
+def measure_noise(server: LiveServer, samples: Sequence[Sample]) -> float | None:
+    """None if no token was decoded: the first of a reply comes from the prefill."""
+    if not (decoded := [sample for sample in samples if len(sample.token_ids) > 1]):
+        return None
+    gaps = []
+    for sample, by_prefill in zip(decoded, server.score_by_prefill(decoded), strict=True):
+        for ours, again in zip(sample.top_logprobs[1:], by_prefill[1:], strict=True):
+            # A token that has left the list has fallen at least to its end.
+            last = list(again.values())[-1]
+            likeliest = islice(ours.items(), SCORED_TOKENS)
+            gaps += [gap(logprob, again.get(token, last)) for token, logprob in likeliest]
+    return fmean(gaps)
+
+
+def assumed_noise(server: LiveServer, measured: float | None) -> float | None:
+    """What stands in for a measurement that says nothing."""
+    if measured is not None and measured >= LEAST_MEASURABLE:
+        return None
+    info = server.info()
+    if info.get("quantization") or server.has_quantised_checkpoint:
+        return ASSUMED_IF_QUANTISED
+    if info.get("dtype") in ("float32", "float"):
+        return 0.0 if measured is None else None
+    return ASSUMED
