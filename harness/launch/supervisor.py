@@ -172,6 +172,7 @@ class Supervisor:
             log.write(STOP_LINE)
         for pid, (index, _) in self._commands.items():
             os.kill(pid, self._job["commands"][index]["stop_signal"])
+            os.kill(pid, signal.SIGCONT)  # if it is stopped, it would sit out the grace period
         start = time.monotonic()
         while self._commands and time.monotonic() - start < self._job["grace_s"]:
             self._tick()

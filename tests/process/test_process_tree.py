@@ -60,6 +60,13 @@ def test_a_stopped_supervisor_is_woken_to_clear_up(tree, monkeypatch):
     assert not any(map(is_running, (sleeper, supervisor)))
 
 
+def test_a_stopped_command_is_woken_to_exit_in_good_order(tree, tmp_path):
+    script = "trap 'echo bye; exit' TERM; sleep 600 & wait"
+    with tree("sh", "-c", script, grace_s=20) as running:
+        sleepers(running, 1)[0].parent().suspend()
+    assert "bye" in (tmp_path / "log").read_text()
+
+
 def test_the_log_is_whole_by_the_time_an_exit_is_seen(tree, tmp_path):
     with tree("bash", "-c", "seq 50000; echo last >&2; exit 7") as running:
         assert wait_until(running.exit_codes) == {0: 7}
