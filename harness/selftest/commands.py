@@ -17,7 +17,8 @@ TIMEOUT_S = 600
 # The machine is meant to be idle, so a long wait for it is a finding.
 LEASE_TIMEOUT_S = 60
 
-_PROGRESS = re.compile(r"\d\d:\d\d:\d\d  (.*)")
+# Not the tests' verdicts: one that injects a fault is meant to fail.
+_PROGRESS = re.compile(r"\d\d:\d\d:\d\d  (?!PASSED|FAILED)(.*)")
 
 
 @dataclass(frozen=True)
