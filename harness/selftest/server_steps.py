@@ -14,7 +14,9 @@ from harness.spec.variant import MTP, Variant
 
 # A rehearsal cuts it down, and its config ships with the package.
 GPU_MODEL = "deepseek-ai/DeepSeek-V3"
-MAX_RANKS = 16
+MAX_RANKS = 8
+# A rehearsal runs on any GPUs, but its test must name a runner that is wide enough.
+WIDE_RUNNER = "8-gpu-h200"
 
 _FILE = """\
 from harness import MTP, Model, Variant, checks, register
@@ -92,12 +94,10 @@ def try_serving(serving: Serving, commands: Commands) -> list[Step]:
 
 
 def _source(serving: Serving, settings: Settings) -> str:
-    runner = settings.runner
-    if runner.is_cpu:
-        model, name = TINY_MOE, runner.name
-    else:  # a rehearsal takes any GPU runner, and a detected machine may have no profile
-        model, name = GPU_MODEL, runner.name if settings.is_runner_named else "8-gpu-h200"
-    source = _FILE.format(model=model, variant=serving.variant, runner=name)
+    model, runner = GPU_MODEL, WIDE_RUNNER
+    if settings.runner.is_cpu:
+        model, runner = TINY_MOE, settings.runner.name
+    source = _FILE.format(model=model, variant=serving.variant, runner=runner)
     return source + (_FAULT_TEST.format(number=int(serving.fault.signal)) if serving.fault else "")
 
 

@@ -48,9 +48,11 @@ def test_the_step_after_which_memory_is_held_is_named_and_the_archive_has_no_sec
     assert not [name for name, content in files.items() if b"s3cret" in content]
 
 
-def test_a_fault_that_could_not_be_injected_is_no_pass(machine):
-    record = json.loads(machine.run("selftest", "--runner=box", "--json", code=1).stdout)
-    found = outcomes(record)
+def test_one_gpu_serves_two_ranks_and_a_fault_that_could_not_be_injected_is_no_pass(project):
+    project.use_fakes(gpus=1)
+    result = project.run("selftest", "--runner=1-gpu-h200", "--json", code=1)
+    assert "FAILED" not in result.stderr
+    found = outcomes(json.loads(result.stdout))
     assert [found[name] for name in ("MTP", "killed rank", "stopped rank")] == [
         "passed",
         "failed",
