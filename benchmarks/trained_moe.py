@@ -16,7 +16,7 @@ from pathlib import Path
 from common import COMMAND, Targets
 from huggingface_hub import snapshot_download
 
-from harness.provision.cpu_engine import cpu_engine_folder
+from harness.provision.cpu_engine import SHIM, cpu_engine_folder
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30
@@ -101,7 +101,8 @@ def parity(project: Path, precisions: list[str], targets: Targets) -> None:
 
 
 def gsm8k(project: Path, data: str, targets: Targets) -> None:
-    evaluator = [str(cpu_engine_folder() / "bin/python"), "-m", "sglang.test.run_eval"]
+    evaluator = ["env", f"PYTHONPATH={SHIM}", str(cpu_engine_folder() / "bin/python")]
+    evaluator += ["-m", "sglang.test.run_eval"]
     evaluator += ["--eval-name=gsm8k", f"--num-examples={QUESTIONS}", f"--gsm8k-data-path={data}"]
     head = HEAD.format(model=MODEL, args=["--max-total-tokens=32768"], env={})
     body = GSM8K.format(questions=QUESTIONS, data=data, evaluator=evaluator)

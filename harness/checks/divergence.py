@@ -8,6 +8,8 @@ from statistics import fmean
 from harness.spec.records import Parity, Sample
 
 NOISE_MULTIPLE = 3
+# A change of kernels may take a healthy layout this far, however close it used to be.
+HEALTHY_MULTIPLE = 1.5
 # Under coarse rounding a healthy layout stays below the noise, and a broken model is not far above.
 MOST_ABOVE_NOISE = 0.1
 # Float32 sums that differ only in their order stay far below this.
@@ -47,8 +49,8 @@ def compare(parity: Parity, baseline: Sequence[Sample], noise: float | None = No
             break  # from here on they continue different texts
         differences += [gap(*pair) for pair in pairs]
 
-    # A change of kernels may take any layout as far as the noise, however close it used to be.
-    if parity.usual_limit and (usual := max(parity.usual_limit, noise or 0, LEAST_LIMIT)) < limit:
+    healthy = max(HEALTHY_MULTIPLE * (noise or 0), LEAST_LIMIT)
+    if parity.usual_limit and (usual := max(parity.usual_limit, healthy)) < limit:
         limit, source = usual, ", the limit from its past runs"
     mean = fmean(differences or [math.inf])
     if not mean <= limit:

@@ -1,9 +1,12 @@
 import json
+import math
+from types import SimpleNamespace
 
 import pytest
 
 from harness import checks
 from harness.checks.divergence import compare
+from harness.checks.noise import measure_noise
 from harness.report.results import read_results, write_results
 from harness.serving.live_server import LiveServer
 from harness.serving.server import live_of
@@ -115,7 +118,7 @@ def judge(scripted, tmp_path):
         (0, 0.05, {"settings": {"dtype": "float32"}}, "over 0.001"),
         (0.05, 0.12, {"past": {"parity_logprob_error": [0.04] * 4}}, ""),
         (0.05, 0.12, {"past": {"parity_logprob_error": [0.04] * 5}}, "over 0.08, the limit from"),
-        (0.05, 0.04, {"past": {"parity_logprob_error": [0] * 5}}, ""),
+        (0.05, 0.07, {"past": {"parity_logprob_error": [0] * 5}}, ""),
         (0.5, 0, {"past": {"parity_noise": [0.05] * 5}}, "own prefill: decode's log-probabilities"),
         (0.05, 0, {"past": {"parity_noise": [0] * 5}}, ""),
     ],
@@ -123,6 +126,17 @@ def judge(scripted, tmp_path):
 def test_the_limit_follows_the_baselines_noise_and_the_past(judge, noise, shift, options, fault):
     found = judge(noise, shift, **options)
     assert fault in found if fault else not found
+
+
+@pytest.mark.parametrize(
+    ("differing", "gap", "noise"),
+    [(40, 0.3, 0.3), (16, 0.3, 0.3), (2, 0.3, 0), (1, 1.2, 0), (1, math.inf, math.inf)],
+)
+def test_steps_that_round_alike_do_not_dilute_the_noise(differing, gap, noise):
+    gaps = [0] * (120 - differing) + [gap] * differing
+    server = SimpleNamespace(score_by_prefill=lambda _: [[{}, {7: -1 - each}] for each in gaps])
+    replies = [Sample([], [7, 7], [-1, -1], [{7: -1}] * 2)] * 120
+    assert measure_noise(server, replies) == pytest.approx(noise)
 
 
 def test_merge_goes_by_the_noise_that_another_shard_measured(command, tmp_path):
