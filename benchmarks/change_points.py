@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from common import Targets
 from otava.analysis import compute_change_points
 
-from harness.history.shifts import find_shifts
+from harness.results.history.shifts import find_shifts
 
 SERIES = 2000
 NOISE, STEP, MARGIN = 0.01, 0.03, 5

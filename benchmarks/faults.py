@@ -21,8 +21,8 @@ from pathlib import Path
 import psutil
 from common import Targets, server_log, start_run, wait_for
 
-from harness.launch.local import Command, ProcessTree
-from harness.spec.flags import parse_flags, render_flags
+from harness.core.flags import parse_flags, render_flags
+from harness.runtime.host.local import Command, ProcessTree
 
 # Left alone, the helpers would wait out 600 s or more for some of these.
 PEER_PATIENCE_S = 20

@@ -13,7 +13,7 @@ import tempfile
 from common import COMMAND, Targets
 
 from harness.engines.flag_names import known_flags
-from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine, with_shim
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine, with_shim
 
 RELEASES = [*(f"0.5.{minor}" for minor in range(12, 24)), "1.0.1"]
 RUNS = (["--runner=8-gpu-b200"], ["--runner=4-gpu-gb300"], ["--rehearse", "--runner=1-gpu-h100"])

@@ -7,8 +7,8 @@ import time
 
 from common import COMMAND, Targets, wait_for
 
-from harness.host.gpus import visible_gpus
-from harness.nodes import ballast_process
+from harness.runtime.host.gpus import visible_gpus
+from harness.runtime.nodes import ballast_process
 
 HELD_GIB = 8
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 from common import GPU_TEST, Targets, wait_for
 
-from harness.host.gpus import visible_gpus
-from harness.launch.local import is_alive
+from harness.runtime.host.gpus import visible_gpus
+from harness.runtime.host.local import is_alive
 
 HOLDS = """
 def test_holds(server):

@@ -14,7 +14,7 @@ import psutil
 from common import COMMAND, Targets, server_log, start_run, wait_for
 
 from harness.engines.log_lines import READY_LINE
-from harness.launch.local import is_alive
+from harness.runtime.host.local import is_alive
 
 VARIANTS = {
     "TP2": "Variant(tp=2)",

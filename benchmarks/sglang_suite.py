@@ -16,7 +16,7 @@ from typing import Any
 
 from common import COMMAND, Targets
 
-from harness.sharding.packing import pack
+from harness.suites.sharding.packing import pack
 
 PARSER = "python/sglang/test/ci/ci_register.py"
 FIELDS = ("est_time", "stage", "runner_config", "nightly", "disabled")

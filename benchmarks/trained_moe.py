@@ -16,7 +16,7 @@ from pathlib import Path
 from common import COMMAND, Targets
 from huggingface_hub import snapshot_download
 
-from harness.provision.cpu_engine import SHIM, cpu_engine_folder
+from harness.runtime.provision.cpu_engine import SHIM, cpu_engine_folder
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from common import COMMAND, Targets
 
-from harness.history.records import Entry, Failure, Point, Series, Status, iso_time
-from harness.history.store import open_history
+from harness.results.history.records import Entry, Failure, Point, Series, Status, iso_time
+from harness.results.history.store import open_history
 
 RESULTS, DAY_S, START = 1_000_000, 86400, 1_700_000_000
 CASE = '<testsuite><testcase classname="test_glm" name="test_accuracy">{}</testcase></testsuite>'

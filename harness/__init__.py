@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness import checks
+    from harness.core.errors import ServerError
+    from harness.core.model import TINY_MOE, Model
+    from harness.core.variant import MTP, Variant
     from harness.ep.expert_parallel import ExpertParallel
-    from harness.plugin.marker import register, register_kernels
     from harness.serving.server import Server
-    from harness.spec.errors import ServerError
-    from harness.spec.model import TINY_MOE, Model
-    from harness.spec.variant import MTP, Variant
+    from harness.suites.plugin.marker import register, register_kernels
 
 __all__ = [
     "MTP",
@@ -30,15 +30,15 @@ __all__ = [
 
 # Loaded on first use, so that the command starts fast.
 _HOMES = {
-    "MTP": "spec.variant",
-    "TINY_MOE": "spec.model",
+    "MTP": "core.variant",
+    "TINY_MOE": "core.model",
     "ExpertParallel": "ep.expert_parallel",
-    "Model": "spec.model",
+    "Model": "core.model",
     "Server": "serving.server",
-    "ServerError": "spec.errors",
-    "Variant": "spec.variant",
-    "register": "plugin.marker",
-    "register_kernels": "plugin.marker",
+    "ServerError": "core.errors",
+    "Variant": "core.variant",
+    "register": "suites.plugin.marker",
+    "register_kernels": "suites.plugin.marker",
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from harness.cli.main import main
-from harness.spec import secrets
+from harness.core import secrets
 from scripted_server import ScriptedServer
 from support import Project
 

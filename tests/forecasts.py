@@ -6,11 +6,11 @@ import shlex
 from packaging.version import Version
 
 from harness import Model
-from harness.memory.configs import find_config
-from harness.memory.deployment import deploy
-from harness.memory.forecast import make_forecast
-from harness.spec.flags import parse_flags
-from harness.spec.runner import load_runners
+from harness.core.flags import parse_flags
+from harness.core.runner import load_runners
+from harness.engines.memory.deployment import deploy
+from harness.engines.memory.forecast import make_forecast
+from harness.runtime.provision.configs import find_config
 from support import REPO
 
 MEMORY_DATA = REPO / "tests/data/memory"

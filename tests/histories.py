@@ -2,8 +2,8 @@
 
 from xml.sax.saxutils import escape, quoteattr
 
-from harness.history.records import Entry, Failure, Point, Series, Status, parse_time
-from harness.history.store import open_history
+from harness.results.history.records import Entry, Failure, Point, Series, Status, parse_time
+from harness.results.history.store import open_history
 
 DAY_S = 86400
 FIRST_NIGHT = parse_time("2026-04-08")

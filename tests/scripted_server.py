@@ -5,15 +5,15 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness.host.leases import Leases
+from harness.core.model import TINY_MOE, Model
+from harness.core.registration import Launch, Registration
+from harness.core.runner import load_runners
+from harness.core.variant import Variant
+from harness.runtime.host.leases import Leases
+from harness.runtime.options import Settings
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
-from harness.serving.settings import Settings
-from harness.spec.model import TINY_MOE, Model
-from harness.spec.registration import Launch, Registration
-from harness.spec.runner import load_runners
-from harness.spec.variant import Variant
 
 
 class ScriptedServer(ThreadingHTTPServer):

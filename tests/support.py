@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from junitparser import JUnitXml
 
-from harness.host.locks import try_lock
+from harness.core.locks import try_lock
 
 REPO = Path(__file__).parent.parent
 LOGS = REPO / "tests/data/logs"

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from common import COMMAND
 
-from harness.host.locks import try_lock
+from harness.core.locks import try_lock
 from soak.workloads import WORKLOADS
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")  # of the harness

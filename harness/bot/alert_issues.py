@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from harness.bot.markers import marked, marker
 from harness.bot.payloads import Issue
 from harness.bot.refusal import quoted
-from harness.history.records import Series
-from harness.history.trends import Alert
-from harness.report.alerts import explain
-from harness.report.visible import visible
+from harness.results.history.records import Series
+from harness.results.history.trends import Alert
+from harness.results.report.alerts import explain
+from harness.results.runs.visible import visible
 
 LABEL = "nightly-alert"
 MAX_TITLE = 256

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 import requests
 
-from harness.spec import secrets
-from harness.spec.errors import InfrastructureError
+from harness.core import secrets
+from harness.core.errors import InfrastructureError
 
 API_VERSION = "2022-11-28"
 TIMEOUT_S = 30

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.core.errors import InfrastructureError, InputError
+from harness.core.runner import Runner
 from harness.engines.installation import NEWEST, chosen_python, look_into, nearby_pythons
-from harness.sglang_ci.release import release_of_checkout
-from harness.spec.errors import InfrastructureError, InputError
-from harness.spec.runner import Runner
+from harness.engines.release import release_of_checkout
 
 PACKAGE = "python/sglang/__init__.py"
 

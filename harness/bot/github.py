@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from harness.bot import payloads as gh
 from harness.bot.client import Client, GitHubError
-from harness.spec.files import MAX_SETTINGS_MIB, check_size
+from harness.core.files import MAX_SETTINGS_MIB, check_size
 
 
 @contextmanager

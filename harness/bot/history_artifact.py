@@ -9,10 +9,10 @@ from harness.bot.client import GitHubError
 from harness.bot.github import unless_status
 from harness.bot.job import ActionsJob
 from harness.bot.payloads import WorkflowRun
-from harness.history.store import open_history
-from harness.spec.errors import InfrastructureError
-from harness.spec.outputs import check_output, write_output
-from harness.spec.ownership import Kind
+from harness.core.errors import InfrastructureError
+from harness.core.outputs import check_output, write_output
+from harness.core.ownership import Kind
+from harness.results.history.store import open_history
 
 WORKFLOW = "moe-nightly.yml"
 FORMER_WORKFLOW = "nightly.yml"  # a history that it left must still be found

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness.bot.client import Client
 from harness.bot.github import GitHub
 from harness.bot.runs import Runs
-from harness.spec.errors import InputError
-from harness.spec.files import Shape, convert, read_json
+from harness.core.errors import InputError
+from harness.core.files import Shape, convert, read_json
 
 MAX_EVENT_MIB = 25  # GitHub's own limit
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from harness.bot.alert_issues import LABEL, Change, key_of, plan_changes, whole_machine
 from harness.bot.job import ActionsJob
 from harness.bot.markers import marker
-from harness.history.patterns import Record
-from harness.history.shifts import MIN_RUNS
-from harness.history.store import History, open_history
-from harness.history.trends import find_trends
+from harness.results.history.patterns import Record
+from harness.results.history.shifts import MIN_RUNS
+from harness.results.history.store import History, open_history
+from harness.results.history.trends import find_trends
 
 # GitHub asks for a pause between writes, and limits how many issues an hour may bring.
 PAUSE_S = 1

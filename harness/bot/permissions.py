@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from harness.spec.errors import InputError, suggest
-from harness.spec.files import convert
-from harness.spec.slips import check_spelling
+from harness.core.errors import InputError, suggest
+from harness.core.files import convert
+from harness.core.slips import check_spelling
 
 PERMISSIONS_FILE = ".github/CI_PERMISSIONS.json"
 MAX_COOLDOWN_MINUTES = 120

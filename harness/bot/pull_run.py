@@ -11,9 +11,9 @@ from harness.bot.orders import DispatchEvent, Order, RerunOrder, TierOrder
 from harness.bot.refusal import RefusalError
 from harness.bot.selection import Listing, Target, choose_targets
 from harness.bot.slash import reply
-from harness.spec.errors import InputError
-from harness.spec.files import convert, read_json, read_record
-from harness.spec.records import Run
+from harness.core.errors import InputError
+from harness.core.files import convert, read_json, read_record
+from harness.core.records import Run
 
 MAX_LISTING_MIB = 16
 

@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from harness.report.markup import code
-from harness.report.visible import visible
-from harness.spec.errors import HarnessError
+from harness.core.errors import HarnessError
+from harness.results.report.markup import code
+from harness.results.runs.visible import visible
 
 
 class RefusalError(HarnessError):

@@ -13,7 +13,7 @@ import msgspec
 from harness.bot.named_files import PLAIN_ID
 from harness.bot.orders import RerunOrder
 from harness.bot.refusal import RefusalError, quoted, unknown_name
-from harness.spec.ids import covers
+from harness.core.ids import covers
 
 # As plain as an id, and for the same reason.
 _SUITE = re.compile(r"\w[\w.-]{0,99}", re.ASCII)

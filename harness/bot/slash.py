@@ -11,7 +11,7 @@ from harness.bot.markers import marker
 from harness.bot.payloads import CommentEvent
 from harness.bot.refusal import RefusalError, quoted
 from harness.bot.request import Request
-from harness.spec.errors import InputError
+from harness.core.errors import InputError
 
 
 def handle_comment(job: ActionsJob, event: CommentEvent) -> str:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from harness.bot.markers import marked, marker
 from harness.bot.payloads import Job
 from harness.bot.refusal import quoted
-from harness.report.markup import table
-from harness.spec.records import FAILURES, Result, Run
+from harness.core.records import FAILURES, Result, Run
+from harness.results.report.markup import table
 
 MARKER = marker("results")
 # GitHub takes 65,536 characters in a comment.

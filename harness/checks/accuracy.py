@@ -10,12 +10,12 @@ from harness.checks import gsm8k_protocol as protocol
 from harness.checks.fan_out import replies
 from harness.checks.generation import require_true_weights
 from harness.checks.pass_mark import PassMark, mark_for_floor, mark_for_reference
-from harness.provision.gsm8k_data import Problem, gsm8k_file, is_official, read_problems
+from harness.core.errors import InputError
+from harness.core.files import near
+from harness.core.per_runner import PerRunner
+from harness.core.validation import check_count
+from harness.runtime.provision.gsm8k_data import Problem, gsm8k_file, is_official, read_problems
 from harness.serving.server import Server, live_of
-from harness.spec.errors import InputError
-from harness.spec.files import near
-from harness.spec.per_runner import PerRunner
-from harness.spec.validation import check_count
 
 FALSE_ALARM_RATE = 0.005
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
 
+from harness.core.errors import ServerError
 from harness.engines.client import Client
-from harness.spec.errors import ServerError
 
 ABORT_TIMEOUT_S = 10
 

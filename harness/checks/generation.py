@@ -2,10 +2,10 @@ from collections.abc import Mapping, Sequence
 
 import pytest
 
+from harness.core.errors import InputError
+from harness.core.per_runner import PerRunner
 from harness.serving.load import apply_load
 from harness.serving.server import Server, live_of
-from harness.spec.errors import InputError
-from harness.spec.per_runner import PerRunner
 
 _PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", "Once upon a time")
 

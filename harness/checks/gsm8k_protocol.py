@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from harness.provision.gsm8k_data import Problem
+from harness.runtime.provision.gsm8k_data import Problem
 
 SHOTS = 5
 MAX_TOKENS = 2048

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import fmean
 
-from harness.checks.divergence import gap
+from harness.core.divergence import gap
+from harness.core.records import Sample
 from harness.serving.live_server import LiveServer
-from harness.spec.records import Sample
 
 # A sure token's log-probability is near 0 in any precision, so its rivals are scored too.
 SCORED_TOKENS = 5

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from harness.stats import binomial_at_most, solve
+from harness.core.stats import binomial_at_most, solve
 
 POWER = 0.95
 

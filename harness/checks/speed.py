@@ -6,12 +6,12 @@ from typing import NoReturn
 import pytest
 
 from harness.checks.stopwatch import Shape, Speed, send_batch, time_batch
+from harness.core.errors import InputError
+from harness.core.per_runner import PerRunner
+from harness.core.stats import t_with_tail
+from harness.core.validation import check_count
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server, live_of
-from harness.spec.errors import InputError
-from harness.spec.per_runner import PerRunner
-from harness.spec.validation import check_count
-from harness.stats import t_with_tail
 
 MIN_PAST_RUNS = 5
 FALSE_ALARM_RATE = 0.001  # for each value that is judged against history

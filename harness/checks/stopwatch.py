@@ -7,9 +7,9 @@ from typing import Self
 
 import pytest
 
+from harness.core.architecture import Architecture
+from harness.core.errors import InputError
 from harness.serving.live_server import LiveServer
-from harness.spec.architecture import Architecture
-from harness.spec.errors import InputError
 
 # Any vocabulary has these, and the low ids that are often special are left out.
 _FIRST_ID, _SMALLEST_VOCABULARY = 10, 256

@@ -5,8 +5,8 @@ import sys
 
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
+from harness.core.errors import ExitCode
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.audit.describe import audit_as_json, describe_audit
-    from harness.audit.rules import apply_rules
-    from harness.audit.suite import survey_catalog
     from harness.engines.installation import parse_version
+    from harness.engines.release import release_of_checkout
     from harness.serving.engine_choice import installed_version
-    from harness.sglang_ci.release import release_of_checkout
+    from harness.suites.audit.describe import audit_as_json, describe_audit
+    from harness.suites.audit.rules import apply_rules
+    from harness.suites.audit.suite import survey_catalog
     from harness.suites.catalog import Catalog
 
     catalog, given = Catalog(args), args.engine_version and parse_version(args.engine_version)

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 _NOT_PASSED_ON = ("--suite", "--dry-run", "--keep-server", "--server-url", "--history")
 METRIC_REPEATS = 3
@@ -42,11 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.bisection.checkout import Checkout
-    from harness.bisection.search import Search
-    from harness.bisection.trial import Job
-    from harness.plugin.choices import out_folder
-    from harness.progress import Progress
+    from harness.core.progress import Progress
+    from harness.experiments.bisect.checkout import Checkout
+    from harness.experiments.bisect.search import Search
+    from harness.experiments.bisect.trial import Job
+    from harness.suites.plugin.choices import out_folder
 
     checkout = Checkout(args.repo)
     job = Job(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode, InputError
+from harness.core.paths import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def _choose(args: argparse.Namespace) -> None:
     """Print the Actions matrix of a /rerun-test, on one line."""
     from harness.bot.job import ActionsJob
     from harness.bot.pull_run import PullRun
-    from harness.spec.runner import load_runners
+    from harness.core.runner import load_runners
 
     targets = PullRun(ActionsJob()).choose(args.listing, load_runners(project_root()))
     print_json({"include": targets}, indent=None)
@@ -88,7 +88,7 @@ def _history(args: argparse.Namespace) -> None:
 def _engine(args: argparse.Namespace) -> None:
     """Fail unless the engine is this checkout of SGLang, and print its release."""
     from harness.bot.engine_check import check_engine
-    from harness.spec.runner import load_runners, runner_named
+    from harness.core.runner import load_runners, runner_named
 
     root = project_root()
     print(check_engine(root, runner_named(args.runner, load_runners(root))))
@@ -109,8 +109,8 @@ def _alerts(args: argparse.Namespace) -> None:
 def _permissions(args: argparse.Namespace) -> None:
     """Check a CI_PERMISSIONS.json, and show what it grants."""
     from harness.bot.permissions import PERMISSIONS_FILE, Permissions
-    from harness.spec.files import read_text
-    from harness.tables import table
+    from harness.core.files import read_text
+    from harness.core.tables import table
 
     file = args.file or Path(PERMISSIONS_FILE)
     permissions = Permissions(read_text(file).encode(), str(file))

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode, InputError
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from harness.diagnose.describe import describe_diagnosis
     from harness.diagnose.diagnosis import diagnose_files, project_signatures
-    from harness.doctor.explain import host_notes, notes_from_evidence
-    from harness.doctor.rule import load_rules
-    from harness.doctor.snapshot import read_snapshots
+    from harness.runtime.doctor.explain import host_notes, notes_from_evidence
+    from harness.runtime.doctor.rule import load_rules
+    from harness.runtime.doctor.snapshot import read_snapshots
 
     if (not sys.stdin and "-" in (args.paths or "-")) or (not args.paths and sys.stdin.isatty()):
         raise InputError("name a log, or pipe one in")

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode, InputError
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import os
 
-    from harness.doctor.describe import describe_examination
-    from harness.doctor.judge import judge
-    from harness.doctor.rule import load_rules
-    from harness.doctor.snapshot import SNAPSHOT_FILE, read_labelled, save_snapshots
-    from harness.nodes.survey import Survey
-    from harness.spec.outputs import check_output
-    from harness.spec.ownership import Kind
-    from harness.spec.runner import load_runners, runner_named
+    from harness.core.outputs import check_output
+    from harness.core.ownership import Kind
+    from harness.core.runner import load_runners, runner_named
+    from harness.runtime.doctor.describe import describe_examination
+    from harness.runtime.doctor.judge import judge
+    from harness.runtime.doctor.rule import load_rules
+    from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, read_labelled, save_snapshots
+    from harness.runtime.nodes.survey import Survey
 
     rules, runners = load_rules(project_root()), load_runners(project_root())
     named = args.moe_runner or (None if args.paths else os.environ.get("MOE_HARNESS_RUNNER"))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 _OF_RUN = (
     *("--runner", "--out", "--engine-python", "--stall"),
@@ -91,11 +91,11 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _trial(args: argparse.Namespace) -> int:
+    from harness.core.progress import Progress
     from harness.ep.arrangement import Request
     from harness.ep.describe import describe_outcome
     from harness.ep.trial import run_trial
-    from harness.plugin.choices import settings_here
-    from harness.progress import Progress
+    from harness.suites.plugin.choices import settings_here
 
     request, settings = Request(**_given(args, *vars(Request()))), settings_here(args)
     folder = settings.out / "ep" / args.action
@@ -110,10 +110,10 @@ def _trial(args: argparse.Namespace) -> int:
 
 
 def _traffic(args: argparse.Namespace) -> int:
+    from harness.core.runner import load_runners, runner_named
     from harness.ep.describe import describe_traffic
     from harness.ep.job import Shape
     from harness.ep.traffic import FABRICS, Topology, model_traffic
-    from harness.spec.runner import load_runners, runner_named
 
     runner = runner_named(args.runner, load_runners(project_root()))
     topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus_on_one_nvlink)

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode, InputError, suggest
+from harness.core.errors import ExitCode, InputError, suggest
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +43,9 @@ def execute(args: argparse.Namespace) -> int:
 
 def _add(args: argparse.Namespace) -> int:
     """Add results. Adding them again changes nothing."""
-    from harness.history.junit import JunitReader, Origin
-    from harness.history.records import parse_time
-    from harness.history.store import open_history
+    from harness.results.history.junit import JunitReader, Origin
+    from harness.results.history.records import parse_time
+    from harness.results.history.store import open_history
 
     at = None if args.at is None else parse_time(args.at)
     reader = JunitReader(Origin(args.commit, args.runner, at, args.mode))
@@ -63,11 +63,11 @@ def _add(args: argparse.Namespace) -> int:
 
 def _trends(args: argparse.Namespace) -> int:
     """List the alerts that stand."""
-    from harness.history.records import parse_time
-    from harness.history.store import open_history
-    from harness.history.trends import find_trends
-    from harness.report.alerts import describe_trends
-    from harness.spec.records import timestamp
+    from harness.core.records import timestamp
+    from harness.results.history.records import parse_time
+    from harness.results.history.store import open_history
+    from harness.results.history.trends import find_trends
+    from harness.results.report.alerts import describe_trends
 
     with open_history(args.db) as history:
         trends = find_trends(history, None if args.now is None else parse_time(args.now))
@@ -87,8 +87,8 @@ def _trends(args: argparse.Namespace) -> int:
 
 def _reset(args: argparse.Namespace) -> int:
     """Start a test's alerts and baselines afresh, after a removal or an accepted change."""
-    from harness.history.store import open_history
-    from harness.spec.ids import covers
+    from harness.core.ids import covers
+    from harness.results.history.store import open_history
 
     with open_history(args.db) as history:
         known = [s for s in history.all_series() if args.runner in (None, s.runner)]
@@ -110,8 +110,8 @@ def _reset(args: argparse.Namespace) -> int:
 
 def _remove(args: argparse.Namespace) -> int:
     """Delete results that were added by mistake."""
-    from harness.history.records import parse_time
-    from harness.history.store import open_history
+    from harness.results.history.records import parse_time
+    from harness.results.history.store import open_history
 
     if args.commit is None and args.after is None:
         raise InputError("name the results to remove, with --commit or --after")

@@ -5,8 +5,8 @@ import sys
 
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
+from harness.core.errors import ExitCode
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.report.listing import launch_table
+    from harness.results.report.listing import launch_table
     from harness.suites.catalog import Catalog
 
     entries = (catalog := Catalog(args)).entries()

@@ -29,9 +29,9 @@ from harness.cli import (
     tune,
     watch,
 )
-from harness.spec import secrets
-from harness.spec.errors import ExitCode, HarnessError
-from harness.spec.screen import filtered_screen
+from harness.core import secrets
+from harness.core.errors import ExitCode, HarnessError
+from harness.core.screen import filtered_screen
 
 # Each imports what it needs only when it runs, so that --help is quick.
 COMMANDS = {

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from harness.spec.errors import InputError
-from harness.spec.project import project_root
+from harness.core.errors import InputError
+from harness.core.paths import project_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.core.files import read_record
+    from harness.core.progress import Progress
+    from harness.core.records import ShardPlan
     from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
-    from harness.progress import Progress
-    from harness.report.claim import claim_out_folder
-    from harness.report.merge import merge_runs, merged_exit_code
-    from harness.report.results import results_file, set_results_aside, write_results
-    from harness.report.terminal import closing_report, failure_reports
-    from harness.spec.files import read_record
-    from harness.spec.records import ShardPlan
+    from harness.results.report.terminal import closing_report, failure_reports
+    from harness.results.runs.claim import claim_out_folder
+    from harness.results.runs.merge import merge_runs, merged_exit_code
+    from harness.results.runs.results import results_file, set_results_aside, write_results
 
     paths = [Path(path) for path in args.paths]
     if args.out.resolve() / "results.json" in (results_file(path).resolve() for path in paths):

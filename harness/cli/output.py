@@ -2,7 +2,7 @@ import json
 import sys
 from collections.abc import Callable
 
-from harness.spec.secrets import hide_within
+from harness.core.secrets import hide_within
 
 
 def declare_json(add: Callable[..., object]) -> None:

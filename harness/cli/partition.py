@@ -7,8 +7,8 @@ from pathlib import Path
 
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
+from harness.core.errors import ExitCode
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.report.listing import actions_matrix, partition_table
-    from harness.spec.outputs import check_output, write_json
-    from harness.spec.ownership import Kind
+    from harness.core.outputs import check_output, write_json
+    from harness.core.ownership import Kind
+    from harness.results.report.listing import actions_matrix, partition_table
     from harness.suites.catalog import Catalog
     from harness.suites.planning import check_runner_fits, make_plan
 

@@ -4,9 +4,9 @@ import argparse
 import os
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin.options import positive
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import as_typed, project_root
+from harness.core.errors import ExitCode, InputError
+from harness.core.paths import as_typed, project_root
+from harness.suites.plugin.options import positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.core.flags import parse_flags
+    from harness.core.model import Model
+    from harness.core.runner import load_runners, runner_named
     from harness.engines.flag_names import misspelling
     from harness.engines.installation import NEWEST, parse_version
-    from harness.memory.configs import find_config
-    from harness.memory.deployment import deploy
-    from harness.memory.describe import describe_forecast, forecast_as_json
-    from harness.memory.forecast import make_forecast
-    from harness.spec.flags import parse_flags
-    from harness.spec.model import Model
-    from harness.spec.runner import load_runners, runner_named
+    from harness.engines.memory.deployment import deploy
+    from harness.engines.memory.describe import describe_forecast, forecast_as_json
+    from harness.engines.memory.forecast import make_forecast
+    from harness.runtime.provision.configs import find_config
 
     runner = runner_named(args.runner, load_runners(project_root()))
     version = parse_version(args.engine_version) if args.engine_version else NEWEST

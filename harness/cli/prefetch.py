@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from harness.plugin import options
-from harness.spec.errors import ExitCode, HarnessError
+from harness.core.errors import ExitCode, HarnessError
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.plugin.embedded import collect
-    from harness.progress import Progress
-    from harness.provision.gsm8k_data import gsm8k_file
+    from harness.core.progress import Progress
+    from harness.runtime.provision.gsm8k_data import gsm8k_file
     from harness.serving.prefetch import prefetch_all
+    from harness.suites.plugin.embedded import collect
 
     collected = collect([*options.as_pytest_args(args), *args.paths])
     launches = [launch for launch in collected.tests if not launch.registration.disabled]

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
+from harness.core.errors import ExitCode
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.history.records import DAY_S
-    from harness.report.pruning import choose_to_delete, delete, find_evidence
+    from harness.results.history.records import DAY_S
+    from harness.results.report.pruning import choose_to_delete, delete, find_evidence
 
     found = list(find_evidence(args.folder, time.time()))
     chosen = choose_to_delete(found, args.days * DAY_S, args.max_gib and args.max_gib * 2**30)

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness.plugin import options
-from harness.spec.errors import ExitCode, InputError
+from harness.core.errors import ExitCode, InputError
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.report.digest import digest_of_history, digest_of_runs
-    from harness.report.markdown import render_markdown
-    from harness.report.page import render_page
-    from harness.spec.outputs import check_notes, check_output, write_output
-    from harness.spec.ownership import Kind
+    from harness.core.outputs import check_notes, check_output, write_output
+    from harness.core.ownership import Kind
+    from harness.results.report.digest import digest_of_history, digest_of_runs
+    from harness.results.report.markdown import render_markdown
+    from harness.results.report.page import render_page
 
     if args.db and (args.paths or args.runner):
         raise InputError("--db reports on the whole history; `history add` puts a run into it")

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
-from harness.spec.project import as_typed, project_root
+from harness.core.errors import ExitCode
+from harness.core.paths import as_typed, project_root
+from harness.suites.plugin import options
 
 _OF_RUN_ALONE = (
     *("--suite", "--variant", "--keep-server", "--server-url"),
@@ -28,13 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.core.progress import Progress
+    from harness.core.runner import CPU, load_runners
     from harness.diagnose.diagnosis import project_signatures
-    from harness.plugin.choices import out_folder, settings_from
-    from harness.progress import Progress
-    from harness.repro.describe import describe_outcome, describe_preview, outcome_as_json
-    from harness.repro.original import read_original
-    from harness.repro.replay import Replay
-    from harness.spec.runner import CPU, load_runners
+    from harness.experiments.repro.describe import (
+        describe_outcome,
+        describe_preview,
+        outcome_as_json,
+    )
+    from harness.experiments.repro.original import read_original
+    from harness.experiments.repro.replay import Replay
+    from harness.suites.plugin.choices import out_folder, settings_from
 
     root, progress = project_root(), Progress()
     signatures = project_signatures(root, args.moe_signatures)

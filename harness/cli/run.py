@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from harness.cli import suite_flags
-from harness.plugin import options
-from harness.spec.project import project_root
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.history.past import Past
-    from harness.plugin.choices import out_folder
-    from harness.progress import Progress
-    from harness.report.claim import claim_out_folder
-    from harness.report.results import check_results_folder, is_folder_of, set_results_aside
+    from harness.core.progress import Progress
+    from harness.results.history.past import Past
+    from harness.results.runs.claim import claim_out_folder
+    from harness.results.runs.results import check_results_folder, is_folder_of, set_results_aside
     from harness.suites.execution import run_scope
+    from harness.suites.plugin.choices import out_folder
     from harness.suites.scope import choose_scope
 
     forwarded = [*args.pytest_arg]

@@ -3,7 +3,7 @@
 import argparse
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
+from harness.suites.plugin import options
 
 _FOR_SERVERS = ("--engine-version", "--engine-arg")
 
@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from harness.plugin.choices import settings_here
-    from harness.progress import Progress
-    from harness.selftest.describe import describe_selftest
-    from harness.selftest.sequence import run_selftest
+    from harness.core.progress import Progress
+    from harness.experiments.selftest.describe import describe_selftest
+    from harness.experiments.selftest.sequence import run_selftest
+    from harness.suites.plugin.choices import settings_here
 
     for_servers = [arg for arg in options.as_pytest_args(args) if arg.startswith(_FOR_SERVERS)]
     record = run_selftest(settings_here(args), for_servers, Progress().say)

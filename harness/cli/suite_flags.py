@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.sglang_ci.registration import BACKENDS
+from harness.suites.sglang.registration import BACKENDS
 
 
 def declare_selection(add: Callable[..., object]) -> None:

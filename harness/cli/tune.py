@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode
+from harness.core.errors import ExitCode
+from harness.suites.plugin import options
 
 _OF_RUN = (
     *("--suite", "--variant", "--runner", "--out", "--free-gib", "--start-timeout", "--stall"),
@@ -33,11 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import msgspec
 
-    from harness.plugin.embedded import collect
-    from harness.progress import Progress
-    from harness.tuning.describe import describe_tuning, tuning_as_json
-    from harness.tuning.preflight import tunable
-    from harness.tuning.tuner import tune
+    from harness.core.progress import Progress
+    from harness.experiments.tune.describe import describe_tuning, tuning_as_json
+    from harness.experiments.tune.preflight import tunable
+    from harness.experiments.tune.tuner import tune
+    from harness.suites.plugin.embedded import collect
 
     collected = collect([*options.as_pytest_args(args), *args.paths])
     settings, progress = collected.context.settings, Progress()

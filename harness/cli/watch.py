@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
-from harness.plugin import options
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import project_root
+from harness.core.errors import ExitCode, InputError
+from harness.core.paths import project_root
+from harness.suites.plugin import options
 
 STALL_S = 300
 
@@ -27,12 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from harness.core.files import near
+    from harness.core.progress import Progress
+    from harness.core.records import Diagnosis
     from harness.diagnose.diagnosis import project_signatures
-    from harness.progress import Progress
-    from harness.spec.files import near
-    from harness.spec.records import Diagnosis
-    from harness.watchdog.command import watch_command
-    from harness.watchdog.describe import describe_verdict
+    from harness.runtime.watchdog.command import watch_command
+    from harness.runtime.watchdog.describe import describe_verdict
 
     if not (argv := args.command[1:] if args.command[:1] == ["--"] else args.command):
         raise InputError("name the command after --, as in: moe-harness watch -- torchrun ...")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.spec.records import Diagnosis
+from harness.core.records import Diagnosis
 
 MAX_QUOTE = 240
 

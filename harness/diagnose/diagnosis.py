@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from harness.core.errors import HarnessError, InputError
+from harness.core.records import Diagnosis
+from harness.core.secrets import hide
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import Layout
 from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
 from harness.diagnose.verdict import explain, fingerprint_of, layout_of, root_cause
-from harness.spec.errors import HarnessError, InputError
-from harness.spec.records import Diagnosis
-from harness.spec.secrets import hide
 
 
 class DiagnosedError(HarnessError):

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
+from harness.core.records import Quote
+from harness.core.secrets import hide
 from harness.diagnose.excerpt import Excerpt
 from harness.diagnose.facts import Fact, parse_fact
 from harness.diagnose.matcher import Matcher
 from harness.diagnose.ranks import label_in_prefix
 from harness.diagnose.signature import STRENGTH, Signature
-from harness.spec.records import Quote
-from harness.spec.secrets import hide
 
 MAX_QUOTE = 500
 

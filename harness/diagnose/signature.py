@@ -8,10 +8,10 @@ from typing import ClassVar, Literal, get_args
 
 import msgspec
 
+from harness.core.errors import InputError, suggest
+from harness.core.files import convert, read_toml
+from harness.core.records import CATEGORIES
 from harness.diagnose.keywords import keywords_of
-from harness.spec.errors import InputError, suggest
-from harness.spec.files import convert, read_toml
-from harness.spec.records import CATEGORIES
 
 MIN_KEYWORD_LENGTH = 4
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, cast
 
-from harness.spec.errors import InputError
-from harness.spec.files import check_size
+from harness.core.errors import InputError
+from harness.core.files import check_size
 
 CHUNK_BYTES = 1 << 21
 MAX_NESTING = 3

@@ -4,13 +4,13 @@ import hashlib
 import re
 from collections.abc import Sequence
 
+from harness.core.records import Diagnosis
 from harness.diagnose.argument_dump import layout_in, parse_dump
 from harness.diagnose.blame import blame, named_culprit, reporters
 from harness.diagnose.facts import Fact, derive_facts, fill
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import Layout
 from harness.diagnose.signature import STRENGTH, as_list
-from harness.spec.records import Diagnosis
 
 MAX_SUPPORTING_LINES = 4
 

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import requests
 
+from harness.core.errors import ServerError
+from harness.core.records import Sample
+from harness.core.secrets import hide
 from harness.engines.command import HOST
-from harness.spec.errors import ServerError
-from harness.spec.records import Sample
-from harness.spec.secrets import hide
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.core.errors import InputError
+from harness.core.flags import Flags, parse_flags, render_flags
+from harness.core.variant import Variant
 from harness.engines.flag_names import meanings_of
-from harness.spec.errors import InputError
-from harness.spec.flags import Flags, parse_flags, render_flags
-from harness.spec.variant import Variant
 
 HOST = "127.0.0.1"
 FRACTION_FLAG = "--mem-fraction-static"

@@ -13,9 +13,9 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from harness.spec.errors import InputError
-from harness.spec.project import commit_holding
-from harness.spec.records import EngineSource
+from harness.core.errors import InputError
+from harness.core.git import commit_holding
+from harness.core.records import EngineSource
 
 OLDEST = Version("0.5.12")
 NEWEST = Version("1.0.1")

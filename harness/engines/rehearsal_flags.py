@@ -1,9 +1,9 @@
 """What SGLang needs to serve a cut-down model on whatever hardware is at hand."""
 
+from harness.core.flags import Flags, parse_flags
+from harness.core.variant import Variant
 from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG
 from harness.engines.log_lines import ARGUMENT_DUMP
-from harness.spec.flags import Flags, parse_flags
-from harness.spec.variant import Variant
 
 # They describe the true checkpoint.
 CHECKPOINT_FLAGS = (

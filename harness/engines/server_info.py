@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness.spec.records import Mode
-from harness.spec.variant import MTP, Variant
+from harness.core.records import Mode
+from harness.core.variant import MTP, Variant
 
 
 def layout_of(info: Mapping[str, Any]) -> Variant:

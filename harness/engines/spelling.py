@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 from packaging.version import Version
 
-from harness.spec.files import convert, in_any_case, read_toml
-from harness.spec.flags import Flags, parse_flags
+from harness.core.files import convert, in_any_case, read_toml
+from harness.core.flags import Flags, parse_flags
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

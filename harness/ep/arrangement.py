@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from harness.core.errors import InputError
+from harness.core.validation import check_count, check_seconds
 from harness.ep.job import MODES_OF, Backend, Fault, Job, Mode, Place, Shape, check_choice
 from harness.ep.site import Site
-from harness.spec.errors import InputError
-from harness.spec.validation import check_count, check_seconds
 
 SIZES = (2, 4, 8)
 MAX_RANKS_ON_A_NODE = 16

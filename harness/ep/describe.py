@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.core.files import near
+from harness.core.tables import table
 from harness.ep.job import Job
 from harness.ep.links import LINK_NAMES
 from harness.ep.outcome import Outcome
 from harness.ep.rates import LinkRate, Rates
 from harness.ep.traffic import Traffic
-from harness.spec.files import near
-from harness.tables import table
-from harness.watchdog.describe import describe_verdict
-from harness.watchdog.inquest import Verdict
+from harness.runtime.watchdog.describe import describe_verdict
+from harness.runtime.watchdog.inquest import Verdict
 
 MAX_CASES_SHOWN = 8
 

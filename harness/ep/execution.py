@@ -7,20 +7,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.core.paths import cache_folder
+from harness.core.progress import Say
 from harness.ep.blame import describe_timeouts
 from harness.ep.host_check import admission_for, brief_for
 from harness.ep.job import Job
 from harness.ep.reports import Mismatch, Progress, Report, Timeout, report_in
-from harness.host.folders import cache_folder
-from harness.launch.log_follower import LogFollower
-from harness.nodes.cluster import connect
-from harness.nodes.machines import Launcher, Machines, Needs, Seat, cuda_env
-from harness.nodes.slurm import allocate
-from harness.nodes.station import occupy
-from harness.progress import Say
-from harness.serving.settings import Settings
-from harness.watchdog.inquest import Verdict
-from harness.watchdog.watchdog import TICK_S, Watchdog
+from harness.runtime.host.log_follower import LogFollower
+from harness.runtime.nodes.cluster import connect
+from harness.runtime.nodes.machines import Launcher, Machines, Needs, Seat, cuda_env
+from harness.runtime.nodes.slurm import allocate
+from harness.runtime.nodes.station import occupy
+from harness.runtime.options import Settings
+from harness.runtime.watchdog.inquest import Verdict
+from harness.runtime.watchdog.watchdog import TICK_S, Watchdog
 
 STALL_S = 30
 # After the first report of a failure, for the other ranks' to come in.

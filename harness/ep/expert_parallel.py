@@ -3,15 +3,15 @@ from typing import Any, Literal
 
 import pytest
 
+from harness.core.errors import InputError, NodeLostError, suggest
+from harness.core.logbook import Logbook
+from harness.core.progress import Say
 from harness.diagnose.diagnosis import DiagnosedError
 from harness.ep.arrangement import Request
 from harness.ep.describe import describe_failure
 from harness.ep.interpreter import MissingPackageError
 from harness.ep.trial import run_trial
-from harness.progress import Say
-from harness.serving.logbook import Logbook
-from harness.serving.settings import Settings
-from harness.spec.errors import InputError, NodeLostError, suggest
+from harness.runtime.options import Settings
 
 
 class ExpertParallel:

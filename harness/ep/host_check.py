@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.doctor.admission import Admission
-from harness.doctor.probes.brief import Brief
-from harness.doctor.rule import Trait
 from harness.ep.job import Job
-from harness.nodes.machines import Launcher
-from harness.serving.settings import Settings
+from harness.runtime.doctor.admission import Admission
+from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.rule import Trait
+from harness.runtime.nodes.machines import Launcher
+from harness.runtime.options import Settings
 
 
 def brief_for(launchers: Sequence[Launcher], settings: Settings, folder: Path) -> Brief:

@@ -5,12 +5,12 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.core.errors import InputError
+from harness.core.progress import Say
 from harness.engines.installation import find_python, nearby_pythons
 from harness.ep.job import Backend
-from harness.progress import Say
-from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
-from harness.serving.settings import Settings
-from harness.spec.errors import InputError
+from harness.runtime.options import Settings
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 
 _PACKAGES = {"torch": "torch", "cuda.core": "cuda-core", "cuda.bindings": "cuda-bindings"}
 _PACKAGES |= {"deep_ep": "DeepEP", "tomllib": "Python 3.11 or newer"}

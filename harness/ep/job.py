@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Literal, Self, get_args
 
-from harness.spec.errors import InputError, suggest
+from harness.core.errors import InputError, suggest
 
 Backend = Literal["kernels", "torch", "deepep", "deepep-elastic"]
 Mode = Literal["bf16", "fp8", "low-latency", "graph", "all-reduce"]

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from harness.core.runner import Runner
 from harness.ep.job import Job
 from harness.ep.traffic import Topology
-from harness.spec.runner import Runner
 
 Link = Literal["hbm", "nvlink", "peer", "network", "host"]
 LINK_NAMES: dict[Link, str] = {

@@ -5,11 +5,11 @@ from typing import Literal
 
 import msgspec
 
+from harness.core.records import Diagnosis, Suspect
 from harness.ep import cases
 from harness.ep.job import Job
 from harness.ep.rates import Rates
 from harness.ep.reports import Mismatch, Progress, Report, Timeout
-from harness.spec.records import Diagnosis, Suspect
 
 RECORD = "ep.json"
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from harness.core.runner import Runner
 from harness.ep.blame import at_fault
 from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, Job, Mode
 from harness.ep.links import LINK_NAMES, Link, Links
 from harness.ep.reports import Timing, Transfer
 from harness.ep.traffic import crossings, fan_out
-from harness.spec.runner import Runner
 
 # A link that has fallen back to PCIe or TCP is far below the first. Neither is calibrated.
 SHARE_OF_PROFILE = 0.5

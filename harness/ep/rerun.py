@@ -4,7 +4,7 @@ import shlex
 
 from harness.ep.arrangement import Request
 from harness.ep.job import Job
-from harness.serving.settings import Settings
+from harness.runtime.options import Settings
 
 
 def command_for(job: Job, settings: Settings) -> str:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from harness.progress import Say
-from harness.serving.settings import Settings
-from harness.spec.errors import InfrastructureError
-from harness.spec.runner import load_runners
+from harness.core.errors import InfrastructureError
+from harness.core.progress import Say
+from harness.core.runner import load_runners
+from harness.runtime.options import Settings
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Literal
 
 import msgspec
 
+from harness.core.errors import InputError
+from harness.core.runner import Runner
 from harness.ep.job import Shape
-from harness.spec.errors import InputError
-from harness.spec.runner import Runner
 
 MAX_NODES_PER_TOKEN = 4  # in DeepSeek-V3, and in DeepEP's tests
 

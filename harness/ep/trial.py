@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from harness.core.attempt_folders import new_attempt_folder, writing_evidence_to
+from harness.core.outputs import write_json
+from harness.core.progress import Say
 from harness.diagnose.diagnosis import diagnose_files
-from harness.doctor.explain import notes_from_evidence
 from harness.ep.arrangement import Request, arrange
 from harness.ep.blame import describe_mismatches
 from harness.ep.execution import execute
@@ -16,11 +18,9 @@ from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.rerun import command_for
 from harness.ep.site import survey
-from harness.progress import Say
-from harness.serving.settings import Settings
-from harness.spec.attempt_folders import new_attempt_folder, writing_evidence_to
-from harness.spec.outputs import write_json
-from harness.watchdog.inquest import NOTES_FILE, Verdict, add_note
+from harness.runtime.doctor.explain import notes_from_evidence
+from harness.runtime.options import Settings
+from harness.runtime.watchdog.inquest import NOTES_FILE, Verdict, add_note
 
 
 def run_trial(

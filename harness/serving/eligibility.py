@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from harness.core.architecture import Architecture
+from harness.core.errors import InfrastructureError, InputError
+from harness.core.lock import lock_file, read_lock
+from harness.core.registration import Launch
+from harness.core.runner import CPU, Runner
 from harness.engines.command import DRAFT_MODEL_FLAGS, check_user_settings
-from harness.nodes.slurm import check_installed
-from harness.serving.settings import Settings
-from harness.spec.architecture import Architecture
-from harness.spec.errors import InfrastructureError, InputError
-from harness.spec.lock import lock_file, read_lock
-from harness.spec.registration import Launch
-from harness.spec.runner import CPU, Runner
+from harness.runtime.nodes.slurm import check_installed
+from harness.runtime.options import Settings
 
 
 def reason_to_skip(launch: Launch, settings: Settings, runners: Mapping[str, Runner]) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from harness.core.progress import Say
 from harness.engines.installation import (
     NEWEST,
     Engine,
@@ -15,10 +16,9 @@ from harness.engines.installation import (
     inspect_engine,
     nearby_pythons,
 )
-from harness.progress import Say
-from harness.provision.cache import is_built
-from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
-from harness.serving.settings import Settings
+from harness.runtime.options import Settings
+from harness.runtime.provision.cache import is_built
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 
 
 def uses_own_cpu_engine(settings: Settings) -> bool:

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 
+from harness.core.attempt_folders import folder_of_test, new_attempt_folder, writing_evidence_to
+from harness.core.outputs import write_json, write_text
+from harness.core.records import Attempt, Diagnosis, timestamp
+from harness.core.registration import Launch
 from harness.diagnose.diagnosis import diagnose_failure
+from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
-from harness.memory.forecast import Forecast
-from harness.nodes.machines import SERVER_LOG, Launcher, MemoryUse, Seat
+from harness.runtime.nodes.machines import SERVER_LOG, Launcher, MemoryUse, Seat
+from harness.runtime.options import Settings
+from harness.runtime.watchdog.inquest import Verdict, add_note
 from harness.serving.plan import Plan
-from harness.serving.settings import Settings
 from harness.serving.shell import as_shell
-from harness.spec.attempt_folders import folder_of_test, new_attempt_folder, writing_evidence_to
-from harness.spec.outputs import write_json, write_text
-from harness.spec.records import Attempt, Diagnosis, timestamp
-from harness.spec.registration import Launch
-from harness.watchdog.inquest import Verdict, add_note
 
 # Other variables are listed without their values, since a secret can have any name.
 _RECORDED_VARIABLES = re.compile(

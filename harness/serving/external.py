@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from urllib.parse import urlsplit
 
+from harness.core.errors import InputError, ServerError
+from harness.core.registration import Launch
 from harness.engines.client import Client
 from harness.engines.server_info import layout_of, mode_of
+from harness.runtime.options import Settings
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
-from harness.serving.settings import Settings
-from harness.spec.errors import InputError, ServerError
-from harness.spec.registration import Launch
 
 
 class ExternalServer:

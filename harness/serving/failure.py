@@ -1,10 +1,10 @@
+from harness.core.errors import HarnessError, NodeLostError, ServerError
+from harness.core.records import Diagnosis
 from harness.diagnose.verdict import MEMORY_CATEGORIES
-from harness.doctor.explain import notes_from_evidence
+from harness.runtime.doctor.explain import notes_from_evidence
+from harness.runtime.watchdog.describe import describe_verdict
+from harness.runtime.watchdog.inquest import Verdict
 from harness.serving.evidence import Evidence
-from harness.spec.errors import HarnessError, NodeLostError, ServerError
-from harness.spec.records import Diagnosis
-from harness.watchdog.describe import describe_verdict
-from harness.watchdog.inquest import Verdict
 
 # What is proposed after an OOM when neither the log nor the planner says how far to go.
 BLIND_STEP = 0.03

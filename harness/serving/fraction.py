@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 import msgspec
 from packaging.version import Version
 
+from harness.core.errors import InputError
+from harness.core.flags import Flags
+from harness.core.lock import Basis, lock_file, read_lock
+from harness.core.records import Fraction
+from harness.core.registration import Launch
+from harness.core.runner import Runner
+from harness.core.secrets import hide
 from harness.engines.command import layout_flags
 from harness.engines.installation import NEWEST
-from harness.memory.deployment import deploy
-from harness.memory.flag_reader import canonical, is_neutral
-from harness.memory.forecast import Forecast, make_forecast
-from harness.serving.settings import RUNNER_PROFILE, Settings
-from harness.spec.errors import InputError
-from harness.spec.flags import Flags
-from harness.spec.lock import Basis, lock_file, read_lock
-from harness.spec.records import Fraction
-from harness.spec.registration import Launch
-from harness.spec.runner import Runner
-from harness.spec.secrets import hide
+from harness.engines.memory.deployment import deploy
+from harness.engines.memory.flag_reader import canonical, is_neutral
+from harness.engines.memory.forecast import Forecast, make_forecast
+from harness.runtime.options import RUNNER_PROFILE, Settings
 
 LOCK_FILE, PLANNER = "lock file", "planner"
 

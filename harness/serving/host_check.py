@@ -4,17 +4,17 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from harness.doctor.admission import Admission
-from harness.doctor.probes.brief import Brief
-from harness.doctor.rule import Trait
-from harness.doctor.snapshot import Snapshot
-from harness.nodes.machines import Machines
-from harness.progress import Say
+from harness.core.errors import InfrastructureError
+from harness.core.files import near
+from harness.core.progress import Say
+from harness.runtime.doctor.admission import Admission
+from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.rule import Trait
+from harness.runtime.doctor.snapshot import Snapshot
+from harness.runtime.nodes.machines import Machines
+from harness.runtime.options import Settings
 from harness.serving.evidence import Evidence
 from harness.serving.plan import Plan
-from harness.serving.settings import Settings
-from harness.spec.errors import InfrastructureError
-from harness.spec.files import near
 
 
 class HostCheck:

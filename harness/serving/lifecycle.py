@@ -4,20 +4,20 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from harness.core.errors import ServerError
+from harness.core.progress import Say
+from harness.core.registration import Launch
 from harness.diagnose.ranks import Layout
 from harness.engines.client import Client
-from harness.progress import Say
+from harness.runtime.options import Settings
+from harness.runtime.watchdog.job import Job
+from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
 from harness.serving.live_server import LiveServer
 from harness.serving.placement import place
 from harness.serving.planning import make_plan
 from harness.serving.readiness import wait_until_ready
-from harness.serving.settings import Settings
-from harness.spec.errors import ServerError
-from harness.spec.registration import Launch
-from harness.watchdog.job import Job
-from harness.watchdog.watchdog import Watchdog
 
 
 @contextmanager

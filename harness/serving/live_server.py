@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from harness.core.attempt_folders import writing_evidence_to
+from harness.core.errors import InputError, ServerError
+from harness.core.logbook import Logbook
+from harness.core.outputs import write_json
+from harness.core.per_runner import PerRunner, pick, runners_named
+from harness.core.registration import Launch
+from harness.core.runner import load_runners, runner_named
 from harness.engines.client import Client
+from harness.runtime.options import Settings
+from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
-from harness.serving.logbook import Logbook
-from harness.serving.settings import Settings
-from harness.spec.attempt_folders import writing_evidence_to
-from harness.spec.errors import InputError, ServerError
-from harness.spec.outputs import write_json
-from harness.spec.per_runner import PerRunner, pick, runners_named
-from harness.spec.registration import Launch
-from harness.spec.runner import load_runners, runner_named
-from harness.watchdog.watchdog import Watchdog
 
 T = TypeVar("T")
 

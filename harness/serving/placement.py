@@ -4,16 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from harness.doctor.gather import gather
+from harness.core.progress import Say
 from harness.engines.command import no_proxy_with
-from harness.nodes.machines import Machines, Needs
-from harness.nodes.slurm import allocate
-from harness.nodes.station import occupy
-from harness.progress import Say
+from harness.runtime.doctor.gather import gather
+from harness.runtime.nodes.machines import Machines, Needs
+from harness.runtime.nodes.slurm import allocate
+from harness.runtime.nodes.station import occupy
+from harness.runtime.options import Settings
 from harness.serving.evidence import Evidence
 from harness.serving.host_check import HostCheck
 from harness.serving.plan import Plan
-from harness.serving.settings import Settings
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def place(plan: Plan, settings: Settings, evidence: Evidence, say: Say) -> Itera
 def _on_cluster(
     needs: Needs, node_count: int, check: HostCheck, evidence: Evidence, say: Say
 ) -> Iterator[Machines]:
-    from harness.nodes.cluster import connect
+    from harness.runtime.nodes.cluster import connect
 
     runner, attempt, folder = needs.runner, evidence.attempt, evidence.folder
     with ExitStack() as stack:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from harness.core.flags import Flags
+from harness.core.records import Fraction
+from harness.core.variant import Variant
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
-from harness.memory.forecast import Forecast
-from harness.nodes.machines import Launcher, Seat, cuda_env
-from harness.spec.flags import Flags
-from harness.spec.records import Fraction
-from harness.spec.variant import Variant
+from harness.engines.memory.forecast import Forecast
+from harness.runtime.nodes.machines import Launcher, Seat, cuda_env
 
 
 @dataclass(frozen=True, kw_only=True)

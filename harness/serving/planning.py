@@ -5,25 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
 
+from harness.core.model import TINY_MOE
+from harness.core.progress import Say
+from harness.core.registration import Launch
+from harness.core.secrets import learn_values
+from harness.core.variant import Variant
 from harness.engines import command
 from harness.engines.installation import NEWEST, Engine
+from harness.engines.memory.describe import explain_default, explain_verdict
+from harness.engines.memory.flag_reader import canonical
 from harness.engines.spelling import Spelling
-from harness.memory.describe import explain_default, explain_verdict
-from harness.memory.flag_reader import canonical
-from harness.progress import Say
-from harness.provision.cpu_engine import with_shim
-from harness.provision.remote_code import fails_from_folder
-from harness.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
+from harness.runtime.options import Settings
+from harness.runtime.provision.cpu_engine import with_shim
+from harness.runtime.provision.remote_code import fails_from_folder
+from harness.runtime.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
 from harness.serving.eligibility import check_fits_model
 from harness.serving.engine_choice import find_engine, uses_own_cpu_engine
 from harness.serving.fraction import LOCK_FILE, PLANNER, choose_fraction
 from harness.serving.plan import Plan
 from harness.serving.rehearsal import rehearse
-from harness.serving.settings import Settings
-from harness.spec.model import TINY_MOE
-from harness.spec.registration import Launch
-from harness.spec.secrets import learn_values
-from harness.spec.variant import Variant
 
 
 def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = False) -> Plan:

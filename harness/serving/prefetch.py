@@ -2,13 +2,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.progress import Say
+from harness.core.errors import HarnessError
+from harness.core.model import TINY_MOE, Model
+from harness.core.progress import Say
+from harness.core.registration import Launch
+from harness.core.runner import CPU, load_runners
+from harness.runtime.options import Settings
 from harness.serving.planning import make_plan
-from harness.serving.settings import Settings
-from harness.spec.errors import HarnessError
-from harness.spec.model import TINY_MOE, Model
-from harness.spec.registration import Launch
-from harness.spec.runner import CPU, load_runners
 
 
 def prefetch_all(

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from harness.core.errors import ServerError
 from harness.engines.client import Client
 from harness.engines.log_lines import FIRST_PHASE, READY_LINE, later_phase, reports_lost_port
-from harness.launch.log_follower import LogFollower
-from harness.spec.errors import ServerError
-from harness.watchdog.job import Job
+from harness.runtime.host.log_follower import LogFollower
+from harness.runtime.watchdog.job import Job
 
 POLL_INTERVAL_S = 0.1
 # A start that still advances may take this many times its limit.

@@ -4,16 +4,16 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from harness.core.flags import Flags, render_flags
+from harness.core.progress import Say
+from harness.core.records import Fraction
+from harness.core.registration import Launch
 from harness.engines import command, rehearsal_flags
 from harness.engines.spelling import Spelling
-from harness.progress import Say
-from harness.provision.cut_model import cut_model
+from harness.runtime.options import Settings
+from harness.runtime.provision.cut_model import cut_model
 from harness.serving.eligibility import check_fits_model
 from harness.serving.plan import Plan
-from harness.serving.settings import Settings
-from harness.spec.flags import Flags, render_flags
-from harness.spec.records import Fraction
-from harness.spec.registration import Launch
 
 
 def rehearse(plan: Plan, launch: Launch, settings: Settings, spelling: Spelling, say: Say) -> Plan:

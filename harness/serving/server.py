@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from harness.core.per_runner import PerRunner
 from harness.engines.client import REQUEST_TIMEOUT_S, Generation
 from harness.serving.live_server import LiveServer
-from harness.spec.per_runner import PerRunner
 
 T = TypeVar("T")
 

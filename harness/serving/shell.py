@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Sequence
 
-from harness.host.ports import port_blocks
-from harness.nodes.machines import Launcher, Seat
-from harness.nodes.slurm import salloc_argv, srun_argv
+from harness.core.secrets import hide
+from harness.runtime.host.ports import port_blocks
+from harness.runtime.nodes.machines import Launcher, Seat
+from harness.runtime.nodes.slurm import salloc_argv, srun_argv
+from harness.runtime.options import Settings
 from harness.serving.plan import Plan
-from harness.serving.settings import Settings
-from harness.spec.secrets import hide
 
 
 def as_shell(launchers: Sequence[Launcher]) -> str:

@@ -1,1 +1,1 @@
-"""A suite of either kind of file: find it, cut it into shards, and run a part of it."""
+"""Find, shard and run tests."""

@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.plugin import options
-from harness.report.listing import describe_launch
-from harness.sglang_ci.registration import FileRegistration
-from harness.sglang_ci.tree import Tree, scan
-from harness.spec.errors import InputError, suggest
-from harness.spec.records import Selection
-from harness.spec.registration import SMOKE_SUITE
+from harness.core.errors import InputError, suggest
+from harness.core.records import Selection
+from harness.core.registration import SMOKE_SUITE
+from harness.results.report.listing import describe_launch
+from harness.suites.plugin import options
+from harness.suites.sglang.registration import FileRegistration
+from harness.suites.sglang.tree import Tree, scan
 
 if TYPE_CHECKING:
-    from harness.plugin.embedded import Collected
+    from harness.suites.plugin.embedded import Collected
 
 
 class Catalog:
@@ -41,7 +41,7 @@ class Catalog:
         if not self.tree.has_ours:
             return None
         # pytest takes longer to load than to list theirs
-        from harness.plugin.embedded import collect
+        from harness.suites.plugin.embedded import collect
 
         return collect(self.pytest_args)
 

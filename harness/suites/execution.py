@@ -6,28 +6,28 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from harness.history.past import Past
-from harness.plugin import options
-from harness.plugin.briefing import Briefing
-from harness.plugin.embedded import run_tests
-from harness.progress import Say
-from harness.report.results import (
+from harness.core.errors import ExitCode, InputError
+from harness.core.git import commit_of
+from harness.core.progress import Say
+from harness.core.records import Result, Run, timestamp
+from harness.core.registration import Launch
+from harness.results.history.past import Past
+from harness.results.report.terminal import closing_report, failure_reports
+from harness.results.runs.results import (
     UNFINISHED,
     exit_code_of,
     failed_tests,
     save_results,
     set_results_aside,
 )
-from harness.report.terminal import closing_report, failure_reports
-from harness.sglang_ci.policy import Policy
-from harness.sglang_ci.registration import FileRegistration
-from harness.sglang_ci.runner import FileRunner
-from harness.sglang_ci.summary import summary_lines
-from harness.spec.errors import ExitCode, InputError
-from harness.spec.project import commit_of
-from harness.spec.records import Result, Run, timestamp
-from harness.spec.registration import Launch
+from harness.suites.plugin import options
+from harness.suites.plugin.briefing import Briefing
+from harness.suites.plugin.embedded import run_tests
 from harness.suites.scope import Scope
+from harness.suites.sglang.policy import Policy
+from harness.suites.sglang.registration import FileRegistration
+from harness.suites.sglang.runner import FileRunner
+from harness.suites.sglang.summary import summary_lines
 
 _FOR_OUR_SERVERS = (
     *("--rehearse", "--keep-server", "--server-url"),

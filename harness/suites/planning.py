@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.history.past import history_path
-from harness.progress import Say
-from harness.sharding.durations import Unit, measured_seconds, modelled_seconds
-from harness.sharding.packing import pack, size_for
-from harness.spec.errors import InputError
-from harness.spec.records import Partition, ShardPlan
-from harness.spec.runner import CPU, load_runners, runner_named
+from harness.core.errors import InputError
+from harness.core.progress import Say
+from harness.core.records import Partition, ShardPlan
+from harness.core.runner import CPU, load_runners, runner_named
+from harness.results.history.past import history_path
 from harness.suites.catalog import Catalog
+from harness.suites.sharding.durations import Unit, measured_seconds, modelled_seconds
+from harness.suites.sharding.packing import pack, size_for
 
 MAX_SHARDS = 256  # the jobs that one Actions matrix can make
 

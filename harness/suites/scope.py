@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from harness.plugin.choices import out_folder, settings_from
-from harness.progress import Say
-from harness.report.results import is_folder_of, read_results
-from harness.serving.settings import Settings
-from harness.sglang_ci.registration import FileRegistration
-from harness.spec.errors import InputError
-from harness.spec.files import read_record
-from harness.spec.ids import file_of
-from harness.spec.records import Result, Run, Selection, ShardPlan
-from harness.spec.registration import Launch
-from harness.spec.runner import CPU, load_runners
-from harness.spec.secrets import hide_in_id
+from harness.core.errors import InputError
+from harness.core.files import read_record
+from harness.core.ids import file_of
+from harness.core.progress import Say
+from harness.core.records import Result, Run, Selection, ShardPlan
+from harness.core.registration import Launch
+from harness.core.runner import CPU, load_runners
+from harness.core.secrets import hide_in_id
+from harness.results.runs.results import is_folder_of, read_results
+from harness.runtime.options import Settings
 from harness.suites.catalog import Catalog
 from harness.suites.planning import check_plan_fits, make_plan, units_in
+from harness.suites.plugin.choices import out_folder, settings_from
+from harness.suites.sglang.registration import FileRegistration
 
 _TO_RERUN = ("failed", "error", "not-run")
 

@@ -11,8 +11,8 @@ from fake_repository import GLM, LATER_SHA, SHA
 from github_server import TOKEN
 from harness.bot import summary
 from harness.bot.markers import marked, marker
-from harness.spec.outputs import write_json
-from harness.spec.records import Diagnosis, Result, Run
+from harness.core.outputs import write_json
+from harness.core.records import Diagnosis, Result, Run
 from histories import HOSTILE
 
 OOM = Diagnosis(category="gpu-oom", summary="asked for 6.38 GiB", rank_label="DP3 TP3")

@@ -13,7 +13,7 @@ import pytest
 
 from actions import Run
 from fake_repository import SHA, workflows
-from harness.history.store import open_history
+from harness.results.history.store import open_history
 from support import FAKES, GENERATES, REPO, wait_until
 from their_files import write_theirs
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 from support import FAKES, REPO
 
 pytestmark = [pytest.mark.engine, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]

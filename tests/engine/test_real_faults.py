@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from harness.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 from support import descendants, is_running, wait_until
 
 pytestmark = pytest.mark.engine

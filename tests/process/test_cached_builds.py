@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from harness.provision.cache import build_once, is_built
-from harness.spec.errors import InfrastructureError
+from harness.core.errors import InfrastructureError
+from harness.runtime.provision.cache import build_once, is_built
 from support import descendants, is_running, wait_until
 
 SLOW_BUILD = """
 import os, pathlib, sys
-from harness.provision.cache import build_once
+from harness.runtime.provision.cache import build_once
 argv = ["sh", "-c", 'while :; do touch "$0"/half; sleep 0.01; done', sys.argv[1]]
 build_once(pathlib.Path(sys.argv[1]), lambda build: build.run("step", argv, os.environ), str)
 """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.doctor.snapshot import is_listed
+from harness.runtime.doctor.snapshot import is_listed
 from support import FAKES
 
 LIBMLX5 = next(Path("/usr/lib").glob("*/libmlx5.so.1"), None)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness.spec.ownership import MARKER_FILE
+from harness.core.ownership import MARKER_FILE
 
 RULE = """
     [[rule]]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.spec.secret_places import HIDDEN
+from harness.core.secret_places import HIDDEN
 from their_files import write_theirs
 
 KEY = "Zx81Qp0mV7"

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from harness.host.leases import Leases
-from harness.spec.errors import InfrastructureError
+from harness.core.errors import InfrastructureError
+from harness.runtime.host.leases import Leases
 from support import wait_until
 
 GPUS = [f"GPU-{index}" for index in range(8)]

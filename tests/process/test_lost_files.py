@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.cli.main import main
-from harness.spec.lock import read_lock, update_lock
+from harness.core.lock import read_lock, update_lock
 from support import GENERATES, REPO
 from their_files import write_theirs
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from harness.cli.main import parse
-from harness.spec.architecture import shipped_config_file
+from harness.core.architecture import shipped_config_file
 from manual import PAGES, blocks, commands
 from support import GENERATES
 from their_files import write_theirs

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from harness.engines.client import Client
-from harness.launch import local
-from harness.launch.local import Command, ProcessTree
+from harness.runtime.host import local
+from harness.runtime.host.local import Command, ProcessTree
+from harness.runtime.watchdog.job import LocalJob
 from harness.serving.readiness import wait_until_ready
-from harness.watchdog.job import LocalJob
 from support import is_running, wait_until
 
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from harness.history.store import open_history
+from harness.results.history.store import open_history
 from histories import nights, write_history
 from support import wait_until
 

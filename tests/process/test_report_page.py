@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness.report.results import write_results
-from harness.spec.outputs import write_json
-from harness.spec.records import Attempt, Result, Run
+from harness.core.outputs import write_json
+from harness.core.records import Attempt, Result, Run
+from harness.results.runs.results import write_results
 from histories import HOSTILE, junit, nights, write_history
 
 BROWSER = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from harness.spec.secret_places import HIDDEN
+from harness.core.secret_places import HIDDEN
 from support import WAITS, is_running, wait_until, waiting_line
 
 pytestmark = pytest.mark.slurm

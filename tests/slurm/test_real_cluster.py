@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness.provision.cpu_engine import install_cpu_engine
+from harness.runtime.provision.cpu_engine import install_cpu_engine
 from support import GENERATES, WAITS, is_running, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.engine]

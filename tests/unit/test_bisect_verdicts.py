@@ -1,8 +1,8 @@
 import pytest
 
-from harness.bisection import ends
-from harness.bisection.verdict import FailureTarget, MetricTarget, Observation
-from harness.spec.errors import InputError
+from harness.core.errors import InputError
+from harness.experiments.bisect import ends
+from harness.experiments.bisect.verdict import FailureTarget, MetricTarget, Observation
 
 
 def run(**tests):

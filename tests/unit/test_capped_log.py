@@ -6,8 +6,8 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.launch import capped_log
-from harness.launch.log_follower import LogFollower
+from harness.runtime.host import capped_log
+from harness.runtime.host.log_follower import LogFollower
 
 
 @given(st.lists(st.tuples(st.integers(1, 150), st.booleans()), min_size=1, max_size=30))

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness import MTP, Server, Variant, checks
+from harness.core.errors import InputError
+from harness.core.logbook import Logbook
 from harness.engines.client import Generation
 from harness.engines.server_info import layout_of
-from harness.serving.logbook import Logbook
-from harness.spec.errors import InputError
 
 
 def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=True):

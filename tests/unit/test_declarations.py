@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import MTP, Model, Variant
-from harness.spec.architecture import Architecture, shipped_config_file
-from harness.spec.errors import InputError
-from harness.spec.flags import parse_flags, render_flags
-from harness.spec.registration import Launch, Registration
+from harness.core.architecture import Architecture, shipped_config_file
+from harness.core.errors import InputError
+from harness.core.flags import parse_flags, render_flags
+from harness.core.registration import Launch, Registration
 
 
 def registration(**changes):

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from harness.core.errors import InputError
 from harness.ep import cases
 from harness.ep.arrangement import Request, arrange
 from harness.ep.job import Job, Place
 from harness.ep.outcome import tally
 from harness.ep.reports import Mismatch, Progress
 from harness.ep.site import Site
-from harness.spec.errors import InputError
 
 CPU, ONE, FOUR, EIGHT, CLUSTER = Site(1, 0), Site(1, 1), Site(1, 4), Site(1, 8), Site(4, 8)
 

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from harness.core.runner import load_runners
 from harness.diagnose.diagnosis import failure_diagnoser
 from harness.diagnose.signature import load_signatures
 from harness.ep.arrangement import Request, arrange
@@ -13,7 +14,6 @@ from harness.ep.outcome import Outcome
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.site import Site
-from harness.spec.runner import load_runners
 from support import REPO
 
 RUNNERS = load_runners(REPO)

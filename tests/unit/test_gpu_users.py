@@ -1,8 +1,8 @@
 import subprocess
 
-from harness.host import gpu_users
-from harness.host.gpu_memory import MemoryLevel
-from harness.host.gpus import Gpu
+from harness.runtime.host import gpu_users
+from harness.runtime.host.gpu_memory import MemoryLevel
+from harness.runtime.host.gpus import Gpu
 
 
 def test_a_pid_is_believed_only_of_a_process_with_the_device_open(tmp_path, monkeypatch):

@@ -10,10 +10,10 @@ import pytest
 from harness import checks
 from harness.checks import gsm8k_protocol as protocol
 from harness.checks.pass_mark import mark_for_floor, mark_for_reference
-from harness.provision import gsm8k_data
+from harness.core.errors import InfrastructureError, InputError, ServerError
+from harness.core.stats import binomial_at_most
+from harness.runtime.provision import gsm8k_data
 from harness.serving.server import live_of
-from harness.spec.errors import InfrastructureError, InputError, ServerError
-from harness.stats import binomial_at_most
 from support import REPO, wait_until
 
 GSM8K = Path(os.environ.get("GSM8K_FOLDER") or REPO.parent / "shared/data/gsm8k")

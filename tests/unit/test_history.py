@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pytest
 
-from harness.history import database
-from harness.history.junit import JunitReader, Origin
-from harness.history.records import Series, Status
-from harness.history.store import open_history
-from harness.report.results import write_results
-from harness.spec import secrets
-from harness.spec.records import Attempt, Result, Run
+from harness.core import secrets
+from harness.core.records import Attempt, Result, Run
+from harness.results.history import database
+from harness.results.history.junit import JunitReader, Origin
+from harness.results.history.records import Series, Status
+from harness.results.history.store import open_history
+from harness.results.runs.results import write_results
 from histories import junit, nights, write_history
 
 ADD = ("history", "add", "--db=h", "--runner=r", "--commit=c", "--at=2026-05-15T00:00:00Z")

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.doctor.gather import gather
-from harness.doctor.judge import judge
-from harness.doctor.probes import rdma, system
-from harness.doctor.probes.brief import Brief
-from harness.doctor.rule import load_rules
-from harness.doctor.snapshot import Snapshot, save_snapshots
+from harness.runtime.doctor.gather import gather
+from harness.runtime.doctor.judge import judge
+from harness.runtime.doctor.probes import rdma, system
+from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.rule import load_rules
+from harness.runtime.doctor.snapshot import Snapshot, save_snapshots
 from support import REPO
 
 RULES = load_rules(REPO)

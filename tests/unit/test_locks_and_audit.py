@@ -11,19 +11,19 @@ from packaging.version import Version
 
 from forecasts import GLM, RUNNERS
 from harness import MTP, Model, Variant
-from harness.audit.describe import describe_audit
-from harness.audit.rules import apply_rules
-from harness.audit.suite import survey
-from harness.host.gpus import Gpu
-from harness.host.leases import Leases
-from harness.memory.deployment import DISPATCH_TOKENS_VARIABLE
+from harness.core.architecture import shipped_config_file
+from harness.core.errors import InputError
+from harness.core.lock import Basis, LockEntry, Measurement, lock_file, read_lock, update_lock
+from harness.core.records import Fraction
+from harness.core.registration import Launch, Registration
+from harness.engines.memory.deployment import DISPATCH_TOKENS_VARIABLE
+from harness.runtime.host.gpus import Gpu
+from harness.runtime.host.leases import Leases
+from harness.runtime.options import Settings
 from harness.serving.fraction import basis_of, choose_fraction
-from harness.serving.settings import Settings
-from harness.spec.architecture import shipped_config_file
-from harness.spec.errors import InputError
-from harness.spec.lock import Basis, LockEntry, Measurement, lock_file, read_lock, update_lock
-from harness.spec.records import Fraction
-from harness.spec.registration import Launch, Registration
+from harness.suites.audit.describe import describe_audit
+from harness.suites.audit.rules import apply_rules
+from harness.suites.audit.suite import survey
 from support import REPO
 
 H200, B200 = "8-gpu-h200", "8-gpu-b200"

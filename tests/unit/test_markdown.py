@@ -4,9 +4,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from harness.history.records import Entry, Failure, Point, Series, Status
-from harness.report import markdown
-from harness.report.digest import digest_of_history
+from harness.results.history.records import Entry, Failure, Point, Series, Status
+from harness.results.report import markdown
+from harness.results.report.digest import digest_of_history
 from histories import HOSTILE, junit, nights, write_history
 
 

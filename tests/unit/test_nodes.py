@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.core.errors import HostUnusableError, InfrastructureError, InputError
+from harness.core.runner import Runner
 from harness.diagnose.ranks import Layout
-from harness.host import gpus
-from harness.launch.local import Command, ProcessTree
-from harness.nodes import address
-from harness.spec.errors import HostUnusableError, InfrastructureError, InputError
-from harness.spec.runner import Runner
-from harness.watchdog import job
+from harness.runtime.host import gpus
+from harness.runtime.host.local import Command, ProcessTree
+from harness.runtime.nodes import address
+from harness.runtime.watchdog import job
 from support import wait_until
 
 RACK = Runner(name="rack", nodes=4, gpus=4, gpu_name="NVIDIA GB300")

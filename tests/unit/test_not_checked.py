@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.history.records import DAY_S, Series, Status
-from harness.history.store import open_history
+from harness.results.history.records import DAY_S, Series, Status
+from harness.results.history.store import open_history
 from histories import nights, write_history
 from their_files import write_theirs
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.history.records import Entry, Point, Series, Status
-from harness.sharding.durations import Unit, measured_seconds, modelled_seconds
-from harness.sharding.packing import pack, size_for
+from harness.results.history.records import Entry, Point, Series, Status
+from harness.suites.sharding.durations import Unit, measured_seconds, modelled_seconds
+from harness.suites.sharding.packing import pack, size_for
 from histories import write_history
 
 TIMES = st.lists(st.integers(0, 900), max_size=30).map(

@@ -5,13 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness import checks
-from harness.checks.divergence import compare
 from harness.checks.noise import measure_noise
-from harness.report.results import read_results, write_results
-from harness.serving.live_server import LiveServer
-from harness.serving.server import live_of
-from harness.spec.outputs import write_json
-from harness.spec.records import (
+from harness.core.divergence import compare
+from harness.core.outputs import write_json
+from harness.core.records import (
     Attempt,
     Parity,
     Partition,
@@ -21,6 +18,9 @@ from harness.spec.records import (
     Selection,
     ShardPlan,
 )
+from harness.results.runs.results import read_results, write_results
+from harness.serving.live_server import LiveServer
+from harness.serving.server import live_of
 
 
 def sample(prompt=(-2.0, -3.0), tokens=(1, 2), runner_up=-1.2):

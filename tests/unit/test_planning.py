@@ -6,18 +6,18 @@ import pytest
 from packaging.version import Version
 
 from harness import MTP, Model, Variant
+from harness.core.architecture import Architecture
+from harness.core.errors import InputError
+from harness.core.flags import parse_flags
+from harness.core.records import Fraction
+from harness.core.registration import Launch, Registration
+from harness.core.runner import load_runners
 from harness.engines.installation import Engine, parse_version
-from harness.host.gpus import Gpu
-from harness.host.leases import Leases
-from harness.nodes.machines import Seat
+from harness.runtime.host.gpus import Gpu
+from harness.runtime.host.leases import Leases
+from harness.runtime.nodes.machines import Seat
+from harness.runtime.options import Settings
 from harness.serving import planning
-from harness.serving.settings import Settings
-from harness.spec.architecture import Architecture
-from harness.spec.errors import InputError
-from harness.spec.flags import parse_flags
-from harness.spec.records import Fraction
-from harness.spec.registration import Launch, Registration
-from harness.spec.runner import load_runners
 from support import cache_model, write_model
 
 PORTS = range(20000, 20064)

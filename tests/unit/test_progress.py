@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness.engines.log_lines import reports_crash
-from harness.watchdog.output import OutputMeter
+from harness.runtime.watchdog.output import OutputMeter
 
 
 def moves(first, second, is_serving=False, memory_s=60):

@@ -3,7 +3,7 @@ import os
 import time
 from pathlib import Path
 
-from harness.spec.ownership import MARKER_FILE
+from harness.core.ownership import MARKER_FILE
 
 
 def attempt(folder, days, state="stopped", size=0, record="attempt.json"):

@@ -1,9 +1,9 @@
 import pytest
 
-from harness.spec.errors import InputError
-from harness.spec.ids import covers
-from harness.spec.quarantine import Quarantine
-from harness.spec.records import Diagnosis
+from harness.core.errors import InputError
+from harness.core.ids import covers
+from harness.core.quarantine import Quarantine
+from harness.core.records import Diagnosis
 
 ENTRY = """[[quarantine]]
 test = "f.py[A]"

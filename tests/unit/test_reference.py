@@ -8,9 +8,9 @@ import pytest
 
 import harness
 from harness.cli.main import make_parser
+from harness.core.runner import Runner
 from harness.ep.expert_parallel import ExpertParallel
-from harness.serving.settings import Settings
-from harness.spec.runner import Runner
+from harness.runtime.options import Settings
 from manual import PAGES, rows
 from support import REPO
 

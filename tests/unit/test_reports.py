@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 
-from harness.report.junit import render_junit
-from harness.report.terminal import closing_report, failure_reports
-from harness.spec.records import Result, Run
+from harness.core.records import Result, Run
+from harness.results.report.terminal import closing_report, failure_reports
+from harness.results.runs.junit import render_junit
 
 
 def run_of(*results):

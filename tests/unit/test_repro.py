@@ -1,14 +1,14 @@
 import pytest
 
+from harness.core.errors import InputError
+from harness.core.flags import parse_flags
+from harness.core.outputs import write_json
+from harness.core.records import Attempt, Diagnosis
 from harness.diagnose.signature import load_signatures
-from harness.repro.guard import variables_left_out, vet_env, vet_flags
-from harness.repro.original import read_original
-from harness.repro.rate import failure_rate_interval
-from harness.repro.workload import local_tests
-from harness.spec.errors import InputError
-from harness.spec.flags import parse_flags
-from harness.spec.outputs import write_json
-from harness.spec.records import Attempt, Diagnosis
+from harness.experiments.repro.guard import variables_left_out, vet_env, vet_flags
+from harness.experiments.repro.original import read_original
+from harness.experiments.repro.rate import failure_rate_interval
+from harness.experiments.repro.workload import local_tests
 from support import LOGS
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from harness.host.detect import detect_runner
-from harness.host.gpus import Gpu, select_gpus
-from harness.spec.errors import InputError
-from harness.spec.runner import load_runners, runner_named
+from harness.core.errors import InputError
+from harness.core.runner import load_runners, runner_named
+from harness.runtime.host.detect import detect_runner
+from harness.runtime.host.gpus import Gpu, select_gpus
 
 PROFILE = 'start_timeout_s = 7\n[models]\n"a/b" = "/weights/b"\n'
 

@@ -12,24 +12,24 @@ from typing import NamedTuple
 import pytest
 
 from harness.bot.permissions import Permissions
+from harness.core.architecture import Architecture, shipped_config_file
+from harness.core.errors import InputError
+from harness.core.files import read_text
+from harness.core.lock import lock_file, read_lock
+from harness.core.quarantine import Quarantine
+from harness.core.runner import load_runners
 from harness.diagnose import sources
 from harness.diagnose.diagnosis import project_signatures
-from harness.doctor.rule import load_rules
-from harness.doctor.snapshot import read_snapshots
 from harness.engines.installation import NEWEST
+from harness.engines.memory.deployment import deploy
+from harness.engines.memory.knowledge import card_of
 from harness.engines.spelling import Spelling
-from harness.history.junit import JunitReader, Origin
-from harness.memory.deployment import deploy
-from harness.memory.knowledge import card_of
-from harness.provision.gsm8k_data import read_problems
-from harness.report.results import read_results
-from harness.sglang_ci.tree import scan
-from harness.spec.architecture import Architecture, shipped_config_file
-from harness.spec.errors import InputError
-from harness.spec.files import read_text
-from harness.spec.lock import lock_file, read_lock
-from harness.spec.quarantine import Quarantine
-from harness.spec.runner import load_runners
+from harness.results.history.junit import JunitReader, Origin
+from harness.results.runs.results import read_results
+from harness.runtime.doctor.rule import load_rules
+from harness.runtime.doctor.snapshot import read_snapshots
+from harness.runtime.provision.gsm8k_data import read_problems
+from harness.suites.sglang.tree import scan
 from log_samples import OOM, diagnose
 from support import REPO
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.spec import secrets
-from harness.spec.secret_stream import SecretStream
-from harness.spec.secrets import hide, hide_within
+from harness.core import secrets
+from harness.core.secret_stream import SecretStream
+from harness.core.secrets import hide, hide_within
 
 KEY = "Zx81Qp0mV7"
 

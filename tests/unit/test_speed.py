@@ -5,8 +5,8 @@ import pytest
 from harness import checks
 from harness.checks import speed
 from harness.checks.stopwatch import Shape, Speed
+from harness.core.errors import InputError
 from harness.serving.server import live_of
-from harness.spec.errors import InputError
 
 SMALL = {"batch_sizes": [1, 2], "input_len": 16, "output_len": 4}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.stats import binomial_at_most, t_with_tail
+from harness.core.stats import binomial_at_most, t_with_tail
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from harness.core.files import read_record
+from harness.core.lock import read_lock
+from harness.core.quarantine import Quarantine
+from harness.core.records import Attempt, ShardPlan
+from harness.core.runner import load_runners
 from harness.diagnose.diagnosis import project_signatures
-from harness.doctor.rule import load_rules
-from harness.doctor.snapshot import read_snapshots
-from harness.report.results import read_results
-from harness.spec.files import read_record
-from harness.spec.lock import read_lock
-from harness.spec.quarantine import Quarantine
-from harness.spec.records import Attempt, ShardPlan
-from harness.spec.runner import load_runners
+from harness.results.runs.results import read_results
+from harness.runtime.doctor.rule import load_rules
+from harness.runtime.doctor.snapshot import read_snapshots
 from support import REPO
 
 OOM = Path("shard-1/registered/test_a/oom/attempt-1")

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.watchdog.snapshot import RankState
-from harness.watchdog.stacks import Frame
-from harness.watchdog.suspects import find_suspects, is_slow_work
+from harness.runtime.watchdog.snapshot import RankState
+from harness.runtime.watchdog.stacks import Frame
+from harness.runtime.watchdog.suspects import find_suspects, is_slow_work
 
 
 def ranks(*places):

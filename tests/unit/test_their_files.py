@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from harness.sglang_ci.file_output import MetricLines
-from harness.sglang_ci.launches import Unread, launches_in
-from harness.sglang_ci.policy import Policy
-from harness.sglang_ci.registration import read_registrations
-from harness.sglang_ci.tree import scan
-from harness.spec.errors import InputError
-from harness.spec.records import Diagnosis
+from harness.core.errors import InputError
+from harness.core.records import Diagnosis
+from harness.suites.sglang.file_output import MetricLines
+from harness.suites.sglang.launches import Unread, launches_in
+from harness.suites.sglang.policy import Policy
+from harness.suites.sglang.registration import read_registrations
+from harness.suites.sglang.tree import scan
 from their_files import write_theirs
 
 GLM = """

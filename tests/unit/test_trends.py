@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from harness.history.precedent import describe_precedent
-from harness.history.records import Series
-from harness.history.shifts import Shift, direction, find_shifts, standing
-from harness.history.store import open_history
-from harness.history.trends import find_trends
+from harness.results.history.precedent import describe_precedent
+from harness.results.history.records import Series
+from harness.results.history.shifts import Shift, direction, find_shifts, standing
+from harness.results.history.store import open_history
+from harness.results.history.trends import find_trends
 from histories import OOM, junit, nights, write_history
 
 

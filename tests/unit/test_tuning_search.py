@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from fakes.engine.sglang.memory import usage_at
 from forecasts import QWEN_30G, SWEEP, forecast
+from harness.core.records import Attempt, Diagnosis
 from harness.engines.memory_lines import read_memory_lines
+from harness.experiments.tune.search import best_of, next_fraction
+from harness.experiments.tune.trial import Goal, Trial, judge
+from harness.experiments.tune.tuner import Tuning
 from harness.serving.load import worst_case
-from harness.spec.records import Attempt, Diagnosis
-from harness.tuning.search import best_of, next_fraction
-from harness.tuning.trial import Goal, Trial, judge
-from harness.tuning.tuner import Tuning
 from support import LOGS
 
 H200_GIB, H100_GIB = 139.13, 78.5

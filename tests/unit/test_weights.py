@@ -7,11 +7,11 @@ import pytest
 from huggingface_hub import errors
 
 from harness import Model
-from harness.provision import hub
-from harness.provision.checkpoint import missing_part
-from harness.provision.weights import Weights
-from harness.spec.errors import InfrastructureError, InputError
-from harness.spec.runner import Runner
+from harness.core.errors import InfrastructureError, InputError
+from harness.core.runner import Runner
+from harness.runtime.provision import hub
+from harness.runtime.provision.checkpoint import missing_part
+from harness.runtime.provision.weights import Weights
 from support import cache_model, write_model
 
 

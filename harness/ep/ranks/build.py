@@ -9,9 +9,8 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 from cuda.core import Program, ProgramOptions
 
+from harness.core.paths import cache_folder, shipped
 from harness.ep.job import Shape
-from harness.host.folders import cache_folder
-from harness.spec.shipped import shipped
 
 SOURCES = shipped("csrc")
 

@@ -1,0 +1,167 @@
+"""runners/NAME.lock.toml: the fractions that `tune` measured on one type of machine."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import tomlkit
+from tomlkit.items import Array, Table
+
+from harness.core.errors import InputError
+from harness.core.files import convert, in_any_case, read_text, read_toml
+from harness.core.outputs import write_output
+from harness.core.secret_places import HIDDEN
+from harness.core.secrets import hide_within
+
+FORMAT = 1
+
+_HEADER = f"# Written by `moe-harness tune`. To drop an entry, delete it.\nformat = {FORMAT}\n"
+_ENTRY_HEADER = re.compile(r"^(?:#.*\n)*(\[launch\..*)", re.MULTILINE)
+
+
+class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a measurement depends on. None stands for what cannot be known here."""
+
+    model: str
+    config: str | None = None  # a digest of its sizes
+    flags: list[str]  # and variables
+    engine: str | None = None
+    gpu: str
+    gpu_gib: int | None = None
+
+    def changes_since(self, then: "Basis") -> list[str]:
+        changes = []
+        for name in self.__struct_fields__:
+            old, new = getattr(then, name), getattr(self, name)
+            if name == "flags" and (differing := _differing(old, new)):
+                changes += [f"{'added' if f in new else 'dropped'} {f}" for f in differing]
+            elif name != "flags" and None not in (old, new) and old != new:
+                changes += [f"{name} was {old} and is {new}"]
+        return changes
+
+
+def _differing(old: list[str], new: list[str]) -> list[str]:
+    """A value that was hidden as a secret, on either side, may have been any."""
+
+    def has_its_like(flag: str, others: list[str]) -> bool:
+        return any(_may_be(flag, other) or _may_be(other, flag) for other in others)
+
+    dropped = [flag for flag in old if not has_its_like(flag, new)]
+    return sorted([*dropped, *(flag for flag in new if not has_its_like(flag, old))])
+
+
+def _may_be(masked: str, flag: str) -> bool:
+    return bool(re.fullmatch(".+".join(map(re.escape, masked.split(HIDDEN))), flag, re.DOTALL))
+
+
+class Measurement(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    at: str
+    headroom_gib: float
+    margin_gib: float
+    kv_tokens: int | None = None
+    starts: list[str]
+
+
+class LockEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    fraction: Annotated[float, msgspec.Meta(gt=0, le=1)]
+    basis: Basis
+    measured: Measurement
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    launch: dict[str, dict[str, Any]] = {}
+
+
+def lock_file(root: Path, runner: str) -> Path:
+    return in_any_case(root / "runners" / f"{runner}.lock.toml")
+
+
+def read_lock(path: Path) -> dict[str, LockEntry]:
+    """By launch id."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a plain file")
+    if not path.exists() or not (data := read_toml(path)):
+        return {}
+    if (found := data.get("format", FORMAT)) != FORMAT:
+        raise InputError(f"{path}: its format is {found!r}, and this moe-harness reads {FORMAT}")
+    tables = convert(data, _File, path).launch
+    return {id: convert(table, LockEntry, f"{path}: {id}") for id, table in tables.items()}
+
+
+def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with _one_writer(path.parent):
+        read_lock(path)  # what it cannot read is not ours to change
+        document = tomlkit.parse(read_text(path) if path.exists() else _HEADER)
+        document.setdefault("format", FORMAT)
+        values = hide_within(msgspec.to_builtins(entry))
+        if table := document.get("launch", {}).get(launch_id):
+            _update(table, values)
+            text = document.as_string()
+        else:
+            text = _inserted(document.as_string(), launch_id, values)
+        write_output(path, text.encode())
+
+
+@contextmanager
+def _one_writer(folder: Path) -> Iterator[None]:
+    """Small launches are tuned side by side. The file is replaced, so its folder is locked."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:
+    """In the order of their ids, and not between another entry and the comment above it."""
+    new = tomlkit.dumps({"launch": {launch_id: _new_table(entry)}}).strip()
+    for header in _ENTRY_HEADER.finditer(text):
+        if next(iter(tomlkit.parse(header[1]).unwrap()["launch"])) > launch_id:
+            return f"{text[: header.start()]}{new}\n\n{text[header.start() :]}"
+    return f"{text.rstrip()}\n\n{new}\n"
+
+
+def _new_table(entry: Mapping[str, Any]) -> Table:
+    table = tomlkit.table()
+    table.add("fraction", entry["fraction"])
+    for group in ("basis", "measured"):
+        for key, value in entry[group].items():
+            if value is not None:
+                table.add(tomlkit.key([group, key]), _item(value))
+    return table
+
+
+def _update(table: Any, values: Mapping[str, Any]) -> None:
+    """Value by value, so that the comments beside them stay."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _update(table[key], value)
+        elif value is None:
+            table.pop(key, None)
+        elif isinstance(value, list):
+            _update_list(table[key], value)
+        elif table.get(key) != value:
+            table[key] = value
+
+
+def _update_list(array: Any, values: list[str]) -> None:
+    for index, value in enumerate(values):
+        if index >= len(array):
+            array.append(value)
+        elif array[index] != value:
+            array[index] = value
+    del array[len(values) :]
+
+
+def _item(value: object) -> Any:
+    item = tomlkit.item(value)
+    # A line for each item, as a review wants.
+    return item.multiline(True) if isinstance(item, Array) else item

@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from harness.core.records import Parity
+
+
+@dataclass
+class Logbook:
+    """What the running test's checks found, and what they may know of other tests."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    parities: list[Parity] = field(default_factory=list)
+    past_values: Callable[[str], list[float]] = lambda metric: []  # the latest first
+    # By launch id and probe, for every test of this process.
+    baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
+
+    def turn_page(self) -> "Logbook":
+        """Hands over what has been written, and goes on blank."""
+        written = replace(self)
+        self.metrics, self.notes, self.parities = {}, [], []
+        return written

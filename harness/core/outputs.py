@@ -1,0 +1,131 @@
+"""Write and delete outputs, so that a kill leaves no half of one and nobody's file is lost."""
+
+import errno
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from harness.core.errors import InputError
+from harness.core.ownership import MARKER_FILE, Kind, is_ours
+from harness.core.secrets import hide, hide_within
+
+# Text is appended only to notes. After anything else, such as JSON, it would spoil the file.
+_NOTES_SUFFIXES = ("", ".md", ".markdown", ".txt", ".log")
+
+
+def check_output(path: Path, kind: Kind, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a path at which writing would lose something. A link stands for its target."""
+    _check_not_read(path, inputs)
+    if not path.exists() or _is_stream(path) or (path.is_file() and not path.stat().st_size):
+        return
+    if not is_ours(path, kind):
+        raise InputError(
+            f"{path} is not {kind.value} that moe-harness wrote, so it is not replaced; "
+            "move it, or choose another path"
+        )
+
+
+def check_notes(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a file that appended text would spoil."""
+    _check_not_read(path, inputs)
+    if not path.exists() or _is_stream(path):
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(4096)
+        is_data = b"\0" in head or head.startswith((b"{", b"<?xml", b"#!"))
+        is_a_report = head.lstrip().startswith(b"## moe-harness")
+        if (
+            not head
+            or is_a_report
+            or (path.resolve().suffix.lower() in _NOTES_SUFFIXES and not is_data)
+        ):
+            return
+    raise InputError(f"{path} is not a file of Markdown or plain text, so nothing is added to it")
+
+
+def write_output(
+    path: Path, content: bytes, kind: Kind | None = None, append: bool = False
+) -> None:
+    """Give the `kind` wherever the user chose the path, and none within a folder of ours."""
+    if kind:
+        check_output(path, kind)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if append or _is_stream(path):
+        _append(path, content)
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name[:200]}.{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, append: bool = False) -> None:
+    write_output(path, hide(text).encode(), append=append)
+
+
+def write_json(path: Path, value: object, kind: Kind | None = None) -> None:
+    write_output(path, msgspec.json.format(encode_json(value)) + b"\n", kind)
+
+
+def encode_json(value: object) -> bytes:
+    return msgspec.json.encode(hide_within(msgspec.to_builtins(value)))
+
+
+def make_folder(path: Path) -> None:
+    """A new folder, which `delete_folder` will know for ours."""
+    path.mkdir(parents=True)
+    (path / MARKER_FILE).touch()
+
+
+def delete_folder(path: Path) -> None:
+    if not is_ours(path, Kind.FOLDER):
+        raise InputError(f"{path} is not a folder that moe-harness made, so it is not deleted")
+    shutil.rmtree(path)
+
+
+def _check_not_read(path: Path, inputs: Iterable[Path]) -> None:
+    if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"cannot write to {path}: it is an input")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device() or _descriptor_of(path) is not None
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """Whatever it leads to, someone has opened it for us, and may go on writing to it."""
+    if match := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", str(path)):
+        return int(match[1])
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
+
+
+def _open_for_appending(path: Path) -> int:
+    if (descriptor := _descriptor_of(path)) is not None:
+        return os.dup(descriptor)
+    # Without O_NONBLOCK, a pipe that nobody reads would block for ever.
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+
+
+def _append(path: Path, content: bytes) -> None:
+    try:
+        descriptor = _open_for_appending(path)
+    except OSError as error:
+        if error.errno == errno.ENXIO:
+            raise InputError(f"{path}: nothing reads from it") from None
+        raise
+    os.set_blocking(descriptor, True)
+    with os.fdopen(descriptor, "ab") as file:
+        file.write(content)

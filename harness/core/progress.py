@@ -1,0 +1,27 @@
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from harness.core.secrets import hide
+
+Say = Callable[[str], None]
+
+
+class Progress:
+    """Timed lines on the real standard error, past pytest's capture and from xdist workers."""
+
+    def __init__(self) -> None:
+        self._fd = os.dup(2)
+
+    def say(self, message: str) -> None:
+        line = f"{time.strftime('%H:%M:%S')}  {hide(message)}\n"
+        with suppress(OSError):  # a closed terminal must not stop a teardown
+            os.write(self._fd, line.encode())
+
+    def about(self, subject: str) -> Say:
+        return lambda message: self.say(f"{subject}  {message}")
+
+    def close(self) -> None:
+        os.close(self._fd)
+        self._fd = -1

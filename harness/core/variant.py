@@ -1,0 +1,75 @@
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from harness.core.errors import InputError
+from harness.core.per_runner import Args, Env, PerRunner, check_args_and_env
+from harness.core.validation import check_count, check_fraction, check_runner_names
+
+# A name is part of a pytest id, a folder and a shell command.
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9+._-]{0,99}")
+
+
+@dataclass(frozen=True)
+class MTP:
+    """Speculative decoding with the model's own multi-token-prediction layer."""
+
+    steps: int = 3
+    _: KW_ONLY
+    topk: int = 1
+    draft_tokens: int | None = None  # steps + 1 unless given
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        check_count("topk", self.topk)
+        if self.draft_tokens is not None:
+            check_count("draft_tokens", self.draft_tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One way to spread a model over GPUs.
+
+    `dp` (DP attention) and `ep` (expert parallelism) divide the `tp` ranks.
+    `replicas` are whole copies, each on `tp` GPUs of its own.
+    """
+
+    tp: int = 1
+    dp: int = 1
+    ep: int = 1
+    replicas: int = 1
+    mtp: MTP | None = None
+    name: str = ""
+    args: Args = ()
+    env: Env = field(default_factory=dict)
+    mem_fraction: PerRunner[float] | None = None
+    runners: Sequence[str] | None = None  # all of the file's unless given
+
+    def __post_init__(self) -> None:
+        for size in ("tp", "dp", "ep", "replicas"):
+            check_count(size, getattr(self, size))
+        for size in ("dp", "ep"):
+            if self.tp % getattr(self, size):
+                raise InputError(f"{size}={getattr(self, size)} must divide tp={self.tp}")
+        if self.dp > 1 and self.replicas > 1:
+            raise InputError("SGLang cannot combine DP attention (dp) with replicas")
+        if self.mtp is not None and not isinstance(self.mtp, MTP):
+            raise InputError(f"mtp takes MTP(steps=...), not {self.mtp!r}")
+        if self.runners is not None:
+            check_runner_names(self.runners)
+        check_args_and_env(self.args, self.env)
+        check_fraction("mem_fraction", self.mem_fraction)
+        object.__setattr__(self, "name", self.name or self.layout)
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise InputError(f"variant name {self.name!r}: use up to 100 letters, digits and +._-")
+
+    @property
+    def ranks(self) -> int:
+        return self.tp * self.replicas
+
+    @property
+    def layout(self) -> str:
+        """The parallel layout, such as TP8+DP8+MTP."""
+        sizes = {"DP": self.dp, "EP": self.ep, "R": self.replicas}
+        parts = [f"TP{self.tp}", *(f"{label}{n}" for label, n in sizes.items() if n > 1)]
+        return "+".join([*parts, "MTP"] if self.mtp else parts)

@@ -1,0 +1,45 @@
+"""The kernels that SGLang picks, where the choice costs memory."""
+
+from dataclasses import dataclass
+
+from harness.engines.memory.flag_reader import FlagReader
+from harness.engines.memory.knowledge import Card
+from harness.engines.memory.layout import Layout
+from harness.engines.memory.precision import Precision
+from harness.engines.memory.shape import Shape
+
+_AUTOTUNED_RUNNERS = ("flashinfer_trtllm", "flashinfer_mxfp4", "flashinfer_cutedsl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernels:
+    moe_runner: str
+    autotunes: bool
+    fuses_all_reduce: bool
+    has_trtllm_dsa: bool
+
+
+def kernels_of(
+    flags: FlagReader, shape: Shape, precision: Precision, layout: Layout, card: Card
+) -> Kernels:
+    moe_runner = flags.text("--moe-runner-backend") or "auto"
+    has_trtllm = card.is_blackwell and precision.format in shape.family.trtllm_formats
+    if moe_runner == "auto" and has_trtllm and not layout.all_to_all:
+        moe_runner = "flashinfer_mxfp4" if precision.format == "mxfp4" else "flashinfer_trtllm"
+    may_autotune = not flags.has("--disable-flashinfer-autotune")
+    default_dsa = "trtllm" if card.is_blackwell else "flashmla"
+    dsa = [flags.text(f"--dsa-{phase}-backend") or default_dsa for phase in ("prefill", "decode")]
+    return Kernels(
+        moe_runner=moe_runner,
+        autotunes=may_autotune and moe_runner in _AUTOTUNED_RUNNERS,
+        fuses_all_reduce=_fuses_all_reduce(flags, shape, layout, card),
+        has_trtllm_dsa="trtllm" in dsa,
+    )
+
+
+def _fuses_all_reduce(flags: FlagReader, shape: Shape, layout: Layout, card: Card) -> bool:
+    is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or shape.family.fuses_all_reduce
+    if flags.has("--enforce-disable-flashinfer-allreduce-fusion") or card.capability < 9:
+        return False
+    is_plain_tp = layout.variant.tp > 1 and layout.variant.dp == 1 and not layout.all_to_all
+    return is_wanted and is_plain_tp and layout.nodes == 1

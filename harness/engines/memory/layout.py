@@ -1,0 +1,66 @@
+"""How flags spread a model over GPUs."""
+
+from dataclasses import dataclass
+
+from harness.core.errors import InputError
+from harness.core.variant import MTP, Variant
+from harness.engines.memory.flag_reader import FlagReader
+
+_DRAFTLESS_ALGORITHM = "NGRAM"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """A variant, and the ranks that each kind of tensor is divided among."""
+
+    variant: Variant
+    nodes: int
+    all_to_all: str | None  # the backend
+    deepep_mode: str | None
+    attention_tp: int
+    expert_tp: int  # within one expert
+    shared_expert_tp: int
+    dense_tp: int
+    lm_head_tp: int
+    redundant_experts: int
+
+    @property
+    def tokens_per_step(self) -> int:
+        """Of one decoding request."""
+        mtp = self.variant.mtp
+        return (mtp.draft_tokens or mtp.steps + 1) if mtp else 1
+
+
+def layout_of(flags: FlagReader) -> Layout:
+    if (flags.count("--pp-size") or 1) > 1:
+        raise InputError("the planner does not know pipeline parallelism (--pp-size)")
+    tp, ep = flags.count("--tp-size") or 1, flags.count("--ep-size") or 1
+    dp, replicas = flags.count("--attn-dp-size") or 1, flags.count("--dp-size") or 1
+    if flags.has("--enable-dp-attention"):
+        dp, replicas = max(dp, replicas), 1
+    backend = flags.text("--moe-a2a-backend")
+    if all_to_all := None if backend == "none" else backend:
+        ep = tp
+    variant = Variant(tp=tp, dp=dp, ep=ep, replicas=replicas, mtp=_speculation(flags))
+    return Layout(
+        variant=variant,
+        nodes=flags.count("--nnodes") or 1,
+        all_to_all=all_to_all,
+        deepep_mode=(flags.text("--deepep-mode") or "auto") if backend == "deepep" else None,
+        attention_tp=tp // dp,
+        expert_tp=tp // ep,
+        shared_expert_tp=1 if all_to_all else tp,
+        dense_tp=flags.count("--moe-dense-tp-size") or tp,
+        lm_head_tp=tp // dp if flags.has("--enable-dp-lm-head") else tp,
+        redundant_experts=flags.count("--ep-num-redundant-experts", least=0) or 0,
+    )
+
+
+def _speculation(flags: FlagReader) -> MTP | None:
+    if (flags.text("--speculative-algorithm") or _DRAFTLESS_ALGORITHM) == _DRAFTLESS_ALGORITHM:
+        return None
+    return MTP(
+        flags.count("--speculative-num-steps") or MTP.steps,
+        topk=flags.count("--speculative-eagle-topk") or MTP.topk,
+        draft_tokens=flags.count("--speculative-num-draft-tokens"),
+    )

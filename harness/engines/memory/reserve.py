@@ -1,0 +1,114 @@
+"""What has to fit in the memory that the fraction leaves free, in the order of allocation."""
+
+from collections.abc import Iterator
+
+from harness.engines.memory.deployment import Deployment
+from harness.engines.memory.knowledge import GIB, KIB, MIB, fitted
+from harness.engines.memory.kv_pool import Pool
+from harness.engines.memory.terms import Kind, Term
+from harness.engines.memory.weights import WeightSizes
+
+
+def fitted_term(phase: str, name: str, constant: str, kind: Kind = "reserve") -> Term:
+    return Term(phase, name, fitted(constant).value, kind, fitted(constant))
+
+
+def buffers(deployment: Deployment, pool: Pool) -> Iterator[Term]:
+    phase, shape = "buffers", deployment.shape
+    table_bytes = 4 * (pool.request_slots + 1) * deployment.schedule.context_tokens
+    yield Term(phase, "request table", (table_bytes + 8 * pool.tokens) / GIB)
+    yield fitted_term(phase, "attention workspace", "workspace_gib")
+    if deployment.has_mtp_layer:
+        yield fitted_term(phase, "draft's attention workspace", "workspace_gib")
+    if deployment.kernels.fuses_all_reduce:
+        yield fitted_term(phase, "all-reduce fusion buffers", "all_reduce_fusion_gib")
+    if tokens := deployment.dispatch_tokens:
+        fit, message_bytes = fitted("deepep_buffer_scale"), shape.hidden * (2 + 1 / 32)
+        experts = shape.experts + deployment.layout.redundant_experts
+        buffer_bytes = 4 * experts * tokens * message_bytes
+        yield Term(phase, "DeepEP buffer", fit.value * buffer_bytes / GIB, fit=fit)
+
+
+def autotune(deployment: Deployment, pool: Pool) -> Iterator[Term]:
+    """A dummy batch that fills every request slot, so a larger pool makes it larger too."""
+    if deployment.kernels.autotunes and deployment.release.autotunes_lm_head:
+        phase, rows = "FlashInfer autotune", pool.request_slots * deployment.layout.tokens_per_step
+        if deployment.kernels.moe_runner == "flashinfer_trtllm":  # it was seen with no other
+            yield fitted_term(phase, "unexplained overhead", "autotune_overhead_gib", "transient")
+        for name, gib in _logits_gib(deployment, rows).items():
+            yield Term(phase, name, gib, "transient")
+
+
+def graphs_and_serving(deployment: Deployment, pool: Pool, prefill_tokens: int) -> Iterator[Term]:
+    captures = [_decode_graphs(deployment, pool), _prefill_graphs(deployment, prefill_tokens)]
+    for terms in reversed(captures) if deployment.release.captures_prefill_first else captures:
+        yield from terms
+    if (chunk := deployment.schedule.chunk_tokens) > prefill_tokens:  # else it runs in a graph
+        yield _activations("serving", deployment, chunk)
+
+
+def rebalancing(deployment: Deployment, weights: WeightSizes) -> Iterator[Term]:
+    """EPLB moves experts through a copy of one layer's, between two batches."""
+    if deployment.rebalances_experts:
+        yield Term("rebalancing", "EPLB's copy of a layer", weights.layer_experts_gib, "transient")
+
+
+def _decode_graphs(deployment: Deployment, pool: Pool) -> Iterator[Term]:
+    if not deployment.schedule.has_decode_graphs:
+        return
+    requests = min(deployment.schedule.graph_batch, pool.request_slots)
+    rows = requests * deployment.layout.tokens_per_step
+    yield _graph_set("decode graphs", deployment, deployment.shape.layers, rows)
+    if deployment.has_mtp_layer and (mtp := deployment.layout.variant.mtp):
+        # The extend graph takes the draft's first step, and one decode graph all the others.
+        if mtp.steps > 1:
+            yield _graph_set(
+                "draft's decode graphs", deployment, mtp.steps - 1, requests * mtp.topk
+            )
+        yield _graph_set("draft's extend graphs", deployment, 1, rows)
+
+
+def _graph_set(name: str, deployment: Deployment, layers: int, rows: int) -> Term:
+    fit = fitted("decode_graph_kib_per_layer_token")
+    gib = fit.value * KIB * layers * rows / GIB
+    gib += sum(_logits_gib(deployment, rows).values())
+    gib += _activations_gib(deployment, rows * deployment.layout.variant.dp)
+    return Term("decode capture", name, gib, fit=fit)
+
+
+def _prefill_graphs(deployment: Deployment, tokens: int) -> Iterator[Term]:
+    if not tokens:
+        return
+    phase, fit = "prefill capture", fitted("prefill_graph_gib")
+    layers_gib = fitted("prefill_graph_mib_per_layer").value * deployment.shape.layers * MIB / GIB
+    gib = fit.value + layers_gib + _activations_gib(deployment, tokens)
+    yield Term(phase, "prefill graphs", gib, fit=fit)
+    yield _activations(phase, deployment, tokens)  # of the warm-up before each capture
+
+
+def _activations(phase: str, deployment: Deployment, tokens: int) -> Term:
+    name, gib = f"activations of {tokens:,} tokens", _activations_gib(deployment, tokens)
+    return Term(phase, name, gib, "transient", fitted("hidden_states_per_token"))
+
+
+def _activations_gib(deployment: Deployment, tokens: int) -> float:
+    """The fused MoE kernel's three caches, and some copies of the hidden state."""
+    shape = deployment.shape
+    per_expert = shape.hidden + 3 * shape.expert_width / deployment.layout.variant.tp
+    others = fitted("hidden_states_per_token").value * shape.hidden
+    elements = tokens * (shape.experts_per_token * per_expert + others)
+    return elements * deployment.precision.plain_bytes / GIB
+
+
+def _logits_gib(deployment: Deployment, rows_per_rank: int) -> dict[str, float]:
+    layout, vocab = deployment.layout, deployment.shape.vocab
+    # An LM head that spans DP ranks computes the rows of them all.
+    rows = rows_per_rank * layout.lm_head_tp // layout.attention_tp
+    whole_gib = rows * vocab * deployment.precision.plain_bytes / GIB
+    gathered_gib = whole_gib if layout.lm_head_tp > 1 else 0
+    return {
+        "float32 logits buffer": 4 * rows_per_rank * vocab / GIB,
+        "logits shard": whole_gib / layout.lm_head_tp,
+        "logits all-gather": gathered_gib,
+        "reordered copy of the logits all-gather": gathered_gib,
+    }

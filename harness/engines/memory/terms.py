@@ -1,0 +1,46 @@
+"""Named allocations, and the free memory that is left as they come and go."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.engines.memory.knowledge import Fitted
+
+Kind = Literal["process", "weights", "kv", "reserve", "transient"]
+
+
+@dataclass(frozen=True)
+class Term:
+    phase: str
+    name: str
+    gib: float
+    kind: Kind = "reserve"  # a transient is freed when its phase ends
+    fit: Fitted | None = None  # None: it follows from SGLang's source
+
+    @property
+    def uncertainty_gib(self) -> float:
+        return self.gib * self.fit.uncertainty if self.fit else 0
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Just after an allocation."""
+
+    alive: tuple[Term, ...]
+    free_gib: float
+
+    @property
+    def term(self) -> Term:
+        return self.alive[-1]
+
+    @property
+    def uncertainty_gib(self) -> float:
+        """An error in what precedes the pool changes the pool, not the free memory."""
+        return sum(t.uncertainty_gib for t in self.alive if t.kind in ("reserve", "transient"))
+
+
+def play(terms: Iterable[Term], usable_gib: float) -> Iterator[Moment]:
+    alive: tuple[Term, ...] = ()
+    for term in (term for term in terms if term.gib):
+        alive = (*(t for t in alive if t.kind != "transient" or t.phase == term.phase), term)
+        yield Moment(alive, usable_gib - sum(t.gib for t in alive))

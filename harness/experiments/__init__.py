@@ -1,0 +1,1 @@
+"""Repeat a launch to answer a question."""

@@ -1,0 +1,55 @@
+"""What to look for, from the runs at the good and the bad commit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from harness.core.errors import InputError
+from harness.experiments.bisect.verdict import (
+    FailureTarget,
+    MetricTarget,
+    Observation,
+    why_unmeasured,
+)
+from harness.results.history.shifts import MIN_CHANGE
+
+Runs = Sequence[Observation]
+
+
+def failure_at(bad: Runs, fingerprint: str | None) -> FailureTarget:
+    """The one with that fingerprint, or else the commonest."""
+    counts = Counter(found for run in bad for found in run.fingerprints.values())
+    fingerprint = fingerprint or max(counts, key=counts.__getitem__, default=None)
+    if not fingerprint or fingerprint not in counts:
+        passed = f"it passed {len(bad)} of {len(bad)} runs; --repeat finds a flaky failure"
+        trouble = next(filter(None, (run.trouble for run in bad)), passed)
+        raise InputError(f"--bad does not show the failure: {trouble}")
+    failed = {test for run in bad for test, f in run.fingerprints.items() if f == fingerprint}
+    return FailureTarget(fingerprint, failed)
+
+
+def warn_if_flaky(target: FailureTarget, bad: Runs) -> list[str]:
+    hits = sum(target.fingerprint in run.fingerprints.values() for run in bad)
+    miss = (1 - hits / len(bad)) ** len(bad)
+    warning = (
+        f"the failure showed in {hits} of {len(bad)} runs, so at that rate each bad commit "
+        f"passes for good with a chance of {miss:.1%}; --repeat lowers it"
+    )
+    return [warning] if miss else []
+
+
+def values_at(end: str, runs: Runs, metric: str) -> list[float]:
+    for run in (run for run in runs if metric not in run.metrics):
+        raise InputError(f"at {end}, {why_unmeasured(metric, run)}")
+    return [run.metrics[metric] for run in runs]
+
+
+def shift_between(metric: str, good: Sequence[float], bad: Sequence[float]) -> MetricTarget:
+    before, after = median(good), median(bad)
+    noise = max(max(values) - min(values) for values in (good, bad))
+    if abs(after - before) <= max(noise, MIN_CHANGE * abs(before)):
+        raise InputError(
+            f"{metric} does not shift here: {before:.5g} at --good and {after:.5g} at --bad, "
+            f"with runs up to {noise:.2g} apart"
+        )
+    return MetricTarget(metric, before, after)

@@ -1,0 +1,112 @@
+"""Confirm both ends, then let git search between them."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from harness.core.errors import InfrastructureError, InputError
+from harness.core.files import near
+from harness.core.progress import Say
+from harness.experiments.bisect import ends
+from harness.experiments.bisect.checkout import Checkout
+from harness.experiments.bisect.step import ERROR_PREFIX, VERDICT_PREFIX
+from harness.experiments.bisect.trial import JOB_VARIABLE, Job, observe
+from harness.experiments.bisect.verdict import Observation, Target, Verdict
+from harness.runtime.host.command import run_command
+
+STEP_MODULE = "harness.experiments.bisect.step"
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    first_bad_commit: str | None = None
+    candidates: list[str] = []  # several, when skipped commits hide which it is
+    fingerprint: str | None = None
+    metric: str | None = None
+    steps: list[Verdict] = []
+    notes: list[str] = []
+
+
+class Search:
+    def __init__(self, job: Job, say: Say) -> None:
+        self._job, self._say, self._checkout = job, say, Checkout(Path(job.repo))
+        self._outcome = Outcome(metric=job.metric)
+        self._errors: list[str] = []
+
+    def run(self, fingerprint: str | None = None) -> Outcome:
+        job, checkout, outcome = self._job, self._checkout, self._outcome
+        if job.good == job.bad or not checkout.is_ancestor(job.good, job.bad):
+            raise InputError(f"--good {job.good[:10]} is not an ancestor of --bad {job.bad[:10]}")
+        displaced = set(job.displaced.glob("*"))
+        with checkout.bisecting(job.good, job.bad, job.displaced):
+            target = self._find_shift(job.metric) if job.metric else self._find_failure(fingerprint)
+            checkout.git("bisect", "bad", job.bad)
+            checkout.git("bisect", "good", job.good)
+            if len(checkout.candidates()) > 1:
+                self._let_git_search(target)
+            outcome.candidates = checkout.candidates()
+        if set(job.displaced.glob("*")) != displaced:
+            outcome.notes.append(f"files that changed in the checkout are in {near(job.displaced)}")
+        outcome.first_bad_commit = outcome.candidates[0] if len(outcome.candidates) == 1 else None
+        return outcome
+
+    def _find_failure(self, fingerprint: str | None) -> Target:
+        job = self._job
+        target = ends.failure_at(bad := self._runs_at(job.bad), fingerprint)
+        self._outcome.fingerprint = target.fingerprint
+        self._outcome.notes += ends.warn_if_flaky(target, bad)
+        failing = (run for run in bad if target.fingerprint in run.fingerprints.values())
+        self._note(target.judge(job.bad, failing))
+        good = self._runs_at(job.good)
+        target.tests.intersection_update(*(run.passed for run in good))
+        self._note(verdict := target.judge(job.good, good))
+        if verdict.verdict != "good":
+            raise InputError(f"--good is not good: {verdict.reason}")
+        return target
+
+    def _find_shift(self, metric: str) -> Target:
+        job = self._job
+        after = ends.values_at("--bad", bad := self._runs_at(job.bad), metric)
+        before = ends.values_at("--good", good := self._runs_at(job.good), metric)
+        target = ends.shift_between(metric, before, after)
+        self._note(target.judge(job.bad, bad))
+        self._note(target.judge(job.good, good))
+        return target
+
+    def _runs_at(self, commit: str) -> list[Observation]:
+        self._say(f"trying {self._checkout.describe(commit)}")
+        self._checkout.git("checkout", "--quiet", "--detach", commit)
+        runs = list(observe(self._job, commit))
+        self._checkout.undo_changes(self._job.good, self._job.bad, self._job.displaced)
+        return runs
+
+    def _let_git_search(self, target: Target) -> None:
+        job, log = self._job, self._job.new_folder("search") / "git-bisect.log"
+        # -P, or a folder in the engine's checkout could stand in for one of our imports.
+        argv = [
+            "git",
+            "bisect",
+            "run",
+            sys.executable,
+            "-P",
+            "-m",
+            "harness.experiments.bisect.step",
+        ]
+        env = {JOB_VARIABLE: msgspec.json.encode((job, target)).decode()}
+        code = run_command(argv, job.repo, log, env=env, on_line=self._read)
+        skipped = {step.commit for step in self._outcome.steps if step.verdict == "skip"}
+        if code and len(set(self._checkout.candidates()) - skipped) > 1:
+            cause = self._errors[-1] if self._errors else f"git bisect failed; see {near(log)}"
+            raise InfrastructureError(cause)
+
+    def _read(self, line: str) -> None:
+        if line.startswith(VERDICT_PREFIX):
+            self._note(msgspec.json.decode(line.removeprefix(VERDICT_PREFIX), type=Verdict))
+        elif line.startswith(ERROR_PREFIX):
+            self._errors.append(line.removeprefix(ERROR_PREFIX))
+
+    def _note(self, verdict: Verdict) -> None:
+        self._outcome.steps.append(verdict)
+        self._say(
+            f"{verdict.verdict:4}  {self._checkout.describe(verdict.commit)}: {verdict.reason}"
+        )

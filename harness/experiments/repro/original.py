@@ -1,0 +1,157 @@
+"""The failure to replay, read from an evidence folder or from a log's argument dump."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.core import secrets
+from harness.core.errors import InputError
+from harness.core.files import read_json, read_record
+from harness.core.flags import Flags, parse_flags
+from harness.core.model import Model
+from harness.core.records import Attempt, Diagnosis
+from harness.core.variant import Variant
+from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
+from harness.diagnose.diagnosis import diagnose_files
+from harness.diagnose.signature import Signature
+from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
+from harness.ep.outcome import RECORD as EP_RECORD
+from harness.ep.outcome import Outcome
+from harness.experiments.repro.guard import policy
+from harness.experiments.repro.hosts import describe_host
+
+_SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/(\w+)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Original:
+    """All of it is untrusted."""
+
+    diagnosis: Diagnosis
+    model: Model
+    variant: Variant  # the layout alone; MTP is among the flags
+    flags: Flags
+    env: dict[str, str] = field(default_factory=dict)
+    is_cpu: bool
+    is_rehearsal: bool = False
+    was_serving: bool
+    launch_id: str | None = None
+    cluster: str | None = None  # the runner, if it ran under Slurm
+    host: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class _Environment(msgspec.Struct, kw_only=True):
+    format: int = 1
+    variables: dict[str, str]
+
+
+def read_original(source: str, signatures: Sequence[Signature]) -> Original:
+    path = Path(source)
+    if (path / "attempt.json").is_file():
+        return _from_evidence(path, signatures)
+    if (path / EP_RECORD).is_file():  # not run for the user, since it may name a program
+        command = read_record(path / EP_RECORD, Outcome).command
+        raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
+    numbered = (p for p in path.glob("attempt-*") if (p / "attempt.json").is_file())
+    if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):
+        originals = [_from_evidence(folder, signatures) for folder in attempts]
+        return ([o for o in originals if o.diagnosis.fingerprint] or originals)[-1]
+    return _from_log(source, signatures)
+
+
+def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
+    attempt = read_record(folder / "attempt.json", Attempt)
+    if not attempt.commands:
+        raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
+    flags = parse_flags(attempt.commands[0][3:])
+    secrets.learn(flags)  # an earlier release hid fewer
+    numbers = {
+        name[2:].replace("-", "_"): int(values[0]) if values and values[0].isdigit() else True
+        for name, values in flags.items()
+    }
+    diagnosis = attempt.diagnosis or attempt.test_diagnosis
+    recorded = folder / "environment.json"
+    has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
+    return Original(
+        diagnosis=diagnosis or diagnose_files([folder], signatures).diagnosis,
+        model=Model(attempt.model, revision=attempt.revision if has_snapshot else None),
+        variant=_layout(numbers),
+        flags=_replayable(flags),
+        env=read_record(recorded, _Environment).variables if recorded.is_file() else {},
+        is_cpu=flags.get("--device") == ("cpu",),
+        is_rehearsal=attempt.mode == "rehearsal",
+        was_serving=attempt.startup_s is not None,
+        launch_id=attempt.launch,
+        cluster=attempt.runner if attempt.nodes else None,
+        host=describe_host(_optional_json(folder / "versions.json")),
+    )
+
+
+def _from_log(source: str, signatures: Sequence[Signature]) -> Original:
+    reading = diagnose_files([source], signatures)
+    dump = parse_dump(reading.launch)
+    if not isinstance(path := dump.get("model_path"), str) or not path:
+        raise InputError(f"{source}: no `server_args=` line, so the launch is unknown")
+    if count(dump, "pp_size") > 1:
+        raise InputError(f"{source}: pipeline parallelism cannot be replayed")
+    revision = dump.get("revision") or None
+    if snapshot := _SNAPSHOT.search(path):
+        path, revision = f"{snapshot[1]}/{snapshot[2]}", snapshot[3]
+    unlisted = [
+        name
+        for name, value in dump.items()
+        if value is True and name.startswith(("enable_", "disable_")) and name not in policy().dump
+    ]
+    unlisted = [name for name in unlisted if name != "enable_dp_attention"]
+    total_gib = reading.diagnosis.facts.get("total_gib")
+    return Original(
+        diagnosis=reading.diagnosis,
+        model=Model(path, revision=revision and str(revision)),
+        variant=_layout(dump),
+        flags=_flags_in_dump(dump),
+        is_cpu=dump.get("device") == "cpu",
+        was_serving=reading.cause is None or reading.cause.was_serving,
+        host={"GPU memory": f"{total_gib:.0f} GiB"} if isinstance(total_gib, float) else {},
+        notes=[
+            "a log does not say which settings were chosen, so only the usual ones are replayed; "
+            "--engine-arg adds others",
+            *([f"on in the log, and not replayed: {', '.join(unlisted)}"] if unlisted else []),
+        ],
+    )
+
+
+def _flags_in_dump(dump: Mapping[str, Setting]) -> Flags:
+    settings = {name: dump.get(name) for name in policy().dump}
+    # The dump shows these after SGLang has worked on them, which it would do again.
+    if (chunk := settings["chunked_prefill_size"]) and type(chunk) is int and chunk > 0:
+        settings["chunked_prefill_size"] = chunk * attention_dp(dump)
+    if settings["speculative_draft_model_path"] == dump["model_path"]:
+        settings["speculative_draft_model_path"] = None
+    return {
+        f"--{name.replace('_', '-')}": () if value is True else (str(value),)
+        for name, value in settings.items()
+        if value is not None and value is not False and value != policy().dump[name]
+    }
+
+
+def _layout(settings: Mapping[str, Setting]) -> Variant:
+    dp = attention_dp(settings)
+    replicas = count(settings, "dp_size") if dp == 1 else 1
+    tp, ep = count(settings, "tp_size"), count(settings, "ep_size")
+    return Variant(tp=tp, dp=dp, ep=ep, replicas=replicas)
+
+
+def _replayable(flags: Flags) -> Flags:
+    ours = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key"}
+    if flags.get(DRAFT_REVISION_FLAG) == flags.get("--revision"):  # the harness pinned both
+        ours.add(DRAFT_REVISION_FLAG)
+    return {name: values for name, values in flags.items() if name not in ours}
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}

@@ -1,0 +1,44 @@
+"""What a replayed server is given to do, for a failure that came while it served."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from harness.core.errors import InputError
+from harness.core.files import read_record
+from harness.core.records import Diagnosis, Run
+from harness.runtime.host.local import Command, ProcessTree
+from harness.serving.evidence import Evidence
+from harness.serving.live_server import LiveServer
+
+_OUT = ".tests"
+
+
+def local_tests(launch_id: str | None, root: Path) -> str | None:
+    """The launch's id, if it names one of this project's own registered files."""
+    file = (root / (launch_id or "").partition("[")[0]).resolve()
+    is_ours = file.is_relative_to((root / "registered").resolve()) and file.suffix == ".py"
+    return launch_id if is_ours and file.is_file() else None
+
+
+def run_tests(launch_id: str, root: Path, server: LiveServer, evidence: Evidence) -> None:
+    """In a process of its own, which the server's doom can end."""
+    argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
+    argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]
+    argv += [f"--engine-arg=--api-key={server.api_key}"] if server.api_key else []
+    command = Command(argv, os.environ, evidence.folder / ".tests.log", cwd=root)
+    with ProcessTree([command]) as tree:
+        while not (codes := tree.exit_codes()):
+            server.check_alive()
+            time.sleep(0.1)
+    server.check_alive(1 if codes[0] else 0)
+    if codes[0] not in (0, 1):
+        raise InputError(f"the tests of {launch_id} could not be run; see {command.log}")
+
+
+def failures_in(evidence: Evidence) -> list[Diagnosis]:
+    """Of the tests that finished, if any ran."""
+    file = evidence.folder / _OUT / "results.json"
+    results = read_record(file, Run).results if file.exists() else []
+    return [result.diagnosis for result in results if result.diagnosis]

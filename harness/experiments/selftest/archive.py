@@ -1,0 +1,26 @@
+"""A self-test's folder as one file, to attach to a bug report."""
+
+import io
+import tarfile
+import time
+from pathlib import Path
+
+from harness.core.outputs import write_output
+
+
+def write_archive(folder: Path, path: Path) -> None:
+    """Of its text, all of which passed the filter for secrets when it was written."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for file in sorted(filter(_is_filtered, folder.rglob("*"))):
+            data = file.read_bytes()
+            entry = tarfile.TarInfo(f"selftest/{file.relative_to(folder)}")
+            entry.size, entry.mtime = len(data), time.time()
+            archive.addfile(entry, io.BytesIO(data))
+    write_output(path, packed.getvalue())
+
+
+def _is_filtered(file: Path) -> bool:
+    """Not so the bytecode and the dumps that other programs write there."""
+    kinds = (".log", ".json", ".xml", ".csv", ".sh", ".py", ".stacks", ".txt")
+    return file.suffix in kinds and file.is_file() and not file.is_symlink()

@@ -1,0 +1,112 @@
+"""Start a launch at one fraction after another, and lock the one that holds."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from harness.core.errors import ServerError
+from harness.core.lock import LockEntry, Measurement, lock_file, update_lock
+from harness.core.progress import Say
+from harness.core.records import timestamp
+from harness.core.registration import Launch
+from harness.engines.command import fraction_flags
+from harness.engines.memory.budget import needed_tokens
+from harness.engines.memory.flag_reader import FlagReader
+from harness.experiments.tune.search import best_of, next_fraction
+from harness.experiments.tune.trial import Goal, Trial, judge
+from harness.runtime.options import Settings
+from harness.serving.evidence import Evidence
+from harness.serving.fraction import basis_of, machine_of
+from harness.serving.lifecycle import serve
+from harness.serving.load import apply_load
+from harness.serving.plan import Plan
+from harness.serving.planning import make_plan
+
+# Where to start when the planner has nothing to recommend.
+BLIND_START = 0.85
+
+Result = Literal["tuned", "no-fraction-works", "unrelated-failure", "out-of-starts"]
+
+
+@dataclass
+class Tuning:
+    launch: Launch
+    goal: Goal
+    trials: list[Trial] = field(default_factory=list)
+    is_cut_short: bool = False
+    lock: Path | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> Trial | None:
+        return best_of(self.trials)
+
+    @property
+    def result(self) -> Result:
+        if self.best:
+            return "tuned"
+        if self.trials[-1].outcome == "unrelated":
+            return "unrelated-failure"
+        return "out-of-starts" if self.is_cut_short else "no-fraction-works"
+
+
+def tune(launch: Launch, settings: Settings, max_starts: int, say: Say) -> Tuning:
+    plan = make_plan(launch, settings, say)
+    tuning = Tuning(launch, _goal(launch, settings))
+    total_gib = machine_of(settings).gpu_memory_mib / 1024
+    fraction: float | None = (plan.forecast and plan.forecast.recommended) or BLIND_START
+    while fraction and len(tuning.trials) < max_starts:
+        say(f"start {len(tuning.trials) + 1}, at {fraction:g}")
+        tuning.trials += [_try(fraction, launch, settings, tuning.goal, say)]
+        say(str(tuning.trials[-1]))
+        fraction = next_fraction(tuning.trials, tuning.goal, total_gib)
+    tuning.is_cut_short = fraction is not None
+    if best := tuning.best:
+        _lock(tuning, best, plan, settings)
+    return tuning
+
+
+def _goal(launch: Launch, settings: Settings) -> Goal:
+    flags = FlagReader(settings.user_flags(launch))
+    architecture = settings.weights(launch).known_architecture()
+    context = flags.count("--context-length")
+    if architecture and not context:
+        context = architecture.size("max_position_embeddings")
+    cap = flags.count("--max-total-tokens")
+    return Goal(settings.runner.margin_gib, needed_tokens(context, cap), cap)
+
+
+def _try(fraction: float, launch: Launch, settings: Settings, goal: Goal, say: Say) -> Trial:
+    settings = replace(settings, engine_flags=settings.engine_flags | fraction_flags(fraction))
+    evidence = Evidence(launch, settings)
+    # The attempt's record has the failure.
+    with suppress(ServerError), serve(launch, settings, evidence, say) as server:
+        if not evidence.memory_log().features_off:  # else it is rejected already
+            say("applying the load")
+            apply_load(server)
+    return judge(fraction, evidence.attempt, evidence.memory_log(), goal)
+
+
+def _lock(tuning: Tuning, best: Trial, plan: Plan, settings: Settings) -> None:
+    launch = tuning.launch
+    if tuning.is_cut_short:
+        tuning.notes += ["a higher fraction may hold too; raise --max-starts"]
+    if (last := tuning.trials[-1]).outcome == "unrelated":
+        tuning.notes += [f"the search stopped at {last.fraction:g}, on a failure not of memory"]
+    if settings.free_gib:
+        tuning.notes += ["not locked, since memory was held back"]
+        return
+    if plan.fraction.source == "test":
+        tuning.notes += [f"the test's own {plan.fraction.value:g} wins until it is removed"]
+    assert best.headroom_gib is not None
+    measured = Measurement(
+        at=timestamp(),
+        headroom_gib=best.headroom_gib,
+        margin_gib=tuning.goal.margin_gib,
+        kv_tokens=best.kv_tokens,
+        starts=list(map(str, tuning.trials)),
+    )
+    tuning.lock = lock_file(settings.root, settings.runner.name)
+    basis = basis_of(launch, settings, plan.engine.version)
+    update_lock(tuning.lock, launch.id, LockEntry(best.fraction, basis, measured))

@@ -1,1 +1,0 @@
-"""This machine: its GPUs, its folders, and leases on GPUs and ports."""

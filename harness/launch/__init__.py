@@ -1,1 +1,0 @@
-"""Process trees that end when their owner does."""

@@ -1,1 +1,0 @@
-"""Records of a run, for people and for CI."""

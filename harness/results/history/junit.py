@@ -1,0 +1,174 @@
+"""Any JUnit file, as entries for the history."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import get_args
+from xml.etree.ElementTree import Element
+
+from harness.core.errors import InputError
+from harness.core.files import near
+from harness.core.paths import project_root
+from harness.core.records import METRIC_PREFIX, Fraction, Mode
+from harness.core.secrets import hide, hide_in_id
+from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
+from harness.results.history.junit_xml import read_cases, stated_status
+from harness.results.history.records import (
+    Entry,
+    Failure,
+    Point,
+    Series,
+    Status,
+    day_of,
+    latest_credible_time,
+    parse_time,
+)
+from harness.results.history.timeline import read_timeline
+
+MAX_DETAILS = 20_000
+MAX_MESSAGE = 500
+MAX_VALUE = 1e100  # its square must be finite too
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user says of the files. A file's own mode stands, so that modes cannot mix."""
+
+    commit: str
+    runner: str | None = None
+    at: int | None = None
+    mode: str | None = None
+    default_at: int | None = None  # for a file that has no time
+
+
+class JunitReader:
+    def __init__(self, origin: Origin) -> None:
+        self.warnings: list[str] = []
+        self._origin = origin
+        self._diagnose = cache(failure_diagnoser(project_signatures(project_root())))
+        self._read_timeline = cache(read_timeline)
+
+    def read(self, path: Path) -> list[Entry]:
+        """`path` may be a run's folder."""
+        path = path / "junit.xml" if path.is_dir() else path
+        cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
+        try:
+            entries = [self._entry(case, facts, path) for case, facts in cases]
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        self.warnings += [] if entries else [f"{path} holds no test"]
+        return entries
+
+    def _entry(self, case: Element, facts: Mapping[str, str], path: Path) -> Entry:
+        origin = self._origin
+        if not (runner := origin.runner or facts.get("runner")):
+            raise InputError("it names no runner; give --runner")
+        at = origin.at
+        if at is None:
+            at = parse_time(facts["timestamp"]) if "timestamp" in facts else origin.default_at
+        if at is None:
+            raise InputError("it has no timestamp; give --at")
+        if at > latest_credible_time():
+            raise InputError(f"{day_of(at)} is in the future; give the run's true time with --at")
+        if (mode := facts.get("mode", "").lower()) not in get_args(Mode):  # as another tool's
+            mode = origin.mode or ("cpu" if runner == "cpu" else "real")
+        test = hide_in_id(facts.get("id") or _node_id(case))
+        status, fault = _status(case, facts)
+        failure, fingerprint = None, None
+        if fault is not None:
+            failure, fingerprint = self._failure(test, fault, facts, path)
+        is_flaky = facts.get("flaky") == "true" or any(c.tag.startswith("flaky") for c in case)
+        point = Point(at, origin.commit, status, is_flaky, fingerprint)
+        seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
+        series, launch = Series(test, runner, mode), facts.get("launch")
+        return Entry(series, point, seconds, metrics, failure, launch, _fraction(facts))
+
+    def _metrics(self, facts: Mapping[str, str], test: str) -> dict[str, float]:
+        metrics = {}
+        for key, text in facts.items():
+            if not key.startswith(METRIC_PREFIX):
+                continue
+            if (value := _number(text)) is None:
+                self.warnings.append(f"{test}: left out {key}, which is no finite number")
+            else:
+                metrics[key.removeprefix(METRIC_PREFIX)] = value
+        return metrics
+
+    def _failure(
+        self, test: str, fault: Element, facts: Mapping[str, str], path: Path
+    ) -> tuple[Failure, str | None]:
+        details = hide(fault.text or "").strip()
+        message = hide(facts.get("message") or fault.get("message") or "") or details or "failed"
+        category, fingerprint = facts.get("category"), facts.get("fingerprint")
+        if not fingerprint:
+            diagnosis = self._diagnose(
+                message if " " in message else details or message
+            )  # "Failed"
+            category, fingerprint = category or diagnosis.category, diagnosis.fingerprint
+        failure = Failure(
+            category=category or "unknown",
+            message=message.strip().partition("\n")[0][:MAX_MESSAGE],
+            details=details if len(details) <= MAX_DETAILS else f"...{details[-MAX_DETAILS:]}",
+        )
+        notes = (facts.get(key, "") for key in ("advice", "precedent", "quarantine"))
+        failure.notes = [note for note in map(hide, notes) if note not in details]
+        if "evidence" in facts:
+            folder = Path(os.path.normpath(path.parent / facts["evidence"]))
+            failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
+            if "mem_fraction_source" in facts:  # so the harness started the server
+                failure.commands.append(shlex.join(["moe-harness", "repro", failure.evidence]))
+        program = ["moe-harness", "run"] if "id" in facts else ["pytest"]
+        if "id" in facts or ".py" in test:
+            failure.commands.append(shlex.join([*program, test]))
+        return failure, fingerprint
+
+
+def _fraction(facts: Mapping[str, str]) -> str | None:
+    source, value = facts.get("mem_fraction_source"), _number(facts.get("mem_fraction_static", ""))
+    return str(Fraction(value, source)) if source else None
+
+
+def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | None]:
+    failure, error, skip = (case.find(tag) for tag in ("failure", "error", "skipped"))
+    if (fault := error if failure is None else failure) is not None:
+        # Anyone else's <error> is a fixture that failed, and not the machine.
+        return Status.ERROR if facts.get("outcome") == "error" else Status.FAILED, fault
+    if skip is not None:
+        is_quarantined = facts.get("outcome") == "quarantined"
+        return (Status.FAILED, skip) if is_quarantined else (Status.SKIPPED, None)
+    status = stated_status(case)
+    if status in (Status.FAILED, Status.ERROR):
+        return status, Element("failure", message=f"its status is {status.name.lower()}")
+    return status, None
+
+
+def _is_blank(case: Element) -> bool:
+    """pytest leaves one for the test that Ctrl-C interrupted."""
+    has_verdict = any(child.tag in ("failure", "error", "skipped") for child in case)
+    return set(case.attrib) <= {"time"} and not has_verdict
+
+
+def _node_id(case: Element) -> str:
+    """Undo pytest's naming, so that a test has one id whoever wrote the file."""
+    owner, name = case.get("classname", ""), case.get("name", "")
+    if not name:
+        raise InputError("a <testcase> has no name")
+    if not owner and case.find("error[@message='collection failure']") is not None:
+        return name.replace(".", "/") + ".py"
+    parts = owner.split(".")
+    modules = [
+        n for n, part in enumerate(parts, 1) if part.startswith("test_") or part.endswith("_test")
+    ]
+    if not modules or "/" in owner:  # as in a Go package's path
+        return f"{owner}::{name}" if owner else name
+    return "::".join(["/".join(parts[: modules[-1]]) + ".py", *parts[modules[-1] :], name])
+
+
+def _number(text: str) -> float | None:
+    try:
+        return value if abs(value := float(text)) < MAX_VALUE else None
+    except ValueError:
+        return None

@@ -1,0 +1,45 @@
+"""What the history knows of this run's tests."""
+
+import os
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.progress import Say
+from harness.results.history.precedent import describe_precedent
+from harness.results.history.records import Series
+from harness.results.history.store import open_history
+
+BASELINE_RUNS = 20
+
+
+def history_path(option: str | None) -> Path | None:
+    chosen = option or os.environ.get("MOE_HARNESS_HISTORY")
+    return Path(chosen).expanduser().absolute() if chosen else None
+
+
+class Past:
+    def __init__(self, option: str | None, say: Say) -> None:
+        self._path, self._say = history_path(option), say
+
+    def check_opens(self) -> None:
+        """Before the run, or a slip in its name would pass for a history that knows nothing."""
+        if self._path:
+            with open_history(self._path):
+                pass
+
+    def values(self, series: Series, metric: str) -> list[float]:
+        """Raises if the history cannot be read, since a verdict depends on these."""
+        if not self._path:
+            return []
+        with open_history(self._path) as history:
+            return history.passing_values(series, metric, BASELINE_RUNS)
+
+    def precedent(self, series: Series, fingerprint: str | None) -> str | None:
+        if not self._path:
+            return None
+        try:
+            with open_history(self._path) as history:
+                return describe_precedent(history, series, fingerprint)
+        except HarnessError as error:
+            self._say(f"cannot tell whether main fails this way: {error}")
+            return None

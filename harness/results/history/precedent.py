@@ -1,0 +1,45 @@
+"""Whether main, as the history knows it, already fails as a run just did."""
+
+import itertools
+
+from harness.results.history.patterns import Record
+from harness.results.history.records import Point, Series, Status, day_of, short
+from harness.results.history.store import History
+
+
+def describe_precedent(history: History, series: Series, fingerprint: str | None) -> str:
+    twins = history.on_every_runner(series)
+    others = [twin.runner for twin in twins if twin != series and _passes(history, twin)]
+    elsewhere = f"; it passes on {', '.join(others)}" if others else ""
+    return _on_this_runner(history, series, fingerprint) + elsewhere
+
+
+def _on_this_runner(history: History, series: Series, fingerprint: str | None) -> str:
+    def is_same(point: Point) -> bool:
+        has_failed = point.status == Status.FAILED
+        return has_failed and fingerprint is not None and point.fingerprint == fingerprint
+
+    record = Record.of(history.verdicts(series))
+    if not record.points:
+        return f"main has no result for this test on {series.machine}"
+    latest, recent = record.points[0], len(record.points)
+    if same := list(itertools.takewhile(is_same, record.points)):
+        runs = f"its last {len(same)} runs" if len(same) > 1 else "its last run"
+        return f"main already fails this way: in {runs}, since {_when(same[-1])}"
+    if times := sum(map(is_same, record.points)):
+        return (
+            f"main failed this way in {times} of its last {recent} runs, though not in the latest"
+        )
+    if record.streak:
+        cause = failure.category if (failure := history.failure(series, latest)) else "unknown"
+        return f"main fails too, but in another way ({cause}) at {_when(latest)}"
+    return f"this failure is new: main passed at {_when(latest)}"
+
+
+def _passes(history: History, series: Series) -> bool:
+    latest = next(history.verdicts(series), None)
+    return latest is not None and latest.status == Status.PASSED
+
+
+def _when(point: Point) -> str:
+    return f"{short(point.commit)} ({day_of(point.at)})"

@@ -1,0 +1,99 @@
+"""What the history keeps."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+
+from harness.core.errors import InputError
+
+DAY_S = 24 * 3600
+
+
+class Status(IntEnum):
+    """Stored as these numbers. When one run has a test twice, the higher stands."""
+
+    SKIPPED = 0
+    ERROR = 1  # the machine's fault, so no verdict on the test
+    PASSED = 2
+    FAILED = 3
+
+
+class Series(NamedTuple):
+    test: str  # a launch's id, for what is measured once per server
+    runner: str
+    mode: str
+
+    @property
+    def machine(self) -> str:
+        is_plain = self.mode in ("real", self.runner)
+        return self.runner if is_plain else f"{self.runner} ({self.mode})"
+
+
+class Point(NamedTuple):
+    """One run of a series."""
+
+    at: int  # seconds since 1970
+    commit: str
+    status: int
+    flaky: bool = False
+    fingerprint: str | None = None
+
+
+class Timeline(msgspec.Struct):
+    """The fullest GPU's memory during one attempt."""
+
+    gpu: int
+    total_gib: float
+    used_gib: list[tuple[float, float]]  # by second
+    phases_s: dict[str, float]
+
+
+class Failure(msgspec.Struct, kw_only=True):
+    category: str
+    message: str
+    details: str = ""
+    notes: list[str] = []
+    commands: list[str] = []  # that bring it back
+    evidence: str | None = None  # the attempt's folder, where it was when it was added
+    timeline: Timeline | None = None
+
+
+class Entry(NamedTuple):
+    series: Series
+    point: Point
+    seconds: float
+    metrics: dict[str, float]
+    failure: Failure | None = None
+    launch: str | None = None
+    fraction: str | None = None  # with its source, as in "0.86 (lock file)"
+
+
+def parse_time(text: str) -> int:
+    """In ISO's form or in HTTP's, which Mocha writes. A time without a zone is UTC."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            time = parse(text.strip())
+            return int(time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp())
+    raise InputError(f"{text!r} is not an ISO time, such as 2026-05-15T00:00:00Z")
+
+
+def latest_credible_time() -> int:
+    """A day ahead, since a local time may be written without its zone."""
+    return int(datetime.now(UTC).timestamp()) + DAY_S
+
+
+def iso_time(at: int) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat()
+
+
+def day_of(at: int) -> str:
+    return iso_time(at)[:10]
+
+
+def short(commit: str) -> str:
+    is_full_hash = len(commit) in (40, 64) and commit.isalnum()
+    return commit[:10] if is_full_hash else commit

@@ -1,0 +1,186 @@
+"""Reading and writing the history."""
+
+import itertools
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from harness.core.outputs import encode_json
+from harness.core.records import LAUNCH_METRICS
+from harness.core.secrets import hide_within
+from harness.results.history.database import transaction
+from harness.results.history.records import (
+    Entry,
+    Failure,
+    Point,
+    Series,
+    Status,
+    latest_credible_time,
+)
+
+_EVER = -(1 << 62)
+_ADD_RESULT = f"""
+    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (series, at, sha) DO UPDATE SET
+        status = max(status, excluded.status),
+        flaky = flaky OR excluded.flaky
+            OR (status != excluded.status AND min(status, excluded.status) = {Status.PASSED}),
+        fingerprint = coalesce(fingerprint, excluded.fingerprint),
+        seconds = max(seconds, excluded.seconds)"""
+
+
+@contextmanager
+def open_history(path: Path | None, *, write: bool = False) -> Iterator["History"]:
+    with transaction(path, write=write) as db:
+        yield History(db)
+
+
+class History:
+    """Verdicts and metrics from before a series was reset are kept, but not given out.
+
+    Neither are those that are dated in the future, which would pass for the latest for ever.
+    """
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db, self._horizon = db, latest_credible_time()
+        self._keys: dict[Series, tuple[int, int]] = {}
+
+    def all_series(self) -> list[Series]:
+        rows = self._db.execute("SELECT test, runner, mode FROM series")
+        return sorted(map(Series._make, rows))
+
+    def on_every_runner(self, series: Series) -> list[Series]:
+        query = "SELECT test, runner, mode FROM series WHERE (test, mode) = (?, ?) ORDER BY runner"
+        return list(map(Series._make, self._db.execute(query, (series.test, series.mode))))
+
+    def add(self, entries: Iterable[Entry]) -> int:
+        """Returns how many results were new. A result is its series, time and commit."""
+        run, added = self._db.execute, 0
+        for series, point, seconds, metrics, failure, launch, fraction in entries:
+            key = self._id(series), point.at, point.commit
+            known = run("SELECT 1 FROM results WHERE (series, at, sha) = (?, ?, ?)", key)
+            added += not known.fetchone()
+            verdict = int(point.status), point.flaky, point.fingerprint
+            run(_ADD_RESULT, (*key, *verdict, seconds, launch, fraction))
+            if failure:
+                text = encode_json(failure).decode()
+                run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
+            for name, value in metrics.items():
+                # Or one slow start would be an alert for each of its tests.
+                owner = (
+                    series._replace(test=launch) if launch and name in LAUNCH_METRICS else series
+                )
+                row = self._id(owner), name, point.at, point.commit, value
+                run("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, ?, ?)", row)
+        return added
+
+    def reset(self, series: Series) -> None:
+        self._db.execute(
+            """UPDATE series SET reset_at = (SELECT max(at) FROM (
+                SELECT at FROM results WHERE series = :id
+                UNION ALL SELECT at FROM metrics WHERE series = :id) WHERE at <= :horizon)
+            WHERE id = :id""",
+            {"id": self._id(series), "horizon": self._horizon},
+        )
+        self._keys.clear()
+
+    def remove(self, commit: str | None, after: int | None) -> int:
+        """The results of a commit, or after a time, or both at once. Returns how many."""
+        where = "WHERE sha = coalesce(:sha, sha) AND at > coalesce(:after, at - 1)"
+        for table in ("metrics", "failures", "results"):
+            cursor = self._db.execute(
+                f"DELETE FROM {table} {where}", {"sha": commit, "after": after}
+            )
+        return cursor.rowcount
+
+    def count_from_the_future(self) -> int:
+        query = """SELECT total((SELECT count(*) FROM results WHERE series = id AND at > ?))
+            FROM series"""
+        return int(self._db.execute(query, [self._horizon]).fetchone()[0])
+
+    def latest_by_mode(self) -> dict[str, int]:
+        return dict(
+            self._db.execute(
+                """SELECT mode, max((SELECT max(at) FROM results WHERE series = id AND at <= ?))
+                AS latest FROM series GROUP BY mode HAVING latest IS NOT NULL""",
+                [self._horizon],
+            )
+        )
+
+    def verdicts(self, series: Series) -> Iterator[Point]:
+        """Passes and failures, the latest first."""
+        return self._points(series, self._key(series)[1], Status.PASSED)
+
+    def errors(self, series: Series) -> Iterator[Point]:
+        """The machine's errors since the last result of another kind, the latest first."""
+        points = self._points(series, self._key(series)[1], Status.SKIPPED)
+        return itertools.takewhile(lambda point: point.status == Status.ERROR, points)
+
+    def launch_of(self, series: Series) -> str | None:
+        query = "SELECT launch FROM results WHERE series = ? AND launch IS NOT NULL LIMIT 1"
+        return next((row[0] for row in self._db.execute(query, self._key(series)[:1])), None)
+
+    def results_after(self, series: Series, at: int) -> Iterator[Point]:
+        """Every result, reset or not, the latest first."""
+        return self._points(series, at, Status.SKIPPED)
+
+    def failure(self, series: Series, point: Point) -> Failure | None:
+        query = "SELECT json FROM failures WHERE (series, at, sha) = (?, ?, ?)"
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        # Filtered again, for secrets that were not known when it was added.
+        return msgspec.convert(hide_within(msgspec.json.decode(row[0])), Failure) if row else None
+
+    def fraction(self, series: Series, point: Point) -> str | None:
+        query = "SELECT fraction FROM results WHERE (series, at, sha) = (?, ?, ?)"
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        return row[0] if row else None
+
+    def metric_names(self) -> list[tuple[Series, str]]:
+        query = """SELECT test, runner, mode, name FROM series
+            JOIN (SELECT DISTINCT series, name FROM metrics) ON series = id"""
+        return sorted((Series(*key), name) for *key, name in self._db.execute(query))
+
+    def measurements(self, series: Series, name: str, limit: int) -> list[tuple[int, str, float]]:
+        """The time, commit and value of the last `limit`, the earliest first."""
+        query = """SELECT at, sha, value FROM metrics
+            WHERE series = ? AND at > ? AND at <= ? AND name = ?
+            ORDER BY at DESC, sha DESC LIMIT ?"""
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
+        return rows.fetchall()[::-1]
+
+    def passing_values(self, series: Series, name: str, limit: int) -> list[float]:
+        """A failing run's values are left out, or a regression would become the norm."""
+        query = f"""SELECT value FROM metrics JOIN results USING (series, at, sha)
+            WHERE series = ? AND at > ? AND at <= ? AND name = ? AND status = {Status.PASSED}
+            ORDER BY at DESC LIMIT ?"""
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
+        return [value for (value,) in rows]
+
+    def passing_seconds(self, series: Series, limit: int) -> list[float]:
+        query = f"""SELECT seconds FROM results WHERE series = ? AND at > ? AND at <= ?
+            AND status = {Status.PASSED} ORDER BY at DESC LIMIT ?"""
+        rows = self._db.execute(query, (*self._key(series), self._horizon, limit))
+        return [seconds for (seconds,) in rows]
+
+    def _points(self, series: Series, after: int, least: Status) -> Iterator[Point]:
+        query = """SELECT at, sha, status, flaky, fingerprint FROM results
+            WHERE series = ? AND at > ? AND at <= ? AND status >= ? ORDER BY at DESC, sha DESC"""
+        id = self._key(series)[0]
+        return map(Point._make, self._db.execute(query, (id, after, self._horizon, int(least))))
+
+    def _id(self, series: Series) -> int:
+        if not self._key(series)[0]:
+            added = self._db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?, NULL)", series)
+            self._keys[series] = added.lastrowid or 0, _EVER
+        return self._keys[series][0]
+
+    def _key(self, series: Series) -> tuple[int, int]:
+        """Its id, which is 0 for an unknown one, and the time after which it counts."""
+        if series not in self._keys:
+            query = "SELECT id, reset_at FROM series WHERE (test, runner, mode) = (?, ?, ?)"
+            id, reset_at = self._db.execute(query, series).fetchone() or (0, None)
+            self._keys[series] = id, reset_at if reset_at and reset_at <= self._horizon else _EVER
+        return self._keys[series]

@@ -1,0 +1,163 @@
+"""The alerts that stand in a history today."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from harness.core.ids import file_of, is_launch_id
+from harness.results.history import shifts
+from harness.results.history.patterns import RECENT_RUNS, Record
+from harness.results.history.records import Point, Series, Status, day_of, iso_time, short
+from harness.results.history.store import History
+
+Kind = Literal["never-passed", "newly-failing", "flaky", "not-run", "metric-shift"]
+
+
+class Alert(msgspec.Struct, kw_only=True):
+    kind: Kind
+    test: str
+    runner: str
+    mode: str
+    first_commit: str  # for not-run, the last commit that ran
+    since: str
+    last_good_commit: str | None = None
+    message: str
+    passes_on: list[str] = []
+    category: str | None = None
+    fingerprint: str | None = None
+    metric: str | None = None
+    before: float | None = None
+    after: float | None = None
+    direction: str | None = None
+
+    @property
+    def series(self) -> Series:
+        return Series(self.test, self.runner, self.mode)
+
+
+class Group(msgspec.Struct):
+    """Alerts with one cause."""
+
+    fingerprint: str
+    category: str | None
+    alerts: list[int]  # indices
+
+
+class Trends(msgspec.Struct):
+    alerts: list[Alert]
+    groups: list[Group]
+
+    @property
+    def has_bad_news(self) -> bool:
+        return any(alert.direction != "better" for alert in self.alerts)
+
+
+def find_trends(history: History, now: int | None = None) -> Trends:
+    """Unless given, `now` is the latest result of each mode."""
+    latest, alerts = history.latest_by_mode(), list[Alert]()
+    passing: dict[tuple[str, str], list[str]] = defaultdict(list)
+    every = history.all_series()
+    for series in every:
+        record = Record.of(_verdicts(history, series, every))
+        if not record.points:
+            alerts += _never_judged(history, series, every)
+        elif record.has_stopped(now or latest.get(series.mode, 0)):
+            alerts.append(_stopped(series, record.points[0]))
+        elif alert := _failing(history, series, record):
+            alerts.append(alert)
+        elif not record.streak:
+            passing[series.test, series.mode].append(series.runner)
+    for alert in alerts:
+        alert.passes_on = passing[alert.test, alert.mode]
+    for series, name in history.metric_names():
+        alerts += _shifted(series, name, history.measurements(series, name, shifts.WINDOW_RUNS))
+    alerts.sort(key=lambda alert: get_args(Kind).index(alert.kind))
+    return Trends(alerts, _groups(alerts))
+
+
+def _verdicts(history: History, series: Series, every: Sequence[Series]) -> Iterable[Point]:
+    """pytest lists a file only when it cannot be imported. It passes whenever its tests run."""
+    if not series.test.endswith(".py"):
+        return history.verdicts(series)
+    runs = {point[:2] for test in _tests_of(series, every) for point in history.verdicts(test)}
+    points = {run: Point(*run, Status.PASSED) for run in runs}
+    points |= {point[:2]: point for point in history.verdicts(series)}
+    return [points[run] for run in sorted(points, reverse=True)]
+
+
+def _tests_of(file: Series, every: Sequence[Series]) -> list[Series]:
+    """Of a file or a launch's file, on the same machine. `every` is sorted."""
+    first, last = (bisect_left(every, (file_of(file.test) + end,)) for end in ("::", ":;"))
+    return [other for other in every[first:last] if other[1:] == file[1:]]
+
+
+def _never_judged(history: History, series: Series, every: Sequence[Series]) -> Iterator[Alert]:
+    """As when CI kills the job during this test every night, or the runner never came online."""
+    if is_launch_id(series.test) and _tests_of(series, every):
+        return  # they speak for themselves
+    if len(errors := list(history.errors(series))) > 1:
+        first = errors[-1]
+        message = f"an error cut short all {len(errors)} runs, since {day_of(first.at)}"
+        yield _alert("never-passed", series, first.at, first.commit, message)
+
+
+def _stopped(series: Series, last: Point) -> Alert:
+    verdict = Status(last.status).name.lower()
+    message = f"no verdict since {day_of(last.at)}, when it {verdict} at {short(last.commit)}"
+    return _alert("not-run", series, last.at, last.commit, message)
+
+
+def _failing(history: History, series: Series, record: Record) -> Alert | None:
+    streak, good = record.streak, record.last_pass
+    kind: Kind
+    if record.is_flaky:
+        recent = record.points[:RECENT_RUNS]
+        bad = [point for point in recent if point.flaky or point.status == Status.FAILED]
+        kind, first, good = "flaky", record.blips[0][0], None
+        message = f"failed or needed a retry in {len(bad)} of the last {len(recent)} runs"
+    elif streak and good:
+        kind, first, bad = "newly-failing", streak[-1], streak
+        runs = f"its last {len(bad)} runs" if len(bad) > 1 else "its last run"
+        message = f"failed in {runs}, since {day_of(first.at)}; {_span(good.commit, first.commit)}"
+    elif len(streak) > 1:
+        kind, first, bad = "never-passed", streak[-1], streak
+        message = f"failed in all {len(bad)} runs, since {day_of(first.at)}"
+    else:
+        return None
+    alert = _alert(kind, series, first.at, first.commit, message)
+    alert.last_good_commit, alert.fingerprint = good.commit if good else None, bad[0].fingerprint
+    alert.category = failure.category if (failure := history.failure(series, bad[0])) else None
+    return alert
+
+
+def _shifted(series: Series, name: str, rows: Sequence[tuple[int, str, float]]) -> Iterator[Alert]:
+    for shift in shifts.standing(shifts.find_shifts([row[2] for row in rows])):
+        (_, good, _), (at, commit, _) = rows[shift.start - 1 : shift.start + 1]
+        direction, (_, before, after) = shifts.direction(name, shift), shift
+        size = f"{(after - before) / abs(before):+.1%}, " if before else ""
+        message = f"{name} went from {before:.5g} to {after:.5g} ({size}{direction})"
+        message += f" on {day_of(at)}, between {short(good)} and {short(commit)}"
+        facts = {"metric": name, "before": before, "after": after, "direction": direction}
+        yield _alert("metric-shift", series, at, commit, message, last_good_commit=good, **facts)
+
+
+def _alert(kind: Kind, series: Series, at: int, commit: str, message: str, **more: Any) -> Alert:
+    where = series._asdict() | more
+    return Alert(kind=kind, first_commit=commit, since=iso_time(at), message=message, **where)
+
+
+def _groups(alerts: Sequence[Alert]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for index, alert in enumerate(alerts):
+        if key := alert.fingerprint:
+            groups.setdefault(key, Group(key, alert.category, [])).alerts.append(index)
+    return list(groups.values())
+
+
+def _span(good: str, bad: str) -> str:
+    if good == bad:
+        return f"{short(bad)} passed before, so look at the machine"
+    return f"last good {short(good)}, first bad {short(bad)}"

@@ -1,0 +1,93 @@
+"""The end of a run, as text."""
+
+import os
+import shlex
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from harness.core.files import near
+from harness.core.records import FAILURES, Attempt, Result, Run
+from harness.core.tables import table
+
+Key = TypeVar("Key")
+
+_WORST_FIRST = ("error", "failed", "not-run", "quarantined", "passed", "skipped")
+
+
+def closing_report(run: Run, out: Path) -> str:
+    by_launch = _grouped(run.results, lambda result: result.launch or result.id)
+    rows = (_row(name, results, run) for name, results in by_launch.items())
+    lines = [table(("launch", "result", "tests", "start", "fraction"), rows), ""]
+    left_out = (r for r in run.results if r.outcome in ("skipped", "not-run"))
+    if by_reason := _grouped(left_out, lambda result: (result.outcome, result.message)):
+        lines += [*(f"{_tally(group)}: {why}" for (_, why), group in by_reason.items()), ""]
+    attempts = run.attempts.values()
+    warnings = [f"warning: {a.launch}: {w}" for a in attempts for w in a.warnings]
+    warnings += dict.fromkeys(f"host warning {w}" for a in attempts for w in a.host_warnings)
+    if warnings:
+        lines += [*warnings, ""]
+    lines += _notes(run.results)
+    lines += dict.fromkeys(f"engine: {result.engine}" for result in run.results if result.engine)
+    where = f"on {run.runner} (mode: {run.mode}); results in {near(out)}"
+    return "\n".join([*lines, f"{_tally(run.results)} {where}"])
+
+
+def failure_reports(run: Run, out: Path) -> Iterator[str]:
+    """One report per cause: a failed start is the same failure for all its tests."""
+    failures = [result for result in run.results if result.outcome in FAILURES]
+    for results in _grouped(failures, lambda result: (result.launch, result.details)).values():
+        first = results[0]
+        body = [first.details or first.message]
+        body += dict.fromkeys(
+            filter(None, (x for r in results for x in (r.precedent, r.quarantine)))
+        )
+        if first.attempt:
+            attempt = run.attempts.get(first.attempt)
+            folder = shlex.quote(str(near(Path(os.path.normpath(out / first.attempt)))))
+            body += [
+                f"moe-harness repro {folder}"
+                if attempt and attempt.commands
+                else f"evidence: {folder}"
+            ]
+        heading = "\n".join(result.id for result in results)
+        yield f"{heading}\n{textwrap.indent(chr(10).join(body), '  ')}\n"
+
+
+def _notes(results: Iterable[Result]) -> Iterator[str]:
+    for result in results:
+        is_mended = result.quarantine and result.outcome == "passed"
+        if notes := [
+            *result.notes,
+            *([f"passed, though {result.quarantine}"] if is_mended else []),
+        ]:
+            yield from (result.id, *(f"  {note}" for note in notes), "")
+
+
+def _row(name: str, results: Sequence[Result], run: Run) -> list[str]:
+    worst = min(results, key=lambda result: _WORST_FIRST.index(result.outcome))
+    remark = "flaky" if worst.flaky else worst.diagnosis and worst.diagnosis.category
+    verdict = f"{worst.outcome} ({remark})" if remark else worst.outcome
+    attempts = [run.attempts[r.attempt] for r in results if r.attempt in run.attempts]
+    return [name, verdict, _tally(results), *_start_columns(attempts[-1] if attempts else None)]
+
+
+def _start_columns(attempt: Attempt | None) -> list[str]:
+    if not attempt or not attempt.commands:
+        return ["", ""]
+    start = f"{attempt.startup_s:.0f} s" if attempt.startup_s else attempt.state
+    return [start, str(attempt.fraction)]
+
+
+def _tally(results: Sequence[Result]) -> str:
+    counts = Counter[str](result.outcome for result in results)
+    return ", ".join(f"{counts[o]} {o.replace('-', ' ')}" for o in _WORST_FIRST if counts[o])
+
+
+def _grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups

@@ -1,0 +1,102 @@
+"""Several runs on one kind of machine, such as a nightly's shards and their reruns, as one."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness.core.errors import ExitCode, InputError
+from harness.core.progress import Say
+from harness.core.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
+from harness.core.runner import CPU
+from harness.results.runs.lost import common_plan, is_lost, lost_results
+from harness.results.runs.results import UNFINISHED, exit_code_of, read_results, results_file
+from harness.results.runs.settle import settle_parity
+from harness.results.runs.stale import why_stale
+
+
+def merge_runs(
+    paths: Sequence[Path],
+    out: Path,
+    diagnose: Callable[[str], Diagnosis],
+    plan: ShardPlan | None,
+    say: Say,
+) -> Run:
+    """Evidence stays where it is, and the merged run points to it from `out`."""
+    present = [path for path in paths if results_file(path).exists()]
+    found = sorted(((_read(path, out), path) for path in present), key=lambda p: p[0].started_at)
+    runs = []
+    for (run, path), why in zip(found, why_stale([run for run, _ in found], plan), strict=True):
+        if why:
+            say(f"left out {path}: {why}")
+        else:
+            runs.append(run)
+    plan = common_plan(runs, plan)
+    if not plan and (absent := [path for path in paths if path not in present]):
+        raise InputError(f"{absent[0]} holds no results.json")
+    if plan and not runs:
+        runner, now = plan.runner or "unknown", timestamp()
+        runs = [Run(runner=runner, mode="cpu" if runner == CPU else "real", started_at=now)]
+    if len(kinds := {f"{run.runner} ({run.mode})" for run in runs}) > 1:
+        raise InputError(f"merge each runner and mode apart: these are {', '.join(sorted(kinds))}")
+    if plan and plan.runner not in (None, runs[0].runner) and runs[0].mode != "rehearsal":
+        raise InputError(f"the plan is for {plan.runner}, and these ran on {runs[0].runner}")
+    merged = Run(runner=runs[0].runner, mode=runs[0].mode, started_at=runs[0].started_at)
+    merged.selection = plan.selection if plan else _common_selection(runs)
+    merged.commit = runs[0].commit
+    merged.finished = all(run.finished for run in runs)
+    results: dict[str, Result] = {}
+    for run in runs:
+        merged.attempts |= run.attempts
+        merged.units += [unit for unit in run.units if unit not in merged.units]
+        for result in run.results:
+            if result.launch and result.launch != result.id and _tells(result):
+                results.pop(result.launch, None)  # an earlier error of the launch as a whole
+            results[result.id] = _stands(results.get(result.id), result)
+    merged.results, merged.plan = [r for r in results.values() if not is_lost(r)], plan
+    merged.results += list(lost_results(plan, merged)) if plan else []
+    # A plan for one variant alone, as in /rerun-test, was never meant to have its baseline.
+    planned = {unit for part in plan.partitions for unit in part.tests} if plan else None
+    settle_parity(merged.results, diagnose, lambda launch: planned is None or launch in planned)
+    return merged
+
+
+def merged_exit_code(run: Run) -> ExitCode:
+    """A shard that is missing or was cut short is a failure, whoever's fault that was."""
+    is_partial = any(is_lost(result) or result.message == UNFINISHED for result in run.results)
+    return ExitCode.FAILED if is_partial else exit_code_of(run)
+
+
+def _common_selection(runs: Sequence[Run]) -> Selection | None:
+    first = runs[0].selection
+    return first if all(run.selection == first for run in runs) else None
+
+
+def _stands(earlier: Result | None, later: Result) -> Result:
+    """A rerun replaces the first run unless it tells less. A pass after a failure is flaky."""
+    if earlier is None:
+        return later
+    if _tells(later) < _tells(earlier):
+        return earlier
+    has_failed = earlier.outcome in ("failed", "quarantined") and not earlier.is_waiting
+    later.flaky |= has_failed and (later.outcome == "passed" or later.is_waiting)
+    return later
+
+
+def _tells(result: Result) -> int:
+    if result.is_waiting or result.outcome in ("passed", "failed", "quarantined"):
+        return 2
+    return result.outcome == "error"
+
+
+def _read(path: Path, out: Path) -> Run:
+    file, run = results_file(path), read_results(path)
+
+    def moved(folder: str) -> str:
+        return os.path.relpath(file.parent / folder, out)
+
+    for attempt in run.attempts.values():
+        attempt.folder = moved(attempt.folder)
+    run.attempts = {attempt.folder: attempt for attempt in run.attempts.values()}
+    for result in run.results:
+        result.attempt = result.attempt and moved(result.attempt)
+    return run

@@ -1,0 +1,128 @@
+"""A run's files: results.json, junit.xml, and the journal of what they do not hold yet."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from harness.core.errors import ExitCode, InputError
+from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
+from harness.core.outputs import check_output, encode_json, write_json, write_output
+from harness.core.ownership import JOURNAL_HEADING, Kind, is_ours
+from harness.core.records import Attempt, Result, Run
+from harness.results.runs.junit import render_junit
+from harness.results.runs.spare_room import write_with_spare_room
+
+UNFINISHED = "the run ended before this test finished"
+
+_JOURNAL = "results.journal"
+_FILES = {"results.json": Kind.RESULTS, "junit.xml": Kind.JUNIT}
+
+
+def is_pending(result: Result) -> bool:
+    return result.outcome == "not-run" and result.message == UNFINISHED
+
+
+def failed_tests(run: Run) -> frozenset[str]:
+    return frozenset(result.id for result in run.results if result.outcome == "failed")
+
+
+def save_results(run: Run, out: Path) -> Run:
+    """Write the run as it would stand if it ended now, and return that."""
+    for folder in {result.attempt for result in run.results if result.attempt}:
+        with suppress(OSError):
+            text = (out / folder / "attempt.json").read_bytes()
+            run.attempts[folder] = replace(msgspec.json.decode(text, type=Attempt), folder=folder)
+    snapshot = _as_if_ended(run)
+    out.mkdir(parents=True, exist_ok=True)
+    write_with_spare_room(out, lambda: write_results(snapshot, out))
+    return snapshot
+
+
+def write_results(run: Run, out: Path) -> None:
+    write_json(out / "results.json", run, Kind.RESULTS)
+    write_output(out / "junit.xml", render_junit(run), Kind.JUNIT)
+    if is_ours(out / _JOURNAL, Kind.JOURNAL):
+        (out / _JOURNAL).unlink()
+
+
+def add_to_journal(result: Result, out: Path) -> None:
+    """Unlike a save, this takes the same time however many tests the run has."""
+    heading = b"" if (out / _JOURNAL).exists() else JOURNAL_HEADING.encode()
+    write_output(out / _JOURNAL, heading + encode_json(result) + b"\n", Kind.JOURNAL, append=True)
+
+
+def results_file(path: Path) -> Path:
+    """`path` may be a run's folder, or its junit.xml."""
+    if path.suffix == ".xml":
+        return path.with_name("results.json")
+    return path / "results.json" if path.is_dir() else path
+
+
+def is_folder_of(folder: Path, run: Path) -> bool:
+    return results_file(run).parent.resolve() == folder.resolve()
+
+
+def read_results(path: Path) -> Run:
+    file = results_file(path)
+    run, journal = read_record(file, Run), file.with_name(_JOURNAL)
+    if run.finished or not is_ours(journal, Kind.JOURNAL):
+        return run
+    newer = {}
+    for line in read_bytes(journal, MAX_RECORD_MIB).splitlines()[1:]:
+        with suppress(msgspec.DecodeError):  # a kill can leave half a line
+            result = msgspec.json.decode(line, type=Result)
+            newer[result.id] = result
+    run.results = [newer.get(result.id, result) for result in run.results]
+    for result in run.results:
+        if result.message == UNFINISHED:
+            result.outcome = "not-run"
+    return _as_if_ended(run)
+
+
+def check_results_folder(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"cannot write to {out}: it is not a folder")
+    previous = {f"{name}.previous": kind for name, kind in _FILES.items()}
+    for name, kind in (_FILES | previous | {_JOURNAL: Kind.JOURNAL}).items():
+        if (out / name).exists() and not (out / name).is_file():
+            raise InputError(f"{out / name} is not a plain file; move it, or give another --out")
+        check_output(out / name, kind)
+
+
+def set_results_aside(out: Path) -> None:
+    """Or a run that never gets to a test would leave the last run's pass for CI to find."""
+    for name, kind in _FILES.items():
+        previous = out / f"{name}.previous"
+        if is_ours(out / name, kind) and (not previous.exists() or is_ours(previous, kind)):
+            with suppress(OSError):
+                shutil.move((out / name).resolve(), previous.resolve())
+    check_results_folder(out)
+    with suppress(OSError):
+        (out / _JOURNAL).unlink()
+
+
+def exit_code_of(run: Run) -> ExitCode:
+    outcomes = {result.outcome for result in run.results}
+    if "error" in outcomes:
+        return ExitCode.INFRASTRUCTURE
+    if "failed" in outcomes:
+        return ExitCode.FAILED
+    has_run = outcomes & {"passed", "quarantined"} or any(r.is_waiting for r in run.results)
+    return ExitCode.OK if has_run else ExitCode.NOTHING_SELECTED
+
+
+def _with_engine(result: Result, run: Run) -> Result:
+    attempt = run.attempts.get(result.attempt or "")
+    return replace(result, engine=attempt.engine) if attempt and attempt.engine else result
+
+
+def _as_if_ended(run: Run) -> Run:
+    results = [_with_engine(result, run) for result in run.results]
+    # Without an error, a killed run would read as a pass with some skips.
+    pending = next((n for n, result in enumerate(results) if is_pending(result)), None)
+    if pending is not None and not run.finished:
+        results[pending] = replace(results[pending], outcome="error")
+    return replace(run, results=results)

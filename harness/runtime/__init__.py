@@ -1,0 +1,1 @@
+"""Run watched processes on leased machines."""

@@ -1,0 +1,32 @@
+"""What the state of the host adds to a diagnosis."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.core.errors import InputError
+from harness.core.records import Diagnosis
+from harness.runtime.doctor.describe import headline
+from harness.runtime.doctor.judge import judge
+from harness.runtime.doctor.rule import Rule
+from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, Snapshot, read_snapshots
+
+
+def host_notes(
+    diagnosis: Diagnosis, snapshots: Sequence[Snapshot], rules: Sequence[Rule]
+) -> list[str]:
+    return [
+        f"the host may be why ({f.certainty}): {headline(f, len(snapshots) > 1)}. {f.remedy}"
+        for f in judge(snapshots, rules)
+        if f.severity != "unknown" and {diagnosis.category, diagnosis.signature} & {*f.explains}
+    ]
+
+
+def notes_from_evidence(diagnosis: Diagnosis, rules: Sequence[Rule]) -> list[str]:
+    """By the snapshot that lies beside the log with the cause, if one does."""
+    logs = (Path(quote.source) for quote in diagnosis.evidence[:1])
+    file = next((log.with_name(SNAPSHOT_FILE) for log in logs if log.is_file()), None)
+    try:
+        notes = host_notes(diagnosis, read_snapshots(file), rules) if file and file.exists() else []
+    except InputError as error:
+        notes = [f"left out {error}"]
+    return [note for note in notes if note not in diagnosis.notes]

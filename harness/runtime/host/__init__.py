@@ -1,0 +1,1 @@
+"""This machine: its GPUs, ports, leases and process trees."""

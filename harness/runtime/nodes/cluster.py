@@ -1,0 +1,82 @@
+"""A launch's hold on several nodes, each through an agent."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import NoneType
+
+from harness.core.errors import NodeLostError
+from harness.core.progress import Say
+from harness.core.runner import Runner
+from harness.core.secrets import known_values
+from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.snapshot import Snapshot
+from harness.runtime.nodes import messages
+from harness.runtime.nodes.cluster_job import ClusterJob, ask_all
+from harness.runtime.nodes.machines import (
+    SERVER_LOG,
+    Launcher,
+    MemoryUse,
+    Needs,
+    Seat,
+    file_of_node,
+)
+from harness.runtime.nodes.remote import RemoteNode
+from harness.runtime.nodes.slurm import Allocation
+
+
+class Cluster:
+    def __init__(self, allocation: Allocation, nodes: Sequence[RemoteNode], folder: Path) -> None:
+        self.seats: list[Seat] = []
+        self.memory_use: list[MemoryUse] = []
+        self.unreleased: list[str] = []
+        self._allocation, self._nodes, self._folder = allocation, nodes, folder
+
+    @contextmanager
+    def occupy(self, needs: Needs) -> Iterator["Cluster"]:
+        addresses, secrets = self._allocation.addresses, list(map(os.fsencode, known_values()))
+        for node in self._nodes:  # in turn, so that two launches cannot each hold half
+            peers = [address for name, address in addresses.items() if name != node.name]
+            request = messages.Occupy(needs, [addresses[node.name], *peers], secrets)
+            self.seats += [node.ask(request, Seat)()]
+        try:
+            yield self
+        finally:
+            answers = ask_all(self._nodes, messages.Vacate(), list[str])
+            self.unreleased = [held for of_node in answers for held in of_node]
+
+    def inspect(self, brief: Brief) -> list[Snapshot]:
+        answers = [node.ask(messages.Inspect(brief), list[Snapshot]) for node in self._nodes]
+        return [snapshot for answer in answers for snapshot in answer()]
+
+    @contextmanager
+    def run(self, launchers: Sequence[Launcher]) -> Iterator[ClusterJob]:
+        nodes = self._nodes
+        try:
+            starts = zip(nodes, map(messages.Start, launchers), strict=True)
+            for answer in [node.ask(start, NoneType) for node, start in starts]:
+                with suppress(NodeLostError):  # the watchdog reports it
+                    answer()
+            logs = [self._folder / file_of_node(SERVER_LOG, n) for n in range(len(nodes))]
+            yield ClusterJob(nodes, logs)
+        finally:
+            uses = ask_all(nodes, messages.Stop(), list[MemoryUse])
+            self.memory_use = [use for of_node in uses for use in of_node]
+
+
+@contextmanager
+def connect(allocation: Allocation, runner: Runner, folder: Path, say: Say) -> Iterator[Cluster]:
+    """Start an agent on each node."""
+    with ExitStack() as stack:
+        nodes = []
+        for index, name in enumerate(allocation.addresses):
+            argv = [sys.executable, "-P", "-m", "harness.runtime.nodes.agent", name]
+            start = functools.partial(allocation.start, name, argv)
+            node = RemoteNode(name, index, start, folder, runner.node_timeout_s, say)
+            nodes += [stack.enter_context(node)]
+        for node in nodes:  # all first, so that they clear up side by side
+            stack.callback(node.hang_up)
+        yield Cluster(allocation, nodes, folder)

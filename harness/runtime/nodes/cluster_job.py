@@ -1,0 +1,86 @@
+"""The nodes of a cluster, as one job for the watchdog."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType
+from typing import TypeVar
+
+from harness.core.errors import NodeLostError
+from harness.diagnose.ranks import Layout
+from harness.runtime.nodes import messages
+from harness.runtime.nodes.remote import RemoteNode
+from harness.runtime.watchdog.job import Scene
+from harness.runtime.watchdog.movement import Places
+from harness.runtime.watchdog.roster import Census
+from harness.runtime.watchdog.snapshot import RankState
+
+T = TypeVar("T")
+
+
+def ask_all(nodes: Sequence[RemoteNode], request: messages.Request, shape: type[T]) -> list[T]:
+    """The answers of those that are not lost."""
+    answers = []
+    for answer in [node.ask(request, shape) for node in nodes]:
+        with suppress(NodeLostError):
+            answers += [answer()]
+    return answers
+
+
+class ClusterJob:
+    def __init__(self, nodes: Sequence[RemoteNode], logs: Sequence[Path]) -> None:
+        self.logs, self._nodes = logs, nodes
+        self._is_serving, self._worked_at = False, 0.0
+
+    def exit_codes(self) -> dict[int, int]:
+        codes = enumerate(node.exit_code for node in self._nodes)
+        return {index: code for index, code in codes if code is not None}
+
+    def listens_on(self, port: int) -> bool:
+        return any(ask_all(self._nodes[:1], messages.IsListening(port), bool))
+
+    def kill(self) -> None:
+        self._tell_all(messages.Kill())
+
+    def census(self) -> Census:
+        censuses = [node.census for node in self._nodes]
+        dead = sorted((m for c in censuses for m in c.dead), key=lambda m: m.died_at or 0)
+        return Census([member for census in censuses for member in census.living], dead)
+
+    def saw_work(self, is_serving: bool) -> bool:
+        if is_serving and not self._is_serving:
+            self._is_serving = True
+            self._tell_all(messages.Serve())
+        before, self._worked_at = self._worked_at, max(node.worked_at for node in self._nodes)
+        return self._worked_at > before
+
+    def next_xid(self) -> str | None:
+        return next((node.xids.popleft() for node in self._nodes if node.xids), None)
+
+    def lost_nodes(self, make_sure: bool = False) -> list[str]:
+        asked_at = time.monotonic()
+        while make_sure and any(not n.loss and n.heard_at < asked_at for n in self._nodes):
+            time.sleep(0.02)  # bounded, since silence becomes a loss
+        return [node.loss for node in self._nodes if node.loss]
+
+    def locate(self) -> Places:
+        answers = ask_all(self._nodes, messages.Locate(), Places)
+        return {name: place for places in answers for name, place in places.items()}
+
+    def observe(self, layout: Layout) -> list[RankState]:
+        answers = ask_all(self._nodes, messages.Observe(layout), list[RankState])
+        return [rank for ranks in answers for rank in ranks]
+
+    def examine(self, layout: Layout) -> Scene:
+        whole = Scene([], [], {})
+        for part in ask_all(self._nodes, messages.Examine(layout), Scene):
+            whole.ranks += part.ranks
+            whole.gpus += part.gpus
+            for group, counts in part.collectives.items():
+                whole.collectives.setdefault(group, {}).update(counts)
+        return whole
+
+    def _tell_all(self, request: messages.Request) -> None:
+        for node in self._nodes:
+            node.ask(request, NoneType)

@@ -1,0 +1,115 @@
+"""What the harness and its agent on a node say to each other: a line of JSON a message."""
+
+import msgspec
+
+from harness.diagnose.ranks import Layout
+from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.nodes.machines import Launcher, Needs
+from harness.runtime.watchdog.roster import Census
+
+# A site's prolog may print to the same stream.
+MARK = b"\x1emoe-harness "
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Occupy(_Message):
+    needs: Needs
+    addresses: list[str]  # of the job's nodes, this one first
+    secrets: list[bytes]  # that the harness knows
+
+
+class Inspect(_Message):
+    brief: Brief
+
+
+class Start(_Message):
+    launcher: Launcher
+
+
+class Serve(_Message):
+    """The start-up is over."""
+
+
+class IsListening(_Message):
+    port: int
+
+
+class Locate(_Message):
+    pass
+
+
+class Observe(_Message):
+    layout: Layout
+
+
+class Examine(_Message):
+    layout: Layout
+
+
+class Kill(_Message):
+    pass
+
+
+class Stop(_Message):
+    pass
+
+
+class Vacate(_Message):
+    pass
+
+
+Request = (
+    Occupy
+    | Inspect
+    | Start
+    | Serve
+    | IsListening
+    | Locate
+    | Observe
+    | Examine
+    | Kill
+    | Stop
+    | Vacate
+)
+
+
+class Reply(_Message):
+    """To the oldest request that has none yet."""
+
+    value: msgspec.Raw = msgspec.Raw(b"null")
+    error: str | None = None
+    error_class: str = ""
+
+
+class Heartbeat(_Message):
+    is_ending: bool
+
+
+class Progress(_Message):
+    text: str
+
+
+class Output(_Message):
+    """More of a growing file, or all of another."""
+
+    name: str
+    data: bytes
+    is_whole: bool = False
+
+
+class Status(_Message):
+    clock: float  # the node's monotonic time, which the census uses
+    census: Census
+    exit_code: int | None
+    saw_work: bool
+    xid: str | None
+
+
+News = Reply | Heartbeat | Progress | Output | Status
+
+
+def as_line(message: Request | News) -> bytes:
+    return MARK + msgspec.json.encode(message) + b"\n"

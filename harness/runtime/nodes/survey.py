@@ -1,0 +1,61 @@
+"""Snapshots of machines that no launch holds."""
+
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.runner import CPU, Runner
+from harness.engines.installation import chosen_python, nearby_pythons
+from harness.runtime.doctor.gather import gather
+from harness.runtime.doctor.probes.brief import TIMEOUT_S, Brief
+from harness.runtime.doctor.snapshot import Snapshot
+from harness.runtime.host.detect import detect_runner
+from harness.runtime.host.leases import LEASE_TIMEOUT_S
+from harness.runtime.nodes.cluster import connect
+from harness.runtime.nodes.slurm import allocate
+from harness.runtime.provision.cache import is_built
+from harness.runtime.provision.cpu_engine import cpu_engine_folder
+
+
+@dataclass(frozen=True)
+class Survey:
+    runners: Mapping[str, Runner]
+    engine_python: str | None = None
+    timeout_s: float | None = None
+
+    def of_this_machine(self, runner: Runner | None) -> Snapshot:
+        """With no `runner`, the probes say which this is, since NVML may hang."""
+        first = self._gather(runner or Runner(name="", gpus=0))
+        if runner or "gpus.count" not in first.facts or "probes.hung" in first.facts:
+            return first
+        names = [first.show(f"gpu.{index}.name") for index in first.items_of("gpu.*.name")]
+        runner = detect_runner(names, self.runners, len(first.items_of("lost_gpu.*.error")))
+        is_particular = runner.env or runner.engine_python or runner.name == CPU
+        return (self._gather(runner) if is_particular else first).held_to(runner)
+
+    def of_cluster(self, runner: Runner, queue_timeout_s: float | None) -> list[Snapshot]:
+        timeout_s = queue_timeout_s or LEASE_TIMEOUT_S
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            allocate(runner, runner.nodes, Path(folder), timeout_s, _say) as allocation,
+            connect(allocation, runner, Path(folder), _say) as cluster,
+        ):
+            return cluster.inspect(self._brief(runner))
+
+    def _gather(self, runner: Runner) -> Snapshot:
+        return gather(self._brief(runner))
+
+    def _brief(self, runner: Runner) -> Brief:
+        pythons = nearby_pythons()
+        if runner.name and runner.is_cpu and is_built(cpu_engine_folder()):
+            pythons = [str(cpu_engine_folder() / "bin/python")]
+        if named := chosen_python(self.engine_python) or runner.engine_python:
+            pythons = [named]
+        timeout_s = self.timeout_s or TIMEOUT_S
+        return Brief(env=runner.env, pythons=pythons, engine_env=runner.env, timeout_s=timeout_s)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

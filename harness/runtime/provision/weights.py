@@ -1,0 +1,100 @@
+"""Where a model's files are: the runner's own folder, the test's, or the hub's cache."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.core.architecture import Architecture, shipped_config_file
+from harness.core.errors import HarnessError, InfrastructureError, InputError
+from harness.core.model import TINY_MOE, Model
+from harness.core.progress import Say
+from harness.core.runner import Runner
+from harness.runtime.provision import hub
+from harness.runtime.provision.checkpoint import doubtful_part, missing_part
+
+
+@dataclass(frozen=True)
+class Weights:
+    model: Model
+    runner: Runner
+    root: Path
+    is_dummy: bool = False  # then the config and the tokenizer are enough
+    needs_tokenizer: bool = True  # else the launch has one elsewhere, or uses none
+
+    def on_disk(self) -> Path | None:
+        """The model's folder if it is whole, without asking any server."""
+        folder = self._local_folder() or hub.cached_snapshot(self.model)
+        return folder if folder and not self._missing_part(folder) else None
+
+    def fetch(self, say: Say, refresh: bool = False) -> Path:
+        """The model's folder, downloading what is missing. `refresh` follows a moved branch."""
+        if folder := self.check_local_folder():
+            if self.model.revision and not self.revision(folder):
+                say(f"cannot confirm that {folder} is revision {self.model.revision}")
+            return folder
+        cached = None if refresh and not hub.is_offline() else self.on_disk()
+        folder = cached or hub.download(self.model, not self.is_dummy, say)
+        if missing := self._missing_part(folder):
+            raise InputError(f"{self.model.id} on the hub lacks {missing}")
+        if cached:
+            self._mend(cached, say)
+        return folder
+
+    def check_local_folder(self) -> Path | None:
+        """The folder that the test or the runner names, if either does. It must be whole."""
+        folder = self._local_folder()
+        if not folder or not (missing := self._missing_part(folder)):
+            return folder
+        fault = f"lacks {missing}" if folder.is_dir() else "does not exist"
+        problem = f"the model folder {folder} {fault}"
+        if self._mapped_folder():
+            raise InfrastructureError(
+                f"{problem}, yet {self.runner.name} maps {self.model.id} to it"
+            )
+        raise InputError(problem)
+
+    def revision(self, folder: Path) -> str | None:
+        """The revision that `folder` is known to hold."""
+        if folder.parent.name == "snapshots":
+            return folder.name
+        return self.model.revision if self._pinned_id() in self.runner.models else None
+
+    def known_architecture(self) -> Architecture | None:
+        """The model's config, if it can be had without asking any server."""
+        files = [shipped_config_file(self.model.id)]
+        if self.model.id != TINY_MOE:
+            folder = self._local_folder() or hub.cached_snapshot(self.model)
+            files.insert(0, folder and folder / "config.json")
+        return next((Architecture.read(file) for file in files if file and file.is_file()), None)
+
+    def architecture(self) -> Architecture:
+        if known := self.known_architecture():
+            return known
+        folder = self._local_folder()
+        file = folder / "config.json" if folder else hub.download_config(self.model)
+        return Architecture.read(file)
+
+    def is_in_hub_cache(self) -> bool:
+        return not self._local_folder()
+
+    def _missing_part(self, folder: Path) -> str | None:
+        return missing_part(folder, not self.is_dummy, self.needs_tokenizer)
+
+    def _mend(self, snapshot: Path, say: Say) -> None:
+        """Only the hub knows whether a doubtful part exists, so nothing here refuses the model."""
+        if part := doubtful_part(snapshot, self.needs_tokenizer):
+            try:  # at this commit, since a branch that has moved may have other weights
+                hub.download(replace(self.model, revision=snapshot.name), False, say)
+            except HarnessError as error:
+                say(f"the cache lacks {part}, which SGLang may need; {error}")
+
+    def _local_folder(self) -> Path | None:
+        is_path = self.model.id.startswith(("/", ".", "~")) or (self.root / self.model.id).is_dir()
+        name = self._mapped_folder() or (self.model.id if is_path else None)
+        return self.root / os.path.expanduser(name) if name else None  # noqa: PTH111 (never raises)
+
+    def _mapped_folder(self) -> str | None:
+        return self.runner.models.get(self._pinned_id()) or self.runner.models.get(self.model.id)
+
+    def _pinned_id(self) -> str:
+        return f"{self.model.id}@{self.model.revision}"

@@ -1,1 +1,0 @@
-"""Frozen data and its files: models, variants, runner profiles and records."""

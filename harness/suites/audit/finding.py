@@ -1,0 +1,19 @@
+from typing import Literal
+
+import msgspec
+
+from harness.suites.audit.suite import Case
+
+Severity = Literal["error", "warning"]
+
+
+class Finding(msgspec.Struct, frozen=True):
+    id: str  # of its kind, such as stale-lock
+    severity: Severity
+    subject: str  # a launch's id, or a project file
+    message: str
+    runner: str | None = None
+
+    @classmethod
+    def about(cls, case: Case, id: str, severity: Severity, message: str) -> "Finding":
+        return cls(id, severity, case.launch.id, message, case.runner.name)

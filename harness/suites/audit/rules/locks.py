@@ -1,0 +1,34 @@
+"""Lock entries that no longer describe a launch."""
+
+import shlex
+from collections.abc import Iterator
+
+from harness.core.lock import lock_file
+from harness.suites.audit.finding import Finding
+from harness.suites.audit.suite import Suite
+
+
+def stale_entries(suite: Suite) -> Iterator[Finding]:
+    for case in suite.cases:
+        if case.choice and (changes := case.choice.lock_changes):
+            remedy = f"delete the entry, or run moe-harness tune {shlex.quote(case.launch.id)}"
+            yield Finding.about(case, "stale-lock", "error", f"{'; '.join(changes)}\n{remedy}")
+
+
+def orphaned_entries(suite: Suite) -> Iterator[Finding]:
+    files = {launch.file for launch in suite.launches}
+    # All of each file's variants, since the audit may be of only some.
+    registered = {
+        (f"{launch.file}[{variant.name}]", runner)
+        for launch in suite.launches
+        for variant in launch.registration.variants
+        for runner in variant.runners or launch.registration.runners
+    }
+    for runner, entries in suite.locks.items():
+        subject = str(lock_file(suite.root, runner).relative_to(suite.root))
+        for launch_id in entries:
+            file = launch_id.rpartition("[")[0]
+            is_judged = file in files or not (suite.root / file).is_file()
+            if is_judged and (launch_id, runner) not in registered:
+                message = f"{launch_id} is not registered for this runner; delete its entry"
+                yield Finding("orphaned-lock", "warning", subject, message, runner)

@@ -1,0 +1,39 @@
+"""A fraction far from those of other tests of the same shape.
+
+The fraction sets the reserve whatever the weights are, so different models need much the same one
+on the same runner and in the same layout.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from harness.serving.fraction import LOCK_FILE
+from harness.suites.audit.finding import Finding
+from harness.suites.audit.suite import Case, Suite
+
+LEAST_PEER_FILES = 2
+LEAST_GAP = 0.04
+
+
+def outlying_fractions(suite: Suite) -> Iterator[Finding]:
+    by_shape: dict[object, list[tuple[Case, float, str]]] = defaultdict(list)
+    for case in suite.cases:
+        fraction, variant = case.choice and case.choice.fraction, case.launch.variant
+        if fraction and fraction.value and fraction.source in ("test", LOCK_FILE):
+            shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp))
+            by_shape[shape] += [(case, fraction.value, fraction.source)]
+    for group in by_shape.values():
+        for case, value, source in group:
+            # Variants of one file tend to share one number, so they are no second opinion.
+            peers = [(c.launch.file, v) for c, v, _ in group if c.launch.file != case.launch.file]
+            values, files = [value for _, value in peers], {file for file, _ in peers}
+            if source == "test" and len(files) >= LEAST_PEER_FILES and _is_outlier(value, values):
+                span = " to ".join(f"{edge:g}" for edge in sorted({min(values), max(values)}))
+                message = f"{value:g}, where {len(files)} other files of this shape use {span}"
+                yield Finding.about(case, "outlier", "warning", message)
+
+
+def _is_outlier(value: float, peers: list[float]) -> bool:
+    """Farther from its peers than they are from each other."""
+    gap = max(value - max(peers), min(peers) - value)
+    return round(gap, 6) >= max(LEAST_GAP, round(max(peers) - min(peers), 6))

@@ -1,0 +1,93 @@
+"""What the rules look at: every launch on every runner, with its fraction and its forecast."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.core.errors import HarnessError, InputError
+from harness.core.flags import Flags
+from harness.core.lock import LockEntry, lock_file, read_lock
+from harness.core.registration import Launch
+from harness.core.runner import Runner, load_runners, runner_named
+from harness.engines.installation import NEWEST
+from harness.runtime.host.leases import Leases
+from harness.runtime.options import Settings
+from harness.serving.eligibility import check_possible
+from harness.serving.fraction import Choice, choose_fraction
+from harness.suites.audit.their_files import Surveyor, TheirFiles
+from harness.suites.catalog import Catalog
+from harness.suites.sglang.workflows import Job, read_jobs
+
+
+@dataclass(frozen=True)
+class Case:
+    """One launch on one runner."""
+
+    launch: Launch
+    runner: Runner
+    flags: Flags
+    choice: Choice | None  # None: `run` would refuse it
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class Suite:
+    root: Path
+    runners: Mapping[str, Runner]  # every profile
+    launches: list[Launch]  # the disabled ones too
+    cases: list[Case]
+    locks: dict[str, dict[str, LockEntry]]  # by audited runner, then by launch id
+    version: Version | None
+    theirs: TheirFiles = field(default_factory=TheirFiles)
+    jobs: list[Job] | None = None  # of its workflows, if it has any
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.launches or self.theirs.registrations)
+
+
+def survey_catalog(catalog: Catalog, version: Version | None, fetches_configs: bool) -> Suite:
+    tree, ours, only_runner = catalog.tree, catalog.ours, catalog.args.moe_runner
+    root = ours.context.config.rootpath if ours else tree.root
+    runners, jobs = load_runners(root), read_jobs(root)
+    if only_runner:
+        runner_named(only_runner, runners)
+    suite = survey(ours.tests if ours else [], root, runners, version, only_runner, fetches_configs)
+    surveyor = Surveyor(tree, runners, jobs or [], version or NEWEST, only_runner, fetches_configs)
+    return replace(suite, theirs=surveyor.survey(catalog.selects), jobs=jobs)
+
+
+def survey(
+    launches: Iterable[Launch],
+    root: Path,
+    runners: Mapping[str, Runner],
+    version: Version | None,
+    only_runner: str | None = None,
+    fetches_configs: bool = False,
+) -> Suite:
+    launches, cases = list(launches), []
+    audited = [only_runner] if only_runner else list(runners)
+    locks = {name: read_lock(lock_file(root, name)) for name in audited}
+    # No GPUs, so that the profile's card counts and not this machine's.
+    machines = {name: Settings(root, root, runners[name], [], Leases(root, 0)) for name in audited}
+    for launch in (launch for launch in launches if not launch.registration.disabled):
+        for settings in (machines[name] for name in launch.runners if name in machines):
+            if fetches_configs:
+                with suppress(HarnessError):  # a rule reports the config that is still missing
+                    settings.weights(launch).architecture()
+            cases += [_case(launch, settings, runners, version)]
+    return Suite(root, runners, launches, cases, locks, version)
+
+
+def _case(
+    launch: Launch, settings: Settings, runners: Mapping[str, Runner], version: Version | None
+) -> Case:
+    flags = settings.user_flags(launch)
+    try:
+        check_possible(launch, settings, runners)
+    except InputError as error:
+        return Case(launch, settings.runner, flags, None, str(error))
+    return Case(launch, settings.runner, flags, choose_fraction(launch, settings, version))

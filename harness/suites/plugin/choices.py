@@ -1,0 +1,80 @@
+"""From parsed options, of pytest or of a command, to settings."""
+
+import os
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.core import secrets
+from harness.core.errors import InputError
+from harness.core.flags import parse_flags
+from harness.core.paths import default_lease_folder, project_root
+from harness.core.runner import Runner, load_runners, runner_named
+from harness.diagnose.diagnosis import project_signatures
+from harness.engines.command import FRACTION_FLAG, check_user_settings
+from harness.engines.installation import chosen_python, parse_version
+from harness.runtime.doctor.rule import load_rules
+from harness.runtime.host.detect import detect_runner
+from harness.runtime.host.gpus import GpuList, list_gpus
+from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
+from harness.runtime.options import Settings
+from harness.suites.plugin.options import OPTIONS, destination
+
+
+def out_folder(option: Namespace, root: Path) -> Path:
+    return _path(option.moe_out) or root / "out"
+
+
+def settings_here(given: Namespace) -> Settings:
+    """For a command that does not run pytest, and takes only some of the options."""
+    option = Namespace(**dict.fromkeys(map(destination, OPTIONS)) | vars(given))
+    root = project_root()
+    return settings_from(option, root, out_folder(option, root), load_runners(root))
+
+
+def settings_from(
+    option: Namespace, root: Path, out: Path, runners: Mapping[str, Runner]
+) -> Settings:
+    named = option.moe_runner or os.environ.get("MOE_HARNESS_RUNNER")
+    chosen = runner_named(named, runners) if named else None
+    is_elsewhere = chosen and (chosen.is_cpu or (chosen.nodes > 1 and not option.moe_rehearse))
+    found = GpuList() if is_elsewhere else list_gpus()
+    gpus = found.gpus
+    runner = chosen or detect_runner([gpu.name for gpu in gpus], runners, len(found.lost))
+    flags = parse_flags(option.moe_engine_arg or [])
+    if option.moe_mem_fraction_static is not None:
+        flags[FRACTION_FLAG] = (option.moe_mem_fraction_static,)
+    secrets.learn(flags)
+    check_user_settings(flags, {})
+    if option.moe_rehearse and not gpus and not named:
+        if not option.moe_dry_run:
+            raise InputError("--rehearse found no GPU; --runner cpu rehearses on the CPU")
+        runner = runners["1-gpu-h100"]
+    if option.moe_free_gib and runner.is_cpu:
+        raise InputError("--free-gib holds GPU memory, and this run is on the CPU")
+    return Settings(
+        root=root,
+        out=out,
+        runner=runner,
+        gpus=gpus,
+        lost_gpus=found.lost,
+        leases=Leases(
+            _path(option.moe_lease_dir) or default_lease_folder(),
+            option.moe_lease_timeout or LEASE_TIMEOUT_S,
+        ),
+        is_runner_named=bool(named),
+        rehearse=option.moe_rehearse,
+        engine_python=chosen_python(option.moe_engine_python),
+        engine_version=option.moe_engine_version and parse_version(option.moe_engine_version),
+        engine_flags=flags,
+        start_timeout_s=option.moe_start_timeout,
+        stall_s=option.moe_stall,
+        free_gib=option.moe_free_gib,
+        signatures=project_signatures(root, option.moe_signatures),
+        host_rules=load_rules(root),
+        ignores_host=option.moe_ignore_host,
+    )
+
+
+def _path(text: str | None) -> Path | None:
+    return Path(text).expanduser().absolute() if text else None

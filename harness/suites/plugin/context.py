@@ -1,0 +1,101 @@
+"""What the plugin's parts share in one pytest process. Nothing is looked up before it is needed."""
+
+import os
+import uuid
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from harness.core.errors import InputError
+from harness.core.logbook import Logbook
+from harness.core.paths import shipped
+from harness.core.progress import Progress
+from harness.core.quarantine import Quarantine
+from harness.core.records import Mode
+from harness.core.registration import Launch, Registration
+from harness.core.runner import Runner, load_runners
+from harness.results.runs.claim import claim_out_folder
+from harness.runtime.options import Settings
+from harness.serving.external import ExternalServer
+from harness.suites.plugin.choices import out_folder, settings_from
+from harness.suites.plugin.marker import MARKER
+from harness.suites.plugin.noticeboard import Noticeboard
+
+RUN_ID, OUT = "moe_harness_run_id", "moe_harness_out"
+
+CONTEXT = pytest.StashKey["Context"]()
+
+
+class Context:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.option = config, config.option
+        from_controller = getattr(config, "workerinput", {})
+        self.is_worker = bool(from_controller)
+        self.run_id: str = from_controller.get(RUN_ID) or uuid.uuid4().hex
+        self.out = Path(from_controller.get(OUT) or out_folder(self.option, config.rootpath))
+        self.is_ours = _is_a_run_of_ours(config)
+        runs_nothing = self.option.collectonly or self.option.moe_dry_run or self.option.help
+        self.owns_results = self.is_ours and not (self.is_worker or runs_nothing)
+        if self.owns_results:
+            try:
+                self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
+        self.board = Noticeboard(self.out / f".run-{self.run_id}")
+        self.progress = Progress()
+        self.logbook = Logbook()
+        self.external: ExternalServer | None = None  # set once the tests are known
+        self._launches: dict[Path, list[Launch]] = {}
+
+    @cached_property
+    def runners(self) -> dict[str, Runner]:
+        return load_runners(self.config.rootpath)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_from(self.option, self.config.rootpath, self.out, self.runners)
+
+    @cached_property
+    def quarantine(self) -> Quarantine:
+        return Quarantine.of_project(self.config.rootpath)
+
+    @property
+    def mode(self) -> Mode:
+        return self.external.mode if self.external else self.settings.mode
+
+    def launches_of(self, node: pytest.Item | pytest.Collector) -> list[Launch]:
+        """The launches of the node's file; none if it is not registered."""
+        module = node.getparent(pytest.Module)
+        marks = list(node.iter_markers(MARKER))
+        if not module or not marks:
+            return []
+        if len(marks) > 1 or marks[0] not in module.own_markers:
+            raise InputError("a file registers once, as `pytestmark = register(...)`")
+        if module.path not in self._launches:
+            registration: Registration = marks[0].args[0]
+            file = self.relative_name(module.path)
+            self._launches[module.path] = [
+                Launch(file, registration, variant) for variant in registration.variants
+            ]
+        return self._launches[module.path]
+
+    def relative_name(self, path: Path) -> str:
+        """The shipped smoke test goes by the name it has in the harness's own checkout."""
+        is_shipped = path.is_relative_to(shipped("registered"))
+        return os.path.relpath(path, shipped("") if is_shipped else self.config.rootpath)
+
+
+def _is_a_run_of_ours(config: pytest.Config) -> bool:
+    """As far as the arguments show. A run of a project's other tests must leave out/ alone."""
+    option, folder = config.option, config.invocation_params.dir
+    paths = (Path(os.path.normpath(folder / arg)) for arg in config.args)
+    ours = config.rootpath / "registered"
+    names_ours = ours.is_dir() and any(p.is_relative_to(ours) or p in ours.parents for p in paths)
+    return bool(names_ours or option.moe_registered_only or option.moe_out or option.moe_suite)
+
+
+def launch_of(item: pytest.Item) -> Launch | None:
+    """The launch whose server the test uses."""
+    value = item.callspec.params.get("server") if hasattr(item, "callspec") else None
+    return value if isinstance(value, Launch) else None

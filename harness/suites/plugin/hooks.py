@@ -1,0 +1,121 @@
+"""The plugin's entry point: its options, its parts and the `server` fixture."""
+
+import argparse
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from harness.core.attempt_folders import folder_of_test
+from harness.core.errors import InputError
+from harness.core.registration import Launch
+from harness.results.history.past import Past
+from harness.serving.server import Server
+from harness.suites.plugin import options
+from harness.suites.plugin.context import CONTEXT, Context
+from harness.suites.plugin.distribution import Distribution
+from harness.suites.plugin.doom import Doom
+from harness.suites.plugin.dry_run import DryRun
+from harness.suites.plugin.filtering import Filtering
+from harness.suites.plugin.interrupts import Interrupts
+from harness.suites.plugin.logbooks import Logbooks
+from harness.suites.plugin.marker import MARKER, NEEDS_KERNELS, NEEDS_REGISTRATION
+from harness.suites.plugin.preflight import Preflight
+from harness.suites.plugin.recorder import Recorder
+from harness.suites.plugin.selection import Selection, paths_to_collect
+from harness.suites.plugin.servers import SERVERS, Servers
+from harness.suites.plugin.session import SESSION, RunSession
+from harness.suites.plugin.verdicts import Verdicts
+
+if TYPE_CHECKING:
+    from harness.ep.expert_parallel import ExpertParallel
+
+_FOR_OUR_OWN_SERVERS = (
+    "--rehearse",
+    "--dry-run",
+    "--keep-server",
+    "--mem-fraction-static",
+    "--free-gib",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("moe-harness", "registered MoE tests")
+    options.declare(group.addoption)
+    group.addoption(
+        "--registered-only",
+        dest="moe_registered_only",
+        action="store_true",
+        help=argparse.SUPPRESS,  # set by the command, like the next
+    )
+    group.addoption(
+        "--only-launch", dest="moe_only_launch", action="append", help=argparse.SUPPRESS
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # Else pytest would load the conftest.py of the project's other tests, and need their imports.
+    known = early_config.known_args_namespace
+    known.file_or_dir = paths_to_collect(known, early_config.rootpath)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    option = config.option
+    if option.moe_server_url:
+        for flag in _FOR_OUR_OWN_SERVERS:
+            if getattr(option, options.destination(flag)):
+                raise pytest.UsageError(f"--server-url starts no server, so {flag} cannot apply")
+    if option.moe_dry_run or option.moe_keep_server:
+        option.numprocesses = 0  # both talk to the person at the keyboard
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    context = config.stash[CONTEXT] = Context(config)
+    config.add_cleanup(context.progress.close)
+    config.addinivalue_line("markers", f"{MARKER}: a registered MoE test; use harness.register()")
+    selection, interrupts = Selection(context), Interrupts(context)
+    past = Past(config.option.moe_history, context.progress.say)
+    preflight = Preflight(context, selection, past)
+    recorder = Recorder(context, preflight, past)
+    session = config.stash[SESSION] = RunSession(
+        context, selection, preflight, interrupts, recorder
+    )
+    servers = config.stash[SERVERS] = Servers(context, interrupts)
+    parts = [session, recorder, selection, preflight, interrupts, servers]
+    parts += [Doom(context, servers), Verdicts(context, servers), Logbooks(context, past)]
+    parts += [Filtering(context)]
+    if config.option.moe_dry_run:
+        parts += [DryRun(context, preflight)]
+    if config.pluginmanager.has_plugin("xdist") and not context.is_worker:
+        parts += [Distribution(context, preflight)]
+    for part in parts:
+        config.pluginmanager.register(part)
+
+
+# pytest keeps a module fixture's value, or its exception, for as long as its parameter stays
+# the same. So a launch starts once, and a failed start fails all its tests.
+@pytest.fixture(scope="module")
+def server(request: pytest.FixtureRequest) -> Iterator[Server]:
+    """A ready SGLang server for each variant of the file's registration."""
+    __tracebackhide__ = True
+    launch = getattr(request, "param", None)
+    if not isinstance(launch, Launch):
+        raise InputError(NEEDS_REGISTRATION)
+    yield from request.config.stash[SERVERS].provide(launch)
+
+
+@pytest.fixture
+def ep(request: pytest.FixtureRequest) -> "ExpertParallel":
+    """`ep check` and `ep bench` on this runner."""
+    from harness.ep.expert_parallel import ExpertParallel
+
+    __tracebackhide__ = True
+    context = request.config.stash[CONTEXT]
+    launches = context.launches_of(request.node)
+    if not launches or launches[0].registration.has_model:  # a server would hold the GPUs
+        raise InputError(NEEDS_KERNELS)
+    folder = folder_of_test(context.out, launches[0].file) / launches[0].variant.name
+    say = context.progress.about(request.node.name)
+    return ExpertParallel(context.settings, folder, context.logbook, say)

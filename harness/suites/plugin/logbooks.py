@@ -1,0 +1,106 @@
+"""Put what a test's checks wrote down, and any quarantine, into the test's report."""
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+
+import pytest
+
+from harness.core.divergence import NO_PARITY
+from harness.core.records import METRIC_PREFIX, Diagnosis, Parity
+from harness.diagnose.diagnosis import diagnose_failure
+from harness.results.history.past import Past
+from harness.results.history.records import Series
+from harness.suites.plugin.context import Context, launch_of
+from harness.suites.plugin.finding import Finding
+
+
+class Logbooks:
+    def __init__(self, context: Context, past: Past) -> None:
+        self._context, self._past = context, past
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._context.launches_of(item):
+            self._context.logbook.past_values = partial(self._past.values, self._series(item))
+
+    # Registered after Verdicts, so this sees the report that it has made.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not (launches := self._context.launches_of(item)):
+            return report
+        finding, series = Finding.of(report), self._series(item)
+        launch = launch_of(item) or launches[0]
+        if report.when != "setup" or not report.passed:  # a fixture's checks count as its test's
+            logbook = self._context.logbook.turn_page()
+            finding.metrics = _recorded_metrics(item) | logbook.metrics
+            finding.notes, finding.parities = logbook.notes, logbook.parities
+            _hold_for_baseline(report, finding.parities)
+        if self._context.quarantine.entries:
+            self._apply_quarantine(report, finding, series, launch.id)
+        item.user_properties += [
+            pair for pair in _properties(series, finding) if pair not in item.user_properties
+        ]
+        report.user_properties = list(item.user_properties)
+        finding.attach_to(report)
+        return report
+
+    def _apply_quarantine(
+        self, report: pytest.TestReport, finding: Finding, series: Series, launch: str
+    ) -> None:
+        failure = finding.diagnosis
+        if report.failed and (finding.is_machine_at_fault or not failure):
+            return
+        if any(parity.is_waiting for parity in finding.parities):  # for `merge` to go by
+            failure = self._loss_of_parity
+        ruling = self._context.quarantine.rule_on(series.test, series.runner, launch, failure)
+        finding.quarantine = ruling.excuse
+        if report.failed and ruling.excuse:
+            report.outcome, finding.is_excused = "skipped", True
+            vars(report)["wasxfail"] = ruling.excuse
+        elif report.failed:
+            finding.notes += ruling.notes
+
+    @cached_property
+    def _loss_of_parity(self) -> Diagnosis:
+        return diagnose_failure(f"{NO_PARITY} its baseline", self._context.settings.signatures)
+
+    def _series(self, item: pytest.Item) -> Series:
+        return Series(item.nodeid, self._context.settings.runner.name, self._context.mode)
+
+
+def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> None:
+    waiting = [parity for parity in parities if parity.is_waiting]
+    if waiting and report.passed and report.when == "teardown":
+        report.outcome, report.longrepr = "failed", "checks.parity cannot wait in a teardown"
+    if waiting and report.passed:
+        reason = f"waits for its parity baseline, {waiting[0].baseline}; `merge` judges it"
+        report.outcome, report.longrepr = "skipped", (report.location[0], 0, reason)
+    else:  # a verdict for another reason stands, whatever the baseline says
+        for parity in waiting:
+            parity.is_waiting = False
+
+
+def _properties(series: Series, finding: Finding) -> Iterator[tuple[str, object]]:
+    """For pytest's own --junitxml, so that the history reads it as it does ours."""
+    yield from zip(("id", "runner", "mode"), series, strict=True)
+    yield from ((METRIC_PREFIX + name, value) for name, value in finding.metrics.items())
+    if diagnosis := finding.diagnosis:
+        yield from [("category", diagnosis.category), ("fingerprint", diagnosis.fingerprint or "")]
+    if finding.is_excused or finding.is_machine_at_fault:
+        yield "outcome", "quarantined" if finding.is_excused else "error"
+        yield "message", finding.message
+
+
+def _recorded_metrics(item: pytest.Item) -> dict[str, float]:
+    """From pytest's `record_property`."""
+    metrics = {}
+    for name, value in item.user_properties:
+        with suppress(ValueError):
+            if name.startswith(METRIC_PREFIX) and math.isfinite(number := float(str(value))):
+                metrics[name.removeprefix(METRIC_PREFIX)] = number
+    return metrics

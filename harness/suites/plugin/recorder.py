@@ -1,0 +1,154 @@
+"""Turn pytest's reports into the run's record, on disk after every test."""
+
+import pytest
+
+from harness.core.records import FAILURES, Outcome, Result, Run, timestamp
+from harness.diagnose.diagnosis import failure_diagnoser
+from harness.results.history.past import Past
+from harness.results.history.records import Series
+from harness.results.runs.results import UNFINISHED, is_pending
+from harness.results.runs.saver import Saver
+from harness.results.runs.settle import settle_parity
+from harness.suites.plugin.briefing import BRIEFING, Briefing
+from harness.suites.plugin.context import Context
+from harness.suites.plugin.finding import Finding
+from harness.suites.plugin.late_reports import report_late_failure
+from harness.suites.plugin.noticeboard import Halt, Refusal
+from harness.suites.plugin.preflight import Preflight
+from harness.suites.plugin.servers import NOT_RUN
+
+
+class Recorder:
+    def __init__(self, context: Context, preflight: Preflight, past: Past) -> None:
+        self._context, self._preflight, self._past = context, preflight, past
+        self._live: Run | None = None
+        self._saver: Saver | None = None
+        self._waiting: dict[str, pytest.TestReport] = {}
+        self._is_settled = False
+        self._results: dict[str, Result] = {}
+
+    @property
+    def _briefing(self) -> Briefing | None:
+        return self._context.config.stash.get(BRIEFING, None)
+
+    @property
+    def run(self) -> Run | None:
+        """As last saved."""
+        return self._saver.saved if self._saver else None
+
+    @property
+    def write_error(self) -> str:
+        return self._saver.error if self._saver else ""
+
+    def begin(self) -> None:
+        manifest, briefing = self._preflight.manifest, self._briefing
+        if self._live or not manifest.launches:
+            return
+        now = timestamp()
+        self._live = briefing.record if briefing else Run(runner="", mode="real", started_at=now)
+        self._live.runner, self._live.mode = manifest.runner, manifest.mode
+        self._results = {result.id: result for result in self._live.results} | {
+            test: Result(id=test, launch=launch, message=UNFINISHED)
+            for test, launch in manifest.launches.items()
+        }
+        self._live.results = list(self._results.values())
+        saver = Saver(self._live, self._context.out)
+        saver.save()
+        if saver.error:
+            self._live = None
+            raise pytest.UsageError(f"cannot write to {self._context.out}: {saver.error}")
+        self._saver = saver
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._is_settled or not (result := self._results.get(report.nodeid)):
+            return
+        finding, is_subtest = Finding.of(report), hasattr(report, "context")
+        result.seconds = round(result.seconds + (0 if is_subtest else report.duration), 3)
+        result.attempt = finding.attempts[-1] if finding.attempts else result.attempt
+        if report.passed and report.when != "call":
+            return
+        has_failed = report.failed or finding.is_excused
+        result.metrics |= finding.metrics
+        result.notes += finding.notes
+        result.parities += finding.parities
+        if is_subtest and not (has_failed or result.is_waiting):  # the test has yet to finish
+            return
+        # The first failure stands, unless it was excused and this one is not.
+        is_worse = report.failed and result.outcome == "quarantined"
+        if is_pending(result) or is_worse or (has_failed and result.outcome not in FAILURES):
+            result.quarantine = finding.quarantine
+            result.outcome, result.message = _verdict(report, finding)
+            result.details = str(report.longrepr) if has_failed else ""
+            for parity in result.parities:
+                parity.is_waiting &= not has_failed
+            result.diagnosis = finding.diagnosis
+            failed_before = self._briefing.failed_before if self._briefing else ()
+            was_retried = len(finding.attempts) > 1 or result.id in failed_before
+            result.flaky = (result.outcome == "passed" or result.is_waiting) and was_retried
+            if result.is_waiting:
+                self._waiting[result.id] = report
+            self._recall_precedent(result)
+            self._save(result)
+            if self._context.option.moe_registered_only and result.attempt:
+                self._context.progress.say(f"{result.outcome.upper()}  {result.id}")
+
+    @property
+    def has_unfinished_tests(self) -> bool:
+        results = map(self._results.get, self._preflight.manifest.launches)
+        return any(map(is_pending, filter(None, results)))
+
+    def settle_parity(self) -> None:
+        """Judge the tests whose baseline ran later, or in another worker."""
+        self._is_settled = True
+        waiting = [self._results[id] for id in self._waiting if self._results[id].is_waiting]
+        if not waiting:
+            return
+        diagnose = failure_diagnoser(self._context.settings.signatures)
+        earlier = self._briefing.earlier if self._briefing else []
+        settle_parity([*earlier, *self._results.values()], diagnose, lambda launch: False)
+        for result in (result for result in waiting if result.outcome in FAILURES):
+            result.flaky = False
+            self._recall_precedent(result)
+            report_late_failure(self._context.config, self._waiting[result.id], result)
+
+    def finish(self, interrupted: bool) -> None:
+        if self._live and self._saver:
+            self._live.finished = not interrupted
+            self._saver.save([*self._results.values(), *self._halts()])
+
+    def _save(self, result: Result) -> None:
+        assert self._saver
+        for each in (result, *self._halts()):
+            self._saver.add(each)
+
+    def _halts(self) -> list[Result]:
+        board = self._context.board
+        return [
+            Result(
+                id=halt.launch,
+                launch=halt.launch,
+                attempt=halt.attempt,
+                outcome="error",
+                message=halt.message,
+            )
+            for halt in filter(None, (board.read(Refusal), board.read(Halt)))
+        ]
+
+    def _recall_precedent(self, result: Result) -> None:
+        if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):
+            series = Series(result.id, self._live.runner, self._live.mode)
+            result.precedent = self._past.precedent(series, result.diagnosis.fingerprint)
+
+
+def _verdict(report: pytest.TestReport, finding: Finding) -> tuple[Outcome, str]:
+    if finding.is_excused:
+        return "quarantined", finding.message
+    if report.failed:
+        message = finding.message or str(report.longrepr).partition("\n")[0]
+        return "error" if finding.is_machine_at_fault else "failed", message
+    if hasattr(report, "wasxfail") and report.skipped:
+        return "skipped", f"expected to fail: {report.wasxfail}"
+    if isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        return "not-run" if reason == NOT_RUN else "skipped", reason
+    return "passed", ""

@@ -1,0 +1,139 @@
+"""The start and the end of a run: signals, the closing report and the exit code."""
+
+from collections.abc import Generator
+
+import pytest
+
+from harness.core.errors import ExitCode, InputError, suggest
+from harness.results.report.terminal import closing_report, failure_reports
+from harness.results.runs.results import exit_code_of, set_results_aside
+from harness.suites.plugin.context import Context
+from harness.suites.plugin.interrupts import Interrupts
+from harness.suites.plugin.preflight import Preflight
+from harness.suites.plugin.recorder import Recorder
+from harness.suites.plugin.selection import Selection
+
+SESSION = pytest.StashKey["RunSession"]()
+
+
+class RunSession:
+    def __init__(
+        self,
+        context: Context,
+        selection: Selection,
+        preflight: Preflight,
+        interrupts: Interrupts,
+        recorder: Recorder,
+    ) -> None:
+        self._context, self._option = context, context.option
+        self._selection, self._preflight, self._interrupts = selection, preflight, interrupts
+        self._is_command = self._option.moe_registered_only
+        self._exit_code: int | None = None
+        self.recorder = recorder
+
+    @property
+    def suites(self) -> set[str]:
+        return self._selection.suites
+
+    def pytest_sessionstart(self) -> None:
+        # With --only-launch, the command has done this, and may have added results since.
+        if self._context.owns_results and not self._option.moe_only_launch:
+            try:
+                set_results_aside(self._context.out)
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if self._is_command and isinstance(report.longrepr, tuple) and not self._context.is_worker:
+            self._context.progress.say(f"{report.nodeid}  {report.longrepr[2]}")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not session.testsfailed or self._option.continue_on_collection_errors:
+            self._begin()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._begin()
+
+    def _begin(self) -> None:
+        if self._preflight.manifest.launches and not self._option.moe_dry_run:
+            self._interrupts.install()
+            if not self._context.is_worker:
+                self.recorder.begin()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        # The command prints a line for each result, so pytest's dots would only be in the way.
+        return (report.outcome, "", "") if self._is_command else None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        terminal = self._context.config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and self._preflight.manifest.launches.get(nodeid) and not self._is_command:
+            terminal.ensure_newline()  # progress lines follow
+
+    # Inside the terminal's wrapper, and around the hooks that stop servers and workers.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        is_explained = session.testsfailed or self._option.setuponly
+        self.recorder.settle_parity()
+        if self._interrupts.received and not self._context.is_worker:
+            self.recorder.finish(interrupted=True)  # a cancelled job is killed during the teardown
+        try:
+            yield
+        finally:
+            if not self._context.is_worker:
+                is_cut_short = self.recorder.has_unfinished_tests and not is_explained
+                self.recorder.finish(bool(self._interrupts.received) or is_cut_short)
+                self._context.board.take_down()
+                session.exitstatus = self._exit_code = self._final_exit_code(exitstatus)
+
+    def _final_exit_code(self, pytest_code: int) -> int:
+        run, refused = self.recorder.run, self._preflight.manifest.exit_code
+        verdict = exit_code_of(run) if run else ExitCode.NOTHING_SELECTED
+        if self._interrupts.received:
+            return 128 + self._interrupts.received if self._is_command else pytest_code
+        if pytest_code == pytest.ExitCode.USAGE_ERROR:
+            return refused or ExitCode.BAD_INPUT
+        if verdict == ExitCode.INFRASTRUCTURE or self.recorder.write_error:
+            return ExitCode.INFRASTRUCTURE
+        if verdict == ExitCode.FAILED:  # pytest chose its code before late parity was judged
+            return verdict if self._is_command else pytest_code or verdict
+        if not self._is_command or self._option.collectonly:
+            return pytest_code
+        preflight = self._preflight
+        has_planned = self._option.moe_dry_run and (preflight.runnable or preflight.kernel_files)
+        return pytest_code or (ExitCode.OK if has_planned else verdict)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.recorder.run and not self._is_command:
+            terminalreporter.section("moe-harness")
+            terminalreporter.write_line(self._closing_report())
+            for result in self.recorder.run.results:
+                if result.id == result.launch:  # pytest has not shown what is no test's
+                    terminalreporter.write_line(f"{result.id}: {result.message}", red=True)
+                if result.precedent:
+                    terminalreporter.write_line(f"{result.id}: {result.precedent}")
+
+    def command_report(self) -> str:
+        """All that `moe-harness run` prints at its end, in place of pytest's summary."""
+        run = self.recorder.run
+        parts = [*failure_reports(run, self._context.out), self._closing_report()] if run else []
+        if self._exit_code == ExitCode.NOTHING_SELECTED:
+            parts += [self.why_nothing_ran()]
+        return "\n".join(parts)
+
+    def why_nothing_ran(self) -> str:
+        suite, suites = self._option.moe_suite, self._selection.suites
+        if self._preflight.manifest.launches:
+            return "nothing ran: every selected test was skipped"
+        if suite and suites and suite not in suites:
+            return f"no test is in the suite {suite}; {suggest(suite, suites)}"
+        return "no registered test was selected"
+
+    def _closing_report(self) -> str:
+        assert self.recorder.run
+        report = closing_report(self.recorder.run, self._context.out)
+        error = self.recorder.write_error
+        return f"{report}\nthe results could not be written: {error}" if error else report

@@ -1,0 +1,124 @@
+"""What one of SGLang's files says of its own tests: their metrics, and how they ended."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.core.records import Outcome
+from harness.runtime.host.log_follower import MAX_LINE_BYTES
+
+_METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?)(?: (.*))?$")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_UNITTEST_COUNT = re.compile(r"Ran (\d+) tests? in [\d.]+s")
+_UNITTEST_END = re.compile(r"(OK|FAILED|NO TESTS RAN)( \(.*\))?")
+_PYTEST_END = re.compile(r"=* ?(no tests ran|\d+ [a-z]+(, \d+ [a-z ]+)*) in [\d.]+s( \(.*\))? ?=*")
+_PYTEST_FAULT = re.compile(r"(FAILED|ERROR) \S+\.py\b|ERROR: (usage|file or directory not found)")
+_PYTEST_WORDS = {
+    *("passed", "failed", "error", "errors", "skipped"),
+    *("xfailed", "xpassed", "deselected", "ran"),
+}
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    message: str = ""
+
+
+_NO_TEST = Ending("failed", "it ran no test")
+_ALL_SKIPPED = Ending("skipped", "it skipped all of its tests")
+
+
+class MetricLines:
+    """Kept as they are printed, since the middle of a long log is not."""
+
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+        self._unfinished = b""
+
+    def read(self, output: bytes) -> None:
+        *lines, rest = re.split(rb"[\r\n]", self._unfinished + output)
+        self._lines += [line for line in lines if b"[METRIC]" in line]
+        self._unfinished = rest[-MAX_LINE_BYTES:]
+
+    def metrics(self) -> dict[str, float]:
+        lines = (line.decode(errors="replace") for line in (*self._lines, self._unfinished))
+        return _metrics_in(map(_plain, lines))
+
+
+def _metrics_in(lines: Iterable[str]) -> dict[str, float]:
+    """`[METRIC] name=value` lines. Their labels become part of the name."""
+    printed = defaultdict(list)
+    for line in lines:
+        # pytest puts a test's name or its dots before it; a traceback's source has a quote.
+        is_source = line.partition("[METRIC]")[0].endswith(("'", '"'))
+        if "[METRIC]" in line and not is_source and (match := _METRIC.search(line)):
+            labels = re.findall(r"[\w.+/-]+", match[3] or "")
+            printed[".".join([match[1], *labels])].append(float(match[2]))
+    metrics: dict[str, float] = {}
+    for name, (*earlier, last) in printed.items():
+        # The last has the plain name, since that is the value which a history holds under it.
+        metrics |= {f"{name}#{number}": value for number, value in enumerate(earlier, start=1)}
+        metrics[name] = last
+    return metrics
+
+
+def ending_in(log: Path, drops_its_verdict: bool) -> Ending:
+    """Of a file that exited 0. Unless it drops its verdict, that rules out a failed test."""
+    endings = list(_endings(log))
+    failures = [ending for ending in endings if ending.outcome == "failed"]
+    if drops_its_verdict and failures:
+        return failures[-1]
+    if any(ending.outcome == "passed" for ending in endings):
+        return Ending("passed")
+    return next((e for e in reversed(endings) if e in (_NO_TEST, _ALL_SKIPPED)), Ending("passed"))
+
+
+def _endings(log: Path) -> Iterator[Ending]:
+    count, marks, before, saw_ok = None, "", "", False
+    for line in filter(None, _lines(log)):
+        saw_ok |= line == "ok" or line.endswith("... ok")
+        if line == "-" * 70:
+            marks = before
+        if ran := _UNITTEST_COUNT.fullmatch(line):
+            count = int(ran[1])
+        elif count is not None and _UNITTEST_END.fullmatch(line):
+            # A class that skips in its set-up adds to the skips but not to the count.
+            has_pass = saw_ok or marks.rstrip("sx").endswith(".")
+            yield _unittest_ending(line, count, has_pass)
+            count = None
+        elif _PYTEST_END.fullmatch(line) and (words := _PYTEST_WORDS & set(re.split(r"\W", line))):
+            yield _pytest_ending(line.strip("= "), words)
+        elif _PYTEST_FAULT.match(line):  # -qq and a usage error leave no summary
+            yield Ending("failed", f"pytest said {line[:200]}")
+        before = line
+
+
+def _unittest_ending(line: str, count: int, has_pass: bool) -> Ending:
+    skipped = int(match[1]) if (match := re.search(r"skipped=(\d+)", line)) else 0
+    if line.startswith("FAILED"):
+        return Ending("failed", f"its tests ended with {line}")
+    if skipped and (not count or (skipped >= count and not has_pass)):
+        return _ALL_SKIPPED
+    return Ending("passed") if count else _NO_TEST
+
+
+def _pytest_ending(line: str, words: set[str]) -> Ending:
+    if words & {"failed", "error", "errors"}:
+        return Ending("failed", f"its tests ended with {line}")
+    if words <= {"ran", "deselected"}:
+        return _NO_TEST
+    if words & {"passed", "xpassed"}:
+        return Ending("passed")
+    return _ALL_SKIPPED
+
+
+def _lines(log: Path) -> Iterator[str]:
+    with suppress(OSError), log.open(errors="replace") as lines:
+        yield from map(_plain, lines)
+
+
+def _plain(line: str) -> str:
+    return _COLOUR.sub("", line).rstrip()

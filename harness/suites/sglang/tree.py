@@ -1,0 +1,99 @@
+"""Tell SGLang's files from ours, by their text, since importing theirs needs SGLang."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from harness.core.errors import InputError
+from harness.core.files import read_bytes
+from harness.suites.sglang.registration import CALL, FileRegistration, read_registrations
+
+MAX_SOURCE_MIB = 16
+# In a checkout. The last two are from before the kernels' tests moved.
+FOLDERS = (
+    "test/registered",
+    "python/sglang/jit_kernel/tests",
+    "python/sglang/jit_kernel/benchmark",
+)
+
+_SELECTOR = re.compile(r"(?<=\.py)(?:::|\[)")
+_NEVER_TESTS = ("conftest.py", "__init__.py")
+_OURS = re.compile(
+    rb"^(from|import) harness\b|^pytestmark = [(\[]?\s*[\w.]*register\(", re.MULTILINE
+)
+
+
+@dataclass
+class Tree:
+    root: Path  # what their ids are relative to
+    sources: dict[str, bytes] = field(default_factory=dict)  # their files, by id
+    unregistered: list[str] = field(default_factory=list)
+    named_strays: list[str] = field(default_factory=list)  # named, but of neither kind
+    misplaced: list[str] = field(default_factory=list)  # ours, where run_suite.py collects
+    has_ours: bool = True  # or pytest has nothing to collect
+    our_args: list[str] = field(default_factory=list)  # for pytest
+
+    @cached_property
+    def registrations(self) -> list[FileRegistration]:
+        return [r for file, text in self.sources.items() for r in read_registrations(text, file)]
+
+
+def scan(paths: Sequence[str]) -> Tree:
+    """`paths` may hold our ids. Where there is no file of theirs, all is left to pytest."""
+    named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
+    tree, ours = Tree(_root_of(named[0][1] if named else Path.cwd())), []
+    has_run_suite = (tree.root / "test/run_suite.py").is_file()
+    for arg, start in named or [("", tree.root)]:
+        for path in _python_files(start, is_default=not arg):
+            source, id = read_bytes(path, MAX_SOURCE_MIB), os.path.relpath(path, tree.root)
+            if _OURS.search(source):
+                ours.append(arg if path == start else str(path))
+                if has_run_suite and id.startswith(f"{FOLDERS[0]}/"):
+                    tree.misplaced.append(id)
+            elif CALL.search(source):
+                tree.sources[id] = source
+            elif id.startswith((FOLDERS[0], "registered/")):
+                tree.unregistered.append(id)
+    if not tree.sources:
+        our_args = list(paths) or _outside_registered(ours)
+        return Tree(tree.root, misplaced=tree.misplaced, our_args=our_args)
+    for arg, path in named:
+        if not path.exists():
+            raise InputError(f"{arg}: no such file or folder")
+        is_theirs = os.path.relpath(path, tree.root) in tree.sources
+        if is_theirs and _SELECTOR.search(arg):
+            raise InputError(f"{arg}: SGLang's files run whole; name the file alone")
+        if path.is_file() and not (is_theirs or arg in ours):
+            tree.named_strays.append(arg)
+    tree.has_ours, tree.our_args = bool(ours), [f"--rootdir={tree.root}", *ours]
+    return tree
+
+
+def _root_of(path: Path) -> Path:
+    """The checkout that holds `path`, so that ids are the same from any folder."""
+    for folder in (path, *path.parents):
+        if (folder / FOLDERS[0]).is_dir():
+            return folder
+        if (folder / "registered").is_dir() and folder.name != "test":
+            break  # a project of ours
+    return Path.cwd()
+
+
+def _outside_registered(files: list[str]) -> list[str]:
+    """pytest's own default finds the files in registered/, but not those of a migrated checkout."""
+    return files if any(f"/{FOLDERS[0]}/" in file for file in files) else []
+
+
+def _python_files(start: Path, is_default: bool) -> Iterator[Path]:
+    if start.is_file():
+        yield start
+        return
+    is_project = is_default or (start / FOLDERS[0]).is_dir()
+    for top in (start / name for name in ("registered", *FOLDERS)) if is_project else [start]:
+        for folder, subfolders, names in os.walk(top):
+            subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__")))
+            names = sorted(n for n in names if n.endswith(".py") and n not in _NEVER_TESTS)
+            yield from (Path(folder, name) for name in names if not name.startswith("."))
