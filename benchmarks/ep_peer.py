@@ -8,10 +8,10 @@ import json
 import torch
 from torch.nn.functional import embedding_bag
 
-from harness.ep.job import Shape
+from harness.ep.job import EpShape
 from harness.ep.ranks.stopwatch import median_s
 
-RANKS, SHAPE = 8, Shape()
+RANKS, SHAPE = 8, EpShape()
 
 torch.set_default_device("cuda")
 tokens = torch.randn(RANKS * SHAPE.tokens, SHAPE.hidden, dtype=torch.bfloat16)

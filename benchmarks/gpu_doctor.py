@@ -8,7 +8,7 @@ import time
 from common import COMMAND, Targets, wait_for
 
 from harness.runtime.host.gpus import visible_gpus
-from harness.runtime.nodes import ballast_process
+from harness.runtime.nodes import memory_filler_process
 
 HELD_GIB = 8
 
@@ -29,7 +29,7 @@ if __name__ == "__main__":
     print("unknown:", {id: f["message"] for id, f in idle.items() if f["severity"] == "unknown"})
 
     leave_gib = gpus[0].used_and_free_gib()[1] - HELD_GIB
-    holder = subprocess.Popen([sys.executable, ballast_process.__file__, "1", str(leave_gib)])
+    holder = subprocess.Popen([sys.executable, memory_filler_process.__file__, "1", str(leave_gib)])
     try:
         wait_for(lambda: gpus[0].used_gib() > HELD_GIB - 1, 60)
         seconds, busy = doctor()

@@ -17,7 +17,7 @@ GENERATES = "def test_generates(server): checks.generates(server)"
 # Another process takes the headroom of a server that is up, and then the load comes.
 OVERLOADS = """
 from harness.runtime.host.gpus import visible_gpus
-from harness.runtime.nodes.ballast import hold_memory
+from harness.runtime.nodes.memory_filler import hold_memory
 
 def test_overloads(server):
     with hold_memory(visible_gpus(), 0.1, Path("ballast.log"), []):

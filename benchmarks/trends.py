@@ -12,17 +12,24 @@ from pathlib import Path
 
 from common import COMMAND, Targets
 
-from harness.results.history.records import Entry, Failure, Point, Series, Status, iso_time
+from harness.results.history.records import (
+    Point,
+    Series,
+    Status,
+    StoredFailure,
+    StoredResult,
+    iso_time,
+)
 from harness.results.history.store import open_history
 
 RESULTS, DAY_S, START = 1_000_000, 86400, 1_700_000_000
 CASE = '<testsuite><testcase classname="test_glm" name="test_accuracy">{}</testcase></testsuite>'
 
 
-def entries(tests: int) -> Iterator[Entry]:
+def entries(tests: int) -> Iterator[StoredResult]:
     """One result in 200 fails, and one test in 50 has a step in its metric."""
     generator, nights = random.Random(0), RESULTS // tests
-    failure = Failure(category="gpu-oom", message="out of memory")
+    failure = StoredFailure(category="gpu-oom", message="out of memory")
     for test in range(tests):
         series = Series(
             f"registered/test_{test // 2}.py::test_a[TP8]", f"runner-{test % 2}", "real"
@@ -33,7 +40,7 @@ def entries(tests: int) -> Iterator[Entry]:
             point = Point(START + night * DAY_S, f"{night:040x}", status, False, cause)
             level = 90 if test % 50 == 0 and night > nights - 10 else 100
             metrics = {"output_tps": generator.gauss(level, 1)}
-            yield Entry(series, point, 1.0, metrics, failure if has_failed else None)
+            yield StoredResult(series, point, 1.0, metrics, failure if has_failed else None)
 
 
 def alerts(db: Path) -> list[dict[str, object]]:

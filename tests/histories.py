@@ -2,7 +2,14 @@
 
 from xml.sax.saxutils import escape, quoteattr
 
-from harness.results.history.records import Entry, Failure, Point, Series, Status, parse_time
+from harness.results.history.records import (
+    Point,
+    Series,
+    Status,
+    StoredFailure,
+    StoredResult,
+    parse_time,
+)
 from harness.results.history.store import open_history
 
 DAY_S = 86400
@@ -36,7 +43,7 @@ def nights(story, test="t", runner="b200", mode="real", fingerprint="f1", commit
     """One letter a night: . passed, ~ after a retry, F failed, s skipped, E error, space absent."""
     for night, letter in enumerate(story):
         if letter != " ":
-            failure = Failure(category="gpu-oom", message=OOM) if letter == "F" else None
+            failure = StoredFailure(category="gpu-oom", message=OOM) if letter == "F" else None
             point = Point(
                 FIRST_NIGHT + night * DAY_S,
                 commit or f"c{night}",
@@ -45,7 +52,7 @@ def nights(story, test="t", runner="b200", mode="real", fingerprint="f1", commit
                 failure and fingerprint,
             )
             values = {name: series[night] for name, series in metrics.items()}
-            yield Entry(Series(test, runner, mode), point, 1.0, values, failure)
+            yield StoredResult(Series(test, runner, mode), point, 1.0, values, failure)
 
 
 def write_history(path, *stories):

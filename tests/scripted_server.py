@@ -10,7 +10,7 @@ from harness.core.registration import Launch, Registration
 from harness.core.runner import load_runners
 from harness.core.variant import Variant
 from harness.runtime.host.leases import Leases
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
@@ -35,12 +35,12 @@ class ScriptedServer(ThreadingHTTPServer):
         """What a test gets as `server`."""
         registration = Registration(Model(TINY_MOE, args=args), [Variant()], ["cpu"], "suite")
         launch = Launch("test_a.py", registration, Variant())
-        settings = Settings(
+        options = RunOptions(
             root, root / "out", load_runners(root)["cpu"], [], Leases(root, 1), signatures=[]
         )
-        evidence = Evidence(launch, settings)
+        evidence = Evidence(launch, options)
         evidence.attempt.mode = mode
-        return Server(LiveServer(self.url, launch, settings, evidence, str(root)))
+        return Server(LiveServer(self.url, launch, options, evidence, str(root)))
 
     def handle_error(self, request, address):
         pass  # a client that has hung up

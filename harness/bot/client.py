@@ -27,7 +27,7 @@ class GitHubError(InfrastructureError):
         self.status = status
 
 
-class Client:
+class ApiClient:
     def __init__(self, url: str, token: str) -> None:
         self._url, self._waited_s = url.rstrip("/"), 0.0
         secrets.learn_values([token])

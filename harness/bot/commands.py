@@ -25,7 +25,7 @@ _NAME = re.compile(r"[\w+.][\w+.-]{0,99}", re.ASCII)
 
 
 @dataclass
-class Command:
+class SlashCommand:
     name: str
     extra: bool = False
     commit: str | None = None
@@ -40,13 +40,13 @@ def command_line(body: str) -> str | None:
     return text.splitlines()[0].strip() if text and _meant(text.split()[0]) else None
 
 
-def parse_command(line: str) -> Command:
+def parse_command(line: str) -> SlashCommand:
     name, *words = line.split()
     if name.lower() not in USAGE:
         raise RefusalError(f"{quoted(name)} is not a command. Did you mean `{_meant(name)}`?")
     if len(line) > MAX_LINE:
         raise RefusalError(f"A command may have up to {MAX_LINE} characters.")
-    command, rest = Command(name.lower()), (word.strip("`'\",") for word in words)
+    command, rest = SlashCommand(name.lower()), (word.strip("`'\",") for word in words)
     takes_tests = command.name in (RERUN_TEST, RERUN_GROUP)
     for word in filter(None, rest):
         option, _, value = word.partition("=")
@@ -85,5 +85,5 @@ def _meant(word: str) -> str | None:
     return _OTHER_NAMES.get(close[0], close[0]) if close else None
 
 
-def _misuse(command: Command, problem: str) -> RefusalError:
+def _misuse(command: SlashCommand, problem: str) -> RefusalError:
     return RefusalError(f"{problem} Usage: `{command.name} {USAGE[command.name]}`")

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from harness.bot import payloads as gh
-from harness.bot.client import Client, GitHubError
+from harness.bot.client import ApiClient, GitHubError
 from harness.core.files import MAX_SETTINGS_MIB, check_size
 
 
@@ -22,7 +22,7 @@ def unless_status(*statuses: int) -> Iterator[None]:
 
 
 class GitHub:
-    def __init__(self, client: Client, repository: str) -> None:
+    def __init__(self, client: ApiClient, repository: str) -> None:
         self._api, self._repo = client, f"/repos/{repository}"
 
     @cached_property
@@ -38,7 +38,7 @@ class GitHub:
         return None
 
     def files_at(self, sha: str) -> list[str]:
-        tree = self._api.get(f"{self._repo}/git/trees/{sha}", gh.Tree, recursive=1)
+        tree = self._api.get(f"{self._repo}/git/trees/{sha}", gh.GitTree, recursive=1)
         if tree.truncated:
             raise GitHubError(f"{sha} has more files than GitHub will list")
         return [entry.path for entry in tree.tree if entry.type == "blob"]
@@ -66,9 +66,9 @@ class GitHub:
     def add_labels(self, number: int, labels: Sequence[str]) -> None:
         self._api.write("POST", f"{self._repo}/issues/{number}/labels", {"labels": labels})
 
-    def statuses(self, sha: str) -> Iterator[gh.Status]:
+    def statuses(self, sha: str) -> Iterator[gh.CommitStatus]:
         """The latest first."""
-        return self._api.pages(f"{self._repo}/commits/{sha}/statuses", gh.Status)
+        return self._api.pages(f"{self._repo}/commits/{sha}/statuses", gh.CommitStatus)
 
     def set_status(self, sha: str, context: str, state: str, description: str, url: str) -> None:
         body = {"context": context, "state": state, "description": description, "target_url": url}

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from harness.bot.client import Client
+from harness.bot.client import ApiClient
 from harness.bot.github import GitHub
 from harness.bot.runs import Runs
 from harness.core.errors import InputError
@@ -23,7 +23,7 @@ _FORMS = {
 class ActionsJob:
     def __init__(self) -> None:
         self._repository = variable("GITHUB_REPOSITORY")
-        client = Client(variable("GITHUB_API_URL"), variable("GITHUB_TOKEN"))
+        client = ApiClient(variable("GITHUB_API_URL"), variable("GITHUB_TOKEN"))
         self.github, self.runs = GitHub(client, self._repository), Runs(client, self._repository)
 
     @property

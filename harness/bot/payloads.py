@@ -66,13 +66,13 @@ class Push(Struct):
     timestamp: datetime
 
 
-class Status(Struct):
+class CommitStatus(Struct):
     context: str
     state: str
     creator: User | None
 
 
-class Job(Struct):
+class ApiJob(Struct):
     name: str
     conclusion: str | None
     html_url: str | None
@@ -104,7 +104,7 @@ class WorkflowRun(Struct):
         return self.path.partition("@")[0].removeprefix(".github/workflows/")
 
 
-class Origin(Struct):
+class ArtifactOrigin(Struct):
     id: int | None = None
     head_branch: str | None = None
 
@@ -113,7 +113,7 @@ class Artifact(Struct):
     id: int
     expired: bool
     created_at: datetime | None
-    workflow_run: Origin | None = None
+    workflow_run: ArtifactOrigin | None = None
 
 
 class Access(Struct):
@@ -130,7 +130,7 @@ class TreeEntry(Struct):
     type: str
 
 
-class Tree(Struct):
+class GitTree(Struct):
     tree: list[TreeEntry]
     truncated: bool
 

@@ -8,7 +8,7 @@ import msgspec
 
 from harness.core.errors import InputError, suggest
 from harness.core.files import convert
-from harness.core.slips import check_spelling
+from harness.core.typos import check_spelling
 
 PERMISSIONS_FILE = ".github/CI_PERMISSIONS.json"
 MAX_COOLDOWN_MINUTES = 120

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from harness.bot.commands import RERUN_FAILED, TAG, TAG_AND_RERUN, Command
+from harness.bot.commands import RERUN_FAILED, TAG, TAG_AND_RERUN, SlashCommand
 from harness.bot.orders import LABELS, Tier
-from harness.bot.payloads import Job, Pull, Push, Status, WorkflowRun, is_the_bot
+from harness.bot.payloads import ApiJob, CommitStatus, Pull, Push, WorkflowRun, is_the_bot
 from harness.bot.permissions import PERMISSIONS_FILE, Rights
 from harness.bot.refusal import RefusalError
 
@@ -42,7 +42,7 @@ def check_head(pull: Pull, sha: str) -> None:
         raise RefusalError(f"The head is now {pull.head.sha}, not {sha}.")
 
 
-def check_seen(command: Command, pull: Pull, push: Push | None, written_at: datetime) -> None:
+def check_seen(command: SlashCommand, pull: Pull, push: Push | None, written_at: datetime) -> None:
     """The head must be the commit that the commenter had before them. Times have whole seconds."""
     if command.commit:
         return check_head(pull, command.commit)
@@ -61,7 +61,7 @@ def labelled_tiers(pull: Pull) -> list[Tier]:
     return [tier for tier, label in LABELS.items() if {label, LABELS["base"]} <= names]
 
 
-def check_gate(pull: Pull, tier: Tier, statuses: Iterable[Status]) -> None:
+def check_gate(pull: Pull, tier: Tier, statuses: Iterable[CommitStatus]) -> None:
     """A label stays through a push, so it is never enough: `statuses` are those of the head."""
     if pull.draft:
         raise RefusalError("A draft does not run on the GPUs. Mark it as ready for review.")
@@ -75,7 +75,7 @@ def check_gate(pull: Pull, tier: Tier, statuses: Iterable[Status]) -> None:
         )
 
 
-def has_passed(tier: Tier, statuses: Iterable[Status]) -> bool:
+def has_passed(tier: Tier, statuses: Iterable[CommitStatus]) -> bool:
     return _is_green(status_name(tier), statuses)
 
 
@@ -83,7 +83,7 @@ def status_name(tier: str) -> str:
     return f"moe-harness/{tier}"
 
 
-def _is_green(context: str, statuses: Iterable[Status]) -> bool:
+def _is_green(context: str, statuses: Iterable[CommitStatus]) -> bool:
     ours = (s for s in statuses if s.context == context and is_the_bot(s.creator))
     return next((status.state for status in ours), None) == "success"
 
@@ -97,12 +97,12 @@ def check_cooldown(minutes: float, starts: Iterable[datetime], now: datetime) ->
         )
 
 
-def got_past_gate(jobs: Iterable[Job]) -> bool:
+def got_past_gate(jobs: Iterable[ApiJob]) -> bool:
     """A run that has yet to reach the gate counts, or two quick commands would both pass."""
     return not any(job.name == GATE_JOB and job.conclusion == "failure" for job in jobs)
 
 
-def needs_fresh_start(run: WorkflowRun, jobs: Iterable[Job]) -> bool:
+def needs_fresh_start(run: WorkflowRun, jobs: Iterable[ApiJob]) -> bool:
     """Whether its failed jobs cannot be restarted, or would only merge the same shards again."""
     if run.status != "completed" or run.conclusion == "success":
         return False

@@ -22,11 +22,11 @@ from harness.bot.refusal import RefusalError
 RESTARTABLE_FOR = timedelta(days=3)
 
 
-class Request:
+class CommandRequest:
     """`pull` is read once, so every step is about the commit that was checked."""
 
     def __init__(
-        self, job: ActionsJob, comment: Comment, pull: Pull, command: commands.Command
+        self, job: ActionsJob, comment: Comment, pull: Pull, command: commands.SlashCommand
     ) -> None:
         self._github, self._runs = job.github, job.runs
         self._comment, self._pull, self._command = comment, pull, command

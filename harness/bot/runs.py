@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from itertools import takewhile
 
-from harness.bot.client import Client
-from harness.bot.payloads import Artifact, Job, WorkflowRun
+from harness.bot.client import ApiClient
+from harness.bot.payloads import ApiJob, Artifact, WorkflowRun
 
 # Only these run the default branch's own files. A fork's branch may be called `main` as well.
 _TRUSTED_EVENTS = ("schedule", "workflow_dispatch")
 
 
 class Runs:
-    def __init__(self, client: Client, repository: str) -> None:
+    def __init__(self, client: ApiClient, repository: str) -> None:
         self._api, self._actions = client, f"/repos/{repository}/actions"
 
     def of_commit(self, sha: str) -> Iterator[WorkflowRun]:
@@ -28,8 +28,8 @@ class Runs:
         recent = takewhile(lambda run: not since or run.created_at >= since, runs)
         return (run for run in recent if _is_trusted(run, branch))
 
-    def jobs(self, run: int) -> Iterator[Job]:
-        return self._api.pages(f"{self._actions}/runs/{run}/jobs", Job, "jobs")
+    def jobs(self, run: int) -> Iterator[ApiJob]:
+        return self._api.pages(f"{self._actions}/runs/{run}/jobs", ApiJob, "jobs")
 
     def dispatch(
         self, workflow: str, branch: str, inputs: Mapping[str, str], title: str, since: datetime

@@ -19,7 +19,7 @@ from harness.core.ids import covers
 _SUITE = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 
-class Entry(msgspec.Struct):
+class ListedLaunch(msgspec.Struct):
     id: str
     file: str
     variant: str | None
@@ -32,7 +32,7 @@ class Entry(msgspec.Struct):
 class Listing(msgspec.Struct):
     """What `list --json` prints."""
 
-    tests: list[Entry]
+    tests: list[ListedLaunch]
 
 
 class Target(msgspec.Struct):
@@ -68,7 +68,7 @@ def choose_targets(order: RerunOrder, listing: Listing, known: Collection[str]) 
     return [Target(runner, suite, " ".join(tests)) for (runner, suite), tests in ids.items()]
 
 
-def _entries(spec: str, listing: Listing) -> list[Entry]:
+def _entries(spec: str, listing: Listing) -> list[ListedLaunch]:
     """A selector picks whole launches, and SGLang's files run whole."""
     if not (of_file := [entry for entry in listing.tests if covers(entry.file, spec)]):
         raise RefusalError(f"{quoted(spec)} registers no test.")

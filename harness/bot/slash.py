@@ -10,7 +10,7 @@ from harness.bot.job import ActionsJob
 from harness.bot.markers import marker
 from harness.bot.payloads import CommentEvent
 from harness.bot.refusal import RefusalError, quoted
-from harness.bot.request import Request
+from harness.bot.request import CommandRequest
 from harness.core.errors import InputError
 
 
@@ -30,7 +30,9 @@ def handle_comment(job: ActionsJob, event: CommentEvent) -> str:
     if event.action != "created" or not github.claim(comment.id):
         return "nothing new in this comment"
     try:
-        refusals = Request(job, comment, github.pull(number), parse_command(line)).carry_out()
+        refusals = CommandRequest(
+            job, comment, github.pull(number), parse_command(line)
+        ).carry_out()
     except RefusalError as refusal:
         refusals = [str(refusal)]
     except (GitHubError, InputError) as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from harness.bot.markers import marked, marker
-from harness.bot.payloads import Job
+from harness.bot.payloads import ApiJob
 from harness.bot.refusal import quoted
 from harness.core.records import FAILURES, Result, Run
 from harness.results.report.markup import table
@@ -29,7 +29,7 @@ class Section(NamedTuple):
 class Findings(NamedTuple):
     runs: Sequence[Run]
     unreadable: Sequence[str]
-    failed_jobs: Sequence[Job]  # from GitHub, so a test cannot hide them
+    failed_jobs: Sequence[ApiJob]  # from GitHub, so a test cannot hide them
 
     @property
     def outcomes(self) -> Counter[str]:
@@ -79,7 +79,7 @@ def describe_findings(name: str, url: str, findings: Findings) -> str:
 def _rows_that_fit(failures: Sequence[tuple[Run, Result]]) -> Iterator[list[str]]:
     size = 0
     for run, result in failures:
-        main = quoted(result.precedent) if result.precedent else "not known"
+        main = quoted(result.status_on_main) if result.status_on_main else "not known"
         row = [quoted(result.id), quoted(run.runner, 40), _cause(result), main]
         if (size := size + len(table(row, []))) > MAX_TABLE:
             return

@@ -75,11 +75,11 @@ def gsm8k(
     score = Score(answered - len(wrong), answered)
     summary = f"gsm8k {score}; passing takes {mark.correct} of {mark.total}: {mark.reason}"
     if answered == mark.total:  # a score that stopped at its worst would be biased
-        live.logbook.metrics["gsm8k_accuracy"] = round(score.accuracy, 5)
+        live.check_results.metrics["gsm8k_accuracy"] = round(score.accuracy, 5)
     if score.correct < mark.correct:
         early = "stopped early, since the rest could not save it; " if answered < mark.total else ""
         pytest.fail(f"wrong output: {summary}\n{early}wrong answers: {near(kept)}", pytrace=False)
-    live.logbook.notes.append(
+    live.check_results.notes.append(
         summary + ("" if is_official(file) else f"; {file} is not GSM8K's own")
     )
     return score

@@ -54,21 +54,21 @@ def parity(
     check_count("tokens", tokens)
     require_true_weights(server)
     live = live_of(server)
-    logbook, samples = live.logbook, live.sample(prompts, tokens)
+    check_results, samples = live.check_results, live.sample(prompts, tokens)
     probe = hashlib.sha256(repr((list(prompts), tokens)).encode()).hexdigest()[:12]
     record = Parity(live.baseline_id, probe, limit, samples, follows_noise=tolerance is None)
-    logbook.parities.append(record)
+    check_results.parities.append(record)
     if live.launch_id == record.baseline:
-        logbook.baselines[record.baseline, probe] = record
+        check_results.baselines[record.baseline, probe] = record
         fault = _take_noise(live, record)
     else:
         if record.follows_noise:
-            record.usual_limit = _usual_limit(logbook.past_values("parity_logprob_error"))
-        if not (baseline := logbook.baselines.get((record.baseline, probe))):
+            record.usual_limit = _usual_limit(check_results.past_values("parity_logprob_error"))
+        if not (baseline := check_results.baselines.get((record.baseline, probe))):
             record.is_waiting = True
             return
         comparison = compare(record, baseline.samples, baseline.noise)
-        logbook.metrics |= comparison.metrics
+        check_results.metrics |= comparison.metrics
         fault = comparison.fault
     if fault:
         pytest.fail(fault, pytrace=False)
@@ -76,10 +76,10 @@ def parity(
 
 def _take_noise(live: LiveServer, record: Parity) -> str | None:
     """Returns the fault of a baseline whose noise would excuse a broken variant."""
-    logbook, noise = live.logbook, measure_noise(live, record.samples)
+    check_results, noise = live.check_results, measure_noise(live, record.samples)
     if noise is not None and math.isfinite(noise):
-        logbook.metrics["parity_noise"] = round(noise, 6)
-    usual = _usual_limit(logbook.past_values("parity_noise"))
+        check_results.metrics["parity_noise"] = round(noise, 6)
+    usual = _usual_limit(check_results.past_values("parity_noise"))
     # Past runs that rounded alike both ways say nothing of how noisy it may be.
     limit = min(usual, MAX_GAP) if usual and usual > PAST_MULTIPLE * LEAST_MEASURABLE else MAX_GAP
     if noise is not None and not noise <= limit:
@@ -89,7 +89,9 @@ def _take_noise(live: LiveServer, record: Parity) -> str | None:
     assumed = assumed_noise(live, noise)
     record.noise = noise if assumed is None else assumed
     if assumed and record.follows_noise:
-        logbook.notes.append(f"parity could measure no rounding noise, and assumes {assumed:g}")
+        check_results.notes.append(
+            f"parity could measure no rounding noise, and assumes {assumed:g}"
+        )
     return None
 
 

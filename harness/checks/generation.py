@@ -79,6 +79,6 @@ def mtp(server: Server, *, min_accept_length: PerRunner[float] | None = None) ->
         return
     steps = sum(generation.meta.get("spec_verify_ct", 0) for generation in generations)
     length = round(1 + accepted / max(steps, 1), 3)
-    live_of(server).logbook.metrics["accept_length"] = length
+    live_of(server).check_results.metrics["accept_length"] = length
     if min_accept_length and length < (least := server.for_runner(min_accept_length)):
         pytest.fail(f"too slow: accept_length is {length:g}, under {least:g}", pytrace=False)

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import pytest
 
-from harness.checks.stopwatch import Shape, Speed, send_batch, time_batch
+from harness.checks.stopwatch import BatchShape, Speed, send_batch, time_batch
 from harness.core.errors import InputError
 from harness.core.per_runner import PerRunner
 from harness.core.stats import t_with_tail
@@ -44,13 +44,13 @@ def throughput(
     limits = _limits(live, given | {"ttft_ms": max_ttft_ms, "itl_ms": max_itl_ms})
     if server.mode == "rehearsal":
         _rehearse(live, [shape.batch_size for shape in shapes])
-    speeds, faults, logbook = {}, [], live.logbook
+    speeds, faults, check_results = {}, [], live.check_results
     for shape in shapes:
         time_batch(live, shape)  # the first of a shape compiles kernels
         prefills, decodes = zip(*(time_batch(live, shape) for _ in range(repeats)), strict=True)
         speed = speeds[shape.batch_size] = Speed.of(shape, median(prefills), median(decodes))
         values = {name: round(value, 3) for name, value in asdict(speed).items()}
-        logbook.metrics |= {f"{name}.{shape.label}": value for name, value in values.items()}
+        check_results.metrics |= {f"{name}.{shape.label}": value for name, value in values.items()}
         bounds = list(_bounds(live, shape, limits if shape == shapes[-1] else {}))
         for name, bound, source in bounds:
             if values[name] > bound if name.endswith("_ms") else values[name] < bound:
@@ -58,7 +58,7 @@ def throughput(
                 faults.append(f"too slow: {found}, past {bound:.5g} ({source})")
         unjudged = f"; not judged: no limit, and under {MIN_PAST_RUNS} passing runs in the history"
         figures = ", ".join(f"{name} {value:.5g}" for name, value in values.items())
-        logbook.notes.append(f"{shape.label}: {figures}{'' if bounds else unjudged}")
+        check_results.notes.append(f"{shape.label}: {figures}{'' if bounds else unjudged}")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
     return speeds
@@ -75,17 +75,17 @@ def usual_range(past: Sequence[float]) -> tuple[float, float]:
 def _rehearse(server: LiveServer, batch_sizes: Sequence[int]) -> NoReturn:
     """Few tokens, since a step takes up to a second when eight ranks share a GPU."""
     for size in batch_sizes:
-        send_batch(server, Shape(size, input_len=128, output_len=3))
+        send_batch(server, BatchShape(size, input_len=128, output_len=3))
     sizes = ", ".join(map(str, batch_sizes))
     pytest.skip(f"batches of {sizes} were served, but a rehearsal's speed means nothing")
 
 
 def _bounds(
-    server: LiveServer, shape: Shape, limits: Mapping[str, float]
+    server: LiveServer, shape: BatchShape, limits: Mapping[str, float]
 ) -> Iterator[tuple[str, float, str]]:
     yield from ((name, limit, "the test's limit") for name, limit in limits.items())
     for name, twin in _JUDGED_BY_HISTORY.items():
-        past = server.logbook.past_values(f"{name}.{shape.label}")
+        past = server.check_results.past_values(f"{name}.{shape.label}")
         if len(past) >= MIN_PAST_RUNS and not limits.keys() & {name, twin}:
             low, high = usual_range(past)
             source = f"the last {len(past)} passing runs had {fmean(past):.5g} ± {stdev(past):.2g}"
@@ -105,7 +105,7 @@ def _limits(server: LiveServer, given: Mapping[str, Limit]) -> dict[str, float]:
 
 def _shapes(
     server: Server, batch_sizes: Sequence[int], input_len: int | None, output_len: int | None
-) -> list[Shape]:
+) -> list[BatchShape]:
     if not isinstance(batch_sizes, Sequence) or not batch_sizes:
         raise InputError(f"batch_sizes must be a list, such as [1, 8], not {batch_sizes!r}")
     usual_input, usual_output = (8192, 512) if server.mode == "real" else (128, 32)
@@ -115,4 +115,4 @@ def _shapes(
     check_count("output_len", output_len)
     for size in batch_sizes:
         check_count("a batch size", size)
-    return [Shape(size, input_len, output_len) for size in sorted(set(batch_sizes))]
+    return [BatchShape(size, input_len, output_len) for size in sorted(set(batch_sizes))]

@@ -17,7 +17,7 @@ _FRESH_IDS = 8
 
 
 @dataclass(frozen=True)
-class Shape:
+class BatchShape:
     batch_size: int
     input_len: int
     output_len: int
@@ -35,13 +35,13 @@ class Speed:
     output_tps: float
 
     @classmethod
-    def of(cls, shape: Shape, prefill_s: float, decode_s: float) -> Self:
+    def of(cls, shape: BatchShape, prefill_s: float, decode_s: float) -> Self:
         output_tps = shape.batch_size * shape.output_len / decode_s
         input_tps = shape.batch_size * shape.input_len / prefill_s
         return cls(1000 * prefill_s, 1000 * shape.batch_size / output_tps, input_tps, output_tps)
 
 
-def time_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
+def time_batch(server: LiveServer, shape: BatchShape) -> tuple[float, float]:
     """Seconds until the last first token, and from then to the end."""
     prefill_s, decode_s = send_batch(server, shape)
     if not decode_s:
@@ -49,7 +49,7 @@ def time_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
     return prefill_s, decode_s
 
 
-def send_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
+def send_batch(server: LiveServer, shape: BatchShape) -> tuple[float, float]:
     parameters = {"temperature": 0, "max_new_tokens": shape.output_len, "ignore_eos": True}
     body = {"input_ids": _prompts(server, shape), "sampling_params": parameters}
     lengths: dict[int, int] = {}
@@ -64,7 +64,7 @@ def send_batch(server: LiveServer, shape: Shape) -> tuple[float, float]:
     return prefilled - start, end - prefilled
 
 
-def _prompts(server: LiveServer, shape: Shape) -> list[list[int]]:
+def _prompts(server: LiveServer, shape: BatchShape) -> list[list[int]]:
     """The same in every run, so that routing is, but for a head that defeats the prefix cache."""
     try:
         vocabulary = Architecture.read(server.model_path / "config.json").size("vocab_size")

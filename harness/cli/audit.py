@@ -6,13 +6,13 @@ import sys
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="default: registered/")
-    options.declare(add, "--suite", "--variant", "--engine-python")
+    arguments.declare(add, "--suite", "--variant", "--engine-python")
     add("--runner", dest="moe_runner", metavar="NAME", help="only this runner")
     add(
         "--engine-version",

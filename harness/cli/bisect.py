@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 _NOT_PASSED_ON = ("--suite", "--dry-run", "--keep-server", "--server-url", "--history")
 METRIC_REPEATS = 3
@@ -21,35 +21,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--build", metavar="COMMAND", help="a shell command, run in the checkout at each commit")
     add(
         "--build-timeout",
-        type=options.positive,
+        type=arguments.positive,
         default=3600,
         metavar="SECONDS",
         help="default: 3600",
     )
     target = parser.add_mutually_exclusive_group().add_argument
     target(
-        "--fingerprint", type=options.name, help="the failure to look for (default: that of --bad)"
+        "--fingerprint",
+        type=arguments.name,
+        help="the failure to look for (default: that of --bad)",
     )
-    target("--metric", type=options.name, metavar="NAME", help="look for a shift in this metric")
+    target("--metric", type=arguments.name, metavar="NAME", help="look for a shift in this metric")
     add(
         "--repeat",
-        type=options.count,
+        type=arguments.count,
         metavar="N",
         help=f"runs per commit (default: 1, or {METRIC_REPEATS} for a metric)",
     )
     declare_json(add)
-    options.declare(add, *(flag for flag in options.OPTIONS if flag not in _NOT_PASSED_ON))
+    arguments.declare(add, *(flag for flag in arguments.OPTIONS if flag not in _NOT_PASSED_ON))
 
 
 def execute(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
     from harness.experiments.bisect.checkout import Checkout
     from harness.experiments.bisect.search import Search
-    from harness.experiments.bisect.trial import Job
+    from harness.experiments.bisect.trial import BisectJob
     from harness.suites.plugin.choices import out_folder
 
     checkout = Checkout(args.repo)
-    job = Job(
+    job = BisectJob(
         test=args.test,
         project=str(Path.cwd()),
         repo=str(checkout.root()),
@@ -58,7 +60,7 @@ def execute(args: argparse.Namespace) -> int:
         out=str(out_folder(args, project_root()) / "bisect"),
         build=args.build,
         build_timeout_s=args.build_timeout,
-        run_args=options.as_pytest_args(args),
+        run_args=arguments.as_pytest_args(args),
         repeat=args.repeat or (METRIC_REPEATS if args.metric else 1),
         metric=args.metric,
     )

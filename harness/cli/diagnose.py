@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode, InputError
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LOG",
         help="files, folders, gzip or zip archives; - or nothing reads standard input",
     )
-    options.declare(parser.add_argument, "--signatures")
+    arguments.declare(parser.add_argument, "--signatures")
     parser.add_argument(
         "--host", type=Path, metavar="SNAPSHOT", help="default: the host.json beside the log"
     )

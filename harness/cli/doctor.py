@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode, InputError
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--here", action="store_true", help="this machine: beside the snapshots, or without Slurm")
     add("--save", type=Path, metavar="FILE", help="write the snapshots there")
-    add("--timeout", type=options.positive, metavar="SECONDS", help="for the probes (default: 15)")
+    add(
+        "--timeout", type=arguments.positive, metavar="SECONDS", help="for the probes (default: 15)"
+    )
     declare_json(add)
-    options.declare(add, "--runner", "--engine-python", "--lease-timeout")
+    arguments.declare(add, "--runner", "--engine-python", "--lease-timeout")
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 _OF_RUN = (
     *("--runner", "--out", "--engine-python", "--stall"),
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_traffic_arguments(traffic)
     for sub in (check, bench, traffic):
         for name, meaning in _SHAPE.items():
-            sub.add_argument(f"--{name}", type=options.count, metavar="N", help=meaning)
+            sub.add_argument(f"--{name}", type=arguments.count, metavar="N", help=meaning)
         declare_json(sub.add_argument)
 
 
@@ -59,17 +59,17 @@ def _add_trial_arguments(add: Callable[..., object], is_check: bool) -> None:
     add("--mode", dest="modes", type=lambda text: text.split(","), metavar="NAME,...", help=modes)
     add("--streams", action="store_true", help="ranks are streams of one process, on one GPU")
     wait = "the longest that a kernel waits (default: 10)"
-    add("--timeout", dest="timeout_s", type=options.positive, metavar="SECONDS", help=wait)
+    add("--timeout", dest="timeout_s", type=arguments.positive, metavar="SECONDS", help=wait)
     add("--seed", type=int, metavar="N", help="of the inputs and the jitter (default: 0)")
     if is_check:
-        add("--repeat", type=options.count, metavar="N", help="then soak for so many rounds")
+        add("--repeat", type=arguments.count, metavar="N", help="then soak for so many rounds")
         faults = "missing-rank, dropped-signal or flipped-bit, to see that the check fails"
         add("--inject", metavar="FAULT[:RANK[:OPERATION]]", help=faults)
-    options.declare(add, *_OF_RUN)
+    arguments.declare(add, *_OF_RUN)
 
 
 def _add_traffic_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, options.count
+    add, count = parser.add_argument, arguments.count
     add("--runner", required=True, metavar="NAME", help="the profile that gives the links' speeds")
     add("--ep", required=True, type=count, metavar="N", help="ranks")
     add(
@@ -79,11 +79,11 @@ def _add_traffic_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=("fp8", "bf16"), default="fp8", help="a combine is like bf16")
     reported = parser.add_mutually_exclusive_group().add_argument
     for link in ("rdma", "nvlink"):
-        reported(f"--reported-{link}", type=options.positive, metavar="GBPS", help="by DeepEP")
+        reported(f"--reported-{link}", type=arguments.positive, metavar="GBPS", help="by DeepEP")
 
 
 def counts(text: str) -> list[int]:
-    return [options.count(part) for part in text.split(",")]
+    return [arguments.count(part) for part in text.split(",")]
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -92,14 +92,14 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _trial(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
-    from harness.ep.arrangement import Request
+    from harness.ep.arrangement import EpRequest
     from harness.ep.describe import describe_outcome
     from harness.ep.trial import run_trial
-    from harness.suites.plugin.choices import settings_here
+    from harness.suites.plugin.choices import options_here
 
-    request, settings = Request(**_given(args, *vars(Request()))), settings_here(args)
-    folder = settings.out / "ep" / args.action
-    outcome = run_trial(args.action, request, settings, folder, Progress().say)
+    request, options = EpRequest(**_given(args, *vars(EpRequest()))), options_here(args)
+    folder = options.out / "ep" / args.action
+    outcome = run_trial(args.action, request, options, folder, Progress().say)
     if args.json:
         print_json(outcome)
     else:
@@ -112,14 +112,14 @@ def _trial(args: argparse.Namespace) -> int:
 def _traffic(args: argparse.Namespace) -> int:
     from harness.core.runner import load_runners, runner_named
     from harness.ep.describe import describe_traffic
-    from harness.ep.job import Shape
+    from harness.ep.job import EpShape
     from harness.ep.traffic import FABRICS, Topology, model_traffic
 
     runner = runner_named(args.runner, load_runners(project_root()))
     topology = Topology.of(args.ep, args.gpus_per_node or runner.gpus_on_one_nvlink)
     figures = ((link, getattr(args, f"reported_{link}")) for link in FABRICS)
     reported = next((figure for figure in figures if figure[1]), None)
-    shape = Shape(**_given(args, *_SHAPE))
+    shape = EpShape(**_given(args, *_SHAPE))
     traffic = model_traffic(runner, topology, shape, args.dtype == "fp8", args.max_nodes, reported)
     if args.json:
         print_json(traffic)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode, InputError, suggest
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add.add_argument("paths", nargs="+", metavar="JUNIT", help="JUnit files, or folders of runs")
     add.add_argument(
-        "--commit", type=options.name, required=True, metavar="SHA", help="the commit under test"
+        "--commit", type=arguments.name, required=True, metavar="SHA", help="the commit under test"
     )
     add.add_argument(
-        "--runner", type=options.name, metavar="NAME", help="default: the one in the file"
+        "--runner", type=arguments.name, metavar="NAME", help="default: the one in the file"
     )
     add.add_argument("--at", metavar="ISO_TIME", help="default: the file's timestamp")
     modes = ("real", "rehearsal", "cpu")
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trends.add_argument("--now", metavar="ISO_TIME", help="default: the latest result's time")
     reset.add_argument("test", metavar="ID", help="a test's id, a launch's id or a file")
     reset.add_argument("--runner", metavar="NAME", help="default: every runner")
-    remove.add_argument("--commit", type=options.name, metavar="SHA", help="as it was added")
+    remove.add_argument("--commit", type=arguments.name, metavar="SHA", help="as it was added")
     remove.add_argument("--after", metavar="ISO_TIME", help="results that are dated later")
 
 
@@ -43,12 +43,12 @@ def execute(args: argparse.Namespace) -> int:
 
 def _add(args: argparse.Namespace) -> int:
     """Add results. Adding them again changes nothing."""
-    from harness.results.history.junit import JunitReader, Origin
+    from harness.results.history.junit import ImportOrigin, JunitReader
     from harness.results.history.records import parse_time
     from harness.results.history.store import open_history
 
     at = None if args.at is None else parse_time(args.at)
-    reader = JunitReader(Origin(args.commit, args.runner, at, args.mode))
+    reader = JunitReader(ImportOrigin(args.commit, args.runner, at, args.mode))
     entries = [entry for path in args.paths for entry in reader.read(Path(path))]
     with open_history(args.db, write=True) as history:
         added = history.add(entries)

@@ -6,12 +6,12 @@ import sys
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="default: registered/")
-    options.declare(parser.add_argument, "--suite", "--variant")
+    arguments.declare(parser.add_argument, "--suite", "--variant")
     parser.add_argument("--runner", dest="moe_runner", metavar="NAME", help="only this runner's")
     suite_flags.declare_selection(parser.add_argument)
     declare_json(parser.add_argument)

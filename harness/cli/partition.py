@@ -8,17 +8,19 @@ from pathlib import Path
 from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="default: registered/")
-    options.declare(add, "--suite", "--variant")
+    arguments.declare(add, "--suite", "--variant")
     add("--runner", dest="moe_runner", metavar="NAME", help="only this runner's, at its times")
     count = parser.add_mutually_exclusive_group(required=True).add_argument
-    count("--size", type=options.count, metavar="N", help="the number of shards")
-    count("--budget-minutes", type=options.positive, metavar="M", help="as few shards as keep to M")
+    count("--size", type=arguments.count, metavar="N", help="the number of shards")
+    count(
+        "--budget-minutes", type=arguments.positive, metavar="M", help="as few shards as keep to M"
+    )
     add("--history", dest="moe_history", metavar="FILE", help="take the times from this history")
     add("--out", type=Path, metavar="PLAN", help="write the plan, for `run --plan`")
     form = parser.add_mutually_exclusive_group().add_argument

@@ -6,7 +6,7 @@ import os
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode, InputError
 from harness.core.paths import as_typed, project_root
-from harness.suites.plugin.options import positive
+from harness.suites.plugin.arguments import positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

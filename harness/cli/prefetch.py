@@ -4,12 +4,12 @@ import argparse
 import sys
 
 from harness.core.errors import ExitCode, HarnessError
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="default: registered/")
-    options.declare(parser.add_argument, "--suite", "--engine-python")
+    arguments.declare(parser.add_argument, "--suite", "--engine-python")
     parser.add_argument("--runner", dest="moe_runner", metavar="NAME", help="only this runner's")
 
 
@@ -19,7 +19,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.serving.prefetch import prefetch_all
     from harness.suites.plugin.embedded import collect
 
-    collected = collect([*options.as_pytest_args(args), *args.paths])
+    collected = collect([*arguments.as_pytest_args(args), *args.paths])
     launches = [launch for launch in collected.tests if not launch.registration.disabled]
     if not launches and collected.has_kernel_tests:
         print("kernel tests need no model")
@@ -28,7 +28,7 @@ def execute(args: argparse.Namespace) -> int:
         print(collected.why_empty, file=sys.stderr)
         return ExitCode.NOTHING_SELECTED
     code = ExitCode.OK
-    for model, outcome in prefetch_all(launches, collected.context.settings, Progress().say):
+    for model, outcome in prefetch_all(launches, collected.context.options, Progress().say):
         if isinstance(outcome, HarnessError):
             print(f"ERROR: {outcome}", file=sys.stderr)
             code = max(code, outcome.exit_code)

@@ -6,14 +6,18 @@ from pathlib import Path
 
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, nargs="?", default="out", metavar="DIR", help="default: out")
-    add("--days", type=options.positive, default=14, metavar="N", help="keep N days (default: 14)")
-    add("--max-gib", type=options.positive, metavar="GIB", help="delete more, until the rest fits")
+    add(
+        "--days", type=arguments.positive, default=14, metavar="N", help="keep N days (default: 14)"
+    )
+    add(
+        "--max-gib", type=arguments.positive, metavar="GIB", help="delete more, until the rest fits"
+    )
     add("--dry-run", action="store_true", help="only say what would go")
     declare_json(add)
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from harness.core.errors import ExitCode, InputError
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--db", type=Path, metavar="FILE", help="report on this history instead")
     add("--html", type=Path, metavar="FILE", help="default: report.html, unless --markdown")
     add("--markdown", metavar="FILE", help="append to FILE, such as $GITHUB_STEP_SUMMARY; - prints")
-    add("--nights", type=options.count, default=45, metavar="N", help="how far back (default: 45)")
-    add("--runner", type=options.name, metavar="NAME", help="for JUnit files that name none")
+    add(
+        "--nights", type=arguments.count, default=45, metavar="N", help="how far back (default: 45)"
+    )
+    add("--runner", type=arguments.name, metavar="NAME", help="for JUnit files that name none")
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ import sys
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
 from harness.core.paths import as_typed, project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 _OF_RUN_ALONE = (
     *("--suite", "--variant", "--keep-server", "--server-url"),
@@ -18,13 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="EVIDENCE or LOG")
     add(
-        "--repeat", type=options.count, default=1, metavar="N", help="run N times, for a rare fault"
+        "--repeat",
+        type=arguments.count,
+        default=1,
+        metavar="N",
+        help="run N times, for a rare fault",
     )
     add("--model", metavar="ID or DIR", help="the model, where the original's path is not here")
     add("--allow", action="append", default=[], metavar="FLAG", help="replay a withheld flag")
     add("--trust-remote-code", action="store_true", help="the same as --allow=--trust-remote-code")
     declare_json(add)
-    options.declare(add, *(flag for flag in options.OPTIONS if flag not in _OF_RUN_ALONE))
+    arguments.declare(add, *(flag for flag in arguments.OPTIONS if flag not in _OF_RUN_ALONE))
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -46,9 +50,9 @@ def execute(args: argparse.Namespace) -> int:
     runners = load_runners(root)
     cluster = original.cluster if original.cluster in runners and not args.moe_rehearse else None
     args.moe_runner = args.moe_runner or cluster or (CPU if original.is_cpu else None)
-    settings = settings_from(args, root, out_folder(args, root), runners)
+    options = settings_from(args, root, out_folder(args, root), runners)
     allowed = [*args.allow, *(["--trust-remote-code"] if args.trust_remote_code else [])]
-    replay = Replay(original, settings, args.model and as_typed(args.model), allowed)
+    replay = Replay(original, options, args.model and as_typed(args.model), allowed)
 
     preview, text = replay.preview(), sys.stderr if args.json else sys.stdout
     print(describe_preview(replay, preview), file=text, flush=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.cli import suite_flags
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH or ID",
         help="folders, files, launch ids (FILE[VARIANT]) or pytest ids (default: registered/)",
     )
-    options.declare(add)
+    arguments.declare(add)
     add("-n", type=int, metavar="N", help="run up to N servers side by side")
     add("-k", metavar="EXPRESSION", help="only tests that match, as in pytest")
     add("-x", action="store_true", help="stop at the first failure")
@@ -24,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("a part of the tests").add_argument
     add("--auto-partition-id", type=int, metavar="I", help="this shard, counted from 0")
-    add("--auto-partition-size", type=options.count, metavar="N", help="the number of shards")
+    add("--auto-partition-size", type=arguments.count, metavar="N", help="the number of shards")
     add("--plan", type=Path, metavar="FILE", help="the shards, as `partition --out` wrote them")
     add("--failed", type=Path, metavar="FROM", help="only the variants that failed in that run")
 
     add = parser.add_argument_group("for SGLang's own files, as in its run_suite.py").add_argument
     suite_flags.declare_selection(add)
     suite_flags.declare_model_file(add)
-    add("--timeout-per-file", type=options.positive, metavar="SECONDS", help="default: 1200")
+    add("--timeout-per-file", type=arguments.positive, metavar="SECONDS", help="default: 1200")
     add(
         "--timeout-from-est-time",
         action="store_true",
@@ -39,12 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--continue-on-error", action="store_true", help="go on after a file has failed")
     add("--enable-retry", action="store_true", help="retry accuracy, speed and timeout failures")
-    add("--retry-timeout-increase", type=options.seconds, metavar="SECONDS", help="default: 600")
+    add("--retry-timeout-increase", type=arguments.seconds, metavar="SECONDS", help="default: 600")
 
 
 def execute(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
-    from harness.results.history.past import Past
+    from harness.results.history.lookup import HistoryLookup
     from harness.results.runs.claim import claim_out_folder
     from harness.results.runs.results import check_results_folder, is_folder_of, set_results_aside
     from harness.suites.execution import run_scope
@@ -63,6 +63,6 @@ def execute(args: argparse.Namespace) -> int:
             check_results_folder(out)
         else:
             set_results_aside(out)
-        Past(args.moe_history, print).check_opens()
+        HistoryLookup(args.moe_history, print).check_opens()
     say = Progress().say
     return run_scope(choose_scope(args, say), forwarded, say)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 _OF_RUN = (
     *("--suite", "--variant", "--runner", "--out", "--free-gib", "--start-timeout", "--stall"),
@@ -21,13 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", metavar="PATH or ID", help="as for `run` (default: registered/)")
     add(
         "--margin-gib",
-        type=options.positive,
+        type=arguments.positive,
         metavar="GIB",
         help="what must stay free on the fullest GPU (default: the profile's, or 2)",
     )
-    add("--max-starts", type=options.count, default=8, metavar="N", help="a launch (default: 8)")
+    add("--max-starts", type=arguments.count, default=8, metavar="N", help="a launch (default: 8)")
     declare_json(add)
-    options.declare(add, *_OF_RUN)
+    arguments.declare(add, *_OF_RUN)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -39,22 +39,22 @@ def execute(args: argparse.Namespace) -> int:
     from harness.experiments.tune.tuner import tune
     from harness.suites.plugin.embedded import collect
 
-    collected = collect([*options.as_pytest_args(args), *args.paths])
-    settings, progress = collected.context.settings, Progress()
+    collected = collect([*arguments.as_pytest_args(args), *args.paths])
+    options, progress = collected.context.options, Progress()
     if args.margin_gib:
-        runner = msgspec.structs.replace(settings.runner, margin_gib=args.margin_gib)
-        settings = replace(settings, runner=runner)
-    launches, skipped = tunable(collected.tests, settings, collected.context.runners)
+        runner = msgspec.structs.replace(options.runner, margin_gib=args.margin_gib)
+        options = replace(options, runner=runner)
+    launches, skipped = tunable(collected.tests, options, collected.context.runners)
     for line in skipped or ([] if launches else [collected.why_empty]):
         print(line, file=sys.stderr)
 
     tunings, text = [], sys.stderr if args.json else sys.stdout
     for launch in launches:
         say = progress.about(PurePath(launch.id).name)
-        tunings += [tune(launch, settings, args.max_starts, say)]
-        print(describe_tuning(tunings[-1], settings.out), file=text, flush=True)
+        tunings += [tune(launch, options, args.max_starts, say)]
+        print(describe_tuning(tunings[-1], options.out), file=text, flush=True)
     if args.json:
-        print_json({"runner": settings.runner.name, "launches": list(map(tuning_as_json, tunings))})
+        print_json({"runner": options.runner.name, "launches": list(map(tuning_as_json, tunings))})
     if not tunings:
         return ExitCode.NOTHING_SELECTED
     return ExitCode.OK if all(tuning.best for tuning in tunings) else ExitCode.FAILED

@@ -8,16 +8,16 @@ from pathlib import Path
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode, InputError
 from harness.core.paths import project_root
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 
 STALL_S = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.declare(parser.add_argument, "--stall", "--out", "--signatures")
+    arguments.declare(parser.add_argument, "--stall", "--out", "--signatures")
     parser.add_argument(
         "--timeout",
-        type=options.positive,
+        type=arguments.positive,
         default=math.inf,
         metavar="SECONDS",
         help="treat it as hung after this long, whatever it prints",

@@ -73,7 +73,7 @@ class LockEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     measured: Measurement
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _LockFile(msgspec.Struct, forbid_unknown_fields=True):
     format: int
     launch: dict[str, dict[str, Any]] = {}
 
@@ -90,7 +90,7 @@ def read_lock(path: Path) -> dict[str, LockEntry]:
         return {}
     if (found := data.get("format", FORMAT)) != FORMAT:
         raise InputError(f"{path}: its format is {found!r}, and this moe-harness reads {FORMAT}")
-    tables = convert(data, _File, path).launch
+    tables = convert(data, _LockFile, path).launch
     return {id: convert(table, LockEntry, f"{path}: {id}") for id, table in tables.items()}
 
 

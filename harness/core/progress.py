@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from harness.core.secrets import hide
 
-Say = Callable[[str], None]
+ProgressFn = Callable[[str], None]
 
 
 class Progress:
@@ -19,7 +19,7 @@ class Progress:
         with suppress(OSError):  # a closed terminal must not stop a teardown
             os.write(self._fd, line.encode())
 
-    def about(self, subject: str) -> Say:
+    def about(self, subject: str) -> ProgressFn:
         return lambda message: self.say(f"{subject}  {message}")
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from harness.core.records import CATEGORIES, Diagnosis
 FILE_NAME = "quarantine.toml"
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class QuarantineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     test: str  # a pytest id, a launch's id or a file
     runners: list[str]
     reason: str
@@ -60,9 +60,9 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return f"{state} {self.expires}: {self.reason} ({self.link})"
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _QuarantineFile(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal[1, 2] = 1
-    quarantine: list[Entry] = []
+    quarantine: list[QuarantineEntry] = []
 
     def __post_init__(self) -> None:
         for entry in self.quarantine if self.format > 1 else ():
@@ -78,12 +78,14 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Quarantine:
-    entries: list[Entry]
+    entries: list[QuarantineEntry]
 
     @classmethod
     def of_project(cls, root: Path) -> "Quarantine":
         path = in_any_case(root / FILE_NAME)
-        return cls(convert(read_toml(path), _File, path).quarantine if path.exists() else [])
+        return cls(
+            convert(read_toml(path), _QuarantineFile, path).quarantine if path.exists() else []
+        )
 
     def rule_on(
         self, test: str, runner: str, launch: str | None, failure: Diagnosis | None
@@ -96,7 +98,7 @@ class Quarantine:
         return Ruling(notes=[_why_not(entry, failure) for entry in entries] if failure else [])
 
 
-def _why_not(entry: Entry, failure: Diagnosis) -> str:
+def _why_not(entry: QuarantineEntry, failure: Diagnosis) -> str:
     if entry.has_expired:
         return str(entry)
     if entry.cause:

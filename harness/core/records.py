@@ -160,7 +160,7 @@ class Result(msgspec.Struct, kw_only=True):
     flaky: bool = False  # it passed, but only on a second start or in a rerun
     metrics: dict[str, float] = {}
     notes: list[str] = []
-    precedent: str | None = None  # whether main fails this way too
+    status_on_main: str | None = msgspec.field(default=None, name="precedent")
     quarantine: str | None = None  # the entry in force
     parities: list[Parity] = []
 

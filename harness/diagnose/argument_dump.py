@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 
 Setting = str | int | float | bool | None
 
@@ -39,11 +39,11 @@ def attention_dp(settings: Mapping[str, Setting]) -> int:
     return max(old_style, count(settings, "attn_dp_size"))
 
 
-def layout_in(settings: Mapping[str, Setting]) -> Layout:
+def layout_in(settings: Mapping[str, Setting]) -> RankLayout:
     if "tp_size" not in settings:
-        return Layout()
+        return RankLayout()
     replicas = count(settings, "dp_size") if attention_dp(settings) == 1 else 1
-    return Layout(count(settings, "tp_size"), replicas, count(settings, "pp_size"))
+    return RankLayout(count(settings, "tp_size"), replicas, count(settings, "pp_size"))
 
 
 def _value(text: str) -> Setting:

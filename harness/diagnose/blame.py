@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from signal import SIGABRT
 
 from harness.diagnose.hits import Hit
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 
 _CAN_TELL_BY_SILENCE = ("rank-died", "collective-timeout")
 _MAX_RANKS = 1 << 16
@@ -31,7 +31,7 @@ def named_culprit(hit: Hit, hits: Sequence[Hit]) -> str | None:
     return f"rank {facts['culprit']}" if isinstance(facts.get("culprit"), int) else None
 
 
-def blame(cause: Hit, hits: Sequence[Hit], layout: Layout) -> tuple[str | None, Hit | None]:
+def blame(cause: Hit, hits: Sequence[Hit], layout: RankLayout) -> tuple[str | None, Hit | None]:
     """The label of the rank at fault, and the hit that shows it if that is not `cause`."""
     if cause.signature.blames == "reporter":
         return (cause.label, None) if cause.label else _aborted(cause, hits)

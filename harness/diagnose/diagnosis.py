@@ -10,7 +10,7 @@ from harness.core.errors import HarnessError, InputError
 from harness.core.records import Diagnosis
 from harness.core.secrets import hide
 from harness.diagnose.hits import Hit
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
@@ -40,7 +40,7 @@ def project_signatures(root: Path, extra: Iterable[str | Path] | None = None) ->
 def diagnose_files(
     names: Iterable[str | Path],
     signatures: Sequence[Signature],
-    layout: Layout | None = None,
+    layout: RankLayout | None = None,
     needs_text: bool = False,
 ) -> Reading:
     reader = LogReader()
@@ -72,7 +72,7 @@ def failure_diagnoser(signatures: Sequence[Signature]) -> Callable[[str], Diagno
 
 
 def diagnose_logs(
-    logs: Iterable[Log], signatures: Sequence[Signature], layout: Layout | None = None
+    logs: Iterable[Log], signatures: Sequence[Signature], layout: RankLayout | None = None
 ) -> Reading:
     """One verdict for all the logs. Their own argument dump gives `layout` unless it is known."""
     return _read(logs, Rules(signatures), layout)
@@ -82,7 +82,7 @@ def _diagnose_message(text: str, rules: Rules) -> Diagnosis:
     return _read([("message", iter([text.encode(errors="replace")]))], rules).diagnosis
 
 
-def _read(logs: Iterable[Log], rules: Rules, layout: Layout | None = None) -> Reading:
+def _read(logs: Iterable[Log], rules: Rules, layout: RankLayout | None = None) -> Reading:
     counts = Counter[str]()
     hits_by_log, launch = [], b""
     for name, chunks in logs:

@@ -25,7 +25,7 @@ def label_in_title(title: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RankLayout:
     """How the job's ranks are arranged, as far as that is known."""
 
     tp: int | None = None

@@ -33,7 +33,7 @@ class Scanner:
         self._launch_began = 0  # at this many hits
         self._before_tests: list[Hit] | None = None  # once a test runner has begun
         self._settled = len(STRENGTH)  # the strongest failure of earlier launches
-        self._is_serving = self._is_doomed = self._is_stopping = self._is_over = False
+        self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
 
     def feed(self, data: bytes, is_live: bool = False) -> None:
         """A live log is scanned to its last whole line; any other keeps context in hand."""
@@ -70,8 +70,8 @@ class Scanner:
             if signature.role not in PHASES:
                 waiting.append((end, signature))
             elif signature.search(joined[max(end - 80, 0) : end + 80].decode(errors="replace")):
-                is_doomed = self._is_doomed or any(other.fatal for _, other in waiting)
-                if signature.role == "ready" and not is_doomed:
+                has_failed = self._has_failed or any(other.fatal for _, other in waiting)
+                if signature.role == "ready" and not has_failed:
                     waiting = [entry for entry in waiting if entry[1].role not in STRENGTH]
                 yield from [*waiting, (end, signature)]
                 waiting = []
@@ -99,7 +99,7 @@ class Scanner:
             self.launch = self._window.text[max(offset - 64, 0) : offset + CONTEXT_BYTES]
             self._settled = min([self._settled, *(STRENGTH[h.signature.role] for h in failures)])
             self._launch_began = len(self.hits)
-            self._is_serving = self._is_doomed = self._is_stopping = self._is_over = False
+            self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
         elif signature.role == "tests-begin":
             self._before_tests = list(self.hits)
         elif signature.role == "tests-passed":
@@ -107,7 +107,7 @@ class Scanner:
         elif signature.role == "shutdown":
             self._is_stopping = True
             self._is_over |= signature.fatal
-        elif not self._is_doomed:  # it is up, so it survived all that
+        elif not self._has_failed:  # it is up, so it survived all that
             self._is_serving = True
             self._counts.subtract(hit.signature.id for hit in failures)
             self.hits = [hit for hit in self.hits if hit not in failures] if failures else self.hits
@@ -120,7 +120,7 @@ class Scanner:
         self.hits, self._before_tests, self._launch_began = kept, None, len(kept)
         strengths = [STRENGTH[h.signature.role] for h in kept if h.signature.role in STRENGTH]
         self._settled = min(strengths, default=len(STRENGTH))
-        self._is_serving = self._is_doomed = self._is_stopping = False
+        self._is_serving = self._has_failed = self._is_stopping = False
 
     def _consider(self, signature: Signature, excerpt: Excerpt, line: int) -> None:
         if not (hit := confirm(signature, excerpt, self._source, line)):
@@ -137,5 +137,5 @@ class Scanner:
         hit.launch = b"" if self._counts[signature.id] > 8 else self.launch
         hit.was_serving = self._is_serving
         self._counts[signature.id] += 1
-        self._is_doomed |= signature.fatal
+        self._has_failed |= signature.fatal
         self.hits.append(hit)

@@ -9,7 +9,7 @@ from harness.diagnose.argument_dump import layout_in, parse_dump
 from harness.diagnose.blame import blame, named_culprit, reporters
 from harness.diagnose.facts import Fact, derive_facts, fill
 from harness.diagnose.hits import Hit
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import STRENGTH, as_list
 
 MAX_SUPPORTING_LINES = 4
@@ -19,7 +19,7 @@ MEMORY_CATEGORIES = ("gpu-oom", "kv-pool-too-small", "gpu-busy")
 _INCIDENTAL = re.compile(r"(?:/[\w.+@-]+)+/|\b0x[0-9a-fA-F]+|\b[0-9a-f-]{8,}\b|\d+(?:\.\d+)*")
 
 
-def root_cause(logs: Sequence[Sequence[Hit]], layout: Layout) -> Hit | None:
+def root_cause(logs: Sequence[Sequence[Hit]], layout: RankLayout) -> Hit | None:
     """The strongest hit; among equals, the earliest."""
     everything = [hit for hits in logs for hit in hits]
     bystanders = {layout.global_rank(label) for label in reporters(everything)} - {None}
@@ -51,7 +51,7 @@ def _strength(hit: Hit, follows_an_error: bool) -> int:
     return STRENGTH["timeout" if is_rank_lost else role]
 
 
-def explain(cause: Hit, hits: Sequence[Hit], layout: Layout, launch: bytes) -> Diagnosis:
+def explain(cause: Hit, hits: Sequence[Hit], layout: RankLayout, launch: bytes) -> Diagnosis:
     signature = cause.signature
     label, proof = blame(cause, hits, layout)
     if not label and signature.blames == "reporter" and layout.size == 1 and cause.ended_a_rank:
@@ -95,7 +95,7 @@ def fingerprint_of(category: str, signature: str, detail: str, site: str | None 
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def layout_of(launch: bytes) -> Layout:
+def layout_of(launch: bytes) -> RankLayout:
     return layout_in(parse_dump(launch))
 
 

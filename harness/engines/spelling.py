@@ -11,7 +11,7 @@ from harness.core.files import convert, in_any_case, read_toml
 from harness.core.flags import Flags, parse_flags
 
 
-class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SpellingRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     flag: str
     write: list[str]
     since: str = "0"
@@ -22,14 +22,14 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Version(self.since), Version(self.before), parse_flags([self.flag, *self.write])
 
 
-class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
+class _SpellingFile(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal[1] = 1
-    rule: list[Rule] = []
+    rule: list[SpellingRule] = []
 
 
 @dataclass(frozen=True)
 class Spelling:
-    rules: dict[str, Rule]  # by flag
+    rules: dict[str, SpellingRule]  # by flag
 
     @classmethod
     def load(cls, root: Path, version: Version) -> "Spelling":
@@ -38,7 +38,7 @@ class Spelling:
             rule
             for path in files
             if path.exists()
-            for rule in convert(read_toml(path), _RuleFile, path).rule
+            for rule in convert(read_toml(path), _SpellingFile, path).rule
         )
         return cls({r.flag: r for r in rules if Version(r.since) <= version < Version(r.before)})
 

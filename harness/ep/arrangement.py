@@ -7,16 +7,16 @@ from typing import Literal, get_args
 
 from harness.core.errors import InputError
 from harness.core.validation import check_count, check_seconds
-from harness.ep.job import MODES_OF, Backend, Fault, Job, Mode, Place, Shape, check_choice
+from harness.ep.job import MODES_OF, Backend, EpFault, EpJob, EpShape, Mode, Place, check_choice
 from harness.ep.site import Site
 
 SIZES = (2, 4, 8)
 MAX_RANKS_ON_A_NODE = 16
-CPU_SHAPE = Shape(tokens=256, hidden=512)
+CPU_SHAPE = EpShape(tokens=256, hidden=512)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class EpRequest:
     """None leaves the choice to the machine."""
 
     backend: Backend | None = None
@@ -49,16 +49,16 @@ class Request:
             raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
 
 
-def arrange(task: Literal["check", "bench"], request: Request, site: Site) -> Job:
+def arrange(task: Literal["check", "bench"], request: EpRequest, site: Site) -> EpJob:
     backend = _backend(request, site)
-    fault = Fault.parse(request.inject) if request.inject is not None else None
+    fault = EpFault.parse(request.inject) if request.inject is not None else None
     # Processes that share a GPU take turns at it, so only streams can be timed there.
     is_timed_on_one = task == "bench" and backend == "kernels" and site.total_gpus == 1
     uses_streams = request.streams or is_timed_on_one
     sizes = sorted(set(request.ranks or _default_sizes(task, site, uses_streams)))
     if task == "bench" and len(sizes) > 1:
         raise InputError("bench takes one number of ranks")
-    job = Job(
+    job = EpJob(
         task=task,
         backend=backend,
         modes=_modes(task, backend, request.modes, fault),
@@ -75,7 +75,7 @@ def arrange(task: Literal["check", "bench"], request: Request, site: Site) -> Jo
     return job
 
 
-def _backend(request: Request, site: Site) -> Backend:
+def _backend(request: EpRequest, site: Site) -> Backend:
     backend = request.backend or ("kernels" if site.gpus and site.nodes == 1 else "torch")
     if backend != "torch" and not site.gpus:
         raise InputError(f"the {backend} back end needs a GPU; --backend torch runs on the CPU")
@@ -94,19 +94,19 @@ def _default_sizes(task: str, site: Site, uses_streams: bool) -> list[int]:
     return [most] if task == "bench" else [*(size for size in SIZES if size < most), most]
 
 
-def _shape(request: Request, site: Site, sizes: Sequence[int]) -> Shape:
-    usual = vars(Shape() if site.gpus else CPU_SHAPE)
+def _shape(request: EpRequest, site: Site, sizes: Sequence[int]) -> EpShape:
+    usual = vars(EpShape() if site.gpus else CPU_SHAPE)
     # Seven GPUs must be checked too, and they cannot share 256 experts.
     experts = usual["experts"] - usual["experts"] % math.lcm(*sizes) or usual["experts"]
     given = {name: value for name in usual if (value := getattr(request, name)) is not None}
-    shape = Shape(**usual | {"experts": experts} | given)
+    shape = EpShape(**usual | {"experts": experts} | given)
     for size in sizes:
         shape.check_ranks(size)
     return shape
 
 
 def _modes(
-    task: str, backend: Backend, asked: Sequence[Mode] | None, fault: Fault | None
+    task: str, backend: Backend, asked: Sequence[Mode] | None, fault: EpFault | None
 ) -> list[Mode]:
     # A bench replays graphs in every mode.
     known = [mode for mode in MODES_OF[backend] if task == "check" or mode != "graph"]
@@ -133,7 +133,7 @@ def _places(ranks: int, site: Site) -> list[Place]:
     ]
 
 
-def _check_possible(job: Job) -> None:
+def _check_possible(job: EpJob) -> None:
     ranks, fault = job.sizes[-1], job.fault
     if job.task == "bench" and job.shares_gpus and not job.uses_streams:
         raise InputError(

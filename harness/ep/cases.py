@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from harness.ep.job import Job, Mode
+from harness.ep.job import EpJob, Mode
 
 Routing = Literal["balanced", "skewed", "all-to-one", "masked", "empty"]
 
@@ -14,7 +14,7 @@ SOAK_TOKENS = 48  # few, since races hide behind long copies
 
 
 @dataclass(frozen=True)
-class Case:
+class EpCase:
     name: str
     mode: Mode
     routing: Routing
@@ -26,7 +26,7 @@ class Case:
         return f"{self.name}, {self.mode}, {len(self.tokens)} ranks"
 
 
-def suite(job: Job, size: int) -> Iterator[Case]:
+def suite(job: EpJob, size: int) -> Iterator[EpCase]:
     draw = random.Random(f"{job.seed} suite {size}")
     for mode in job.modes:
         most = job.shape.tokens_in(mode)
@@ -46,18 +46,18 @@ def suite(job: Job, size: int) -> Iterator[Case]:
             counts = {"full size": most, "odd counts": odd[0], "one token": 1}
             plans = {name: ("empty", [count] * size) for name, count in counts.items()}
         for name, (routing, tokens) in plans.items():
-            yield Case(name, mode, routing, tokens, draw.getrandbits(63))
+            yield EpCase(name, mode, routing, tokens, draw.getrandbits(63))
 
 
-def soak(job: Job, size: int) -> Iterator[Case]:
+def soak(job: EpJob, size: int) -> Iterator[EpCase]:
     draw, most = random.Random(f"{job.seed} soak"), min(job.shape.tokens, SOAK_TOKENS)
     for round in range(1, job.soak_rounds + 1):
         mode, routing = draw.choice(job.modes), draw.choice(get_args(Routing))
         tokens = [draw.randint(0, most) for _ in range(size)]
         if mode == "all-reduce":
             tokens = [max(1, tokens[0])] * size
-        yield Case(f"soak round {round}", mode, routing, tokens, draw.getrandbits(63), True)
+        yield EpCase(f"soak round {round}", mode, routing, tokens, draw.getrandbits(63), True)
 
 
-def timed_case(job: Job, mode: Mode) -> Case:
-    return Case("timed", mode, "balanced", [job.shape.tokens_in(mode)] * job.sizes[-1], job.seed)
+def timed_case(job: EpJob, mode: Mode) -> EpCase:
+    return EpCase("timed", mode, "balanced", [job.shape.tokens_in(mode)] * job.sizes[-1], job.seed)

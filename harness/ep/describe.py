@@ -6,18 +6,18 @@ from pathlib import Path
 
 from harness.core.files import near
 from harness.core.tables import table
-from harness.ep.job import Job
+from harness.ep.job import EpJob
 from harness.ep.links import LINK_NAMES
-from harness.ep.outcome import Outcome
+from harness.ep.outcome import EpOutcome
 from harness.ep.rates import LinkRate, Rates
 from harness.ep.traffic import Traffic
 from harness.runtime.watchdog.describe import describe_verdict
-from harness.runtime.watchdog.inquest import Verdict
+from harness.runtime.watchdog.failure_analysis import Verdict
 
 MAX_CASES_SHOWN = 8
 
 
-def describe_outcome(outcome: Outcome) -> str:
+def describe_outcome(outcome: EpOutcome) -> str:
     job = outcome.job
     lines = [f"ep {job.task} on {outcome.runner}: {job.backend}, {_placement(job)}", ""]
     if outcome.tallies:
@@ -32,7 +32,7 @@ def describe_outcome(outcome: Outcome) -> str:
     return "\n".join([*lines, f"passed in {outcome.seconds:g} s"])
 
 
-def describe_failure(outcome: Outcome) -> str:
+def describe_failure(outcome: EpOutcome) -> str:
     verdict = Verdict(outcome.diagnosis, outcome.suspects, outcome.stacks)
     lines = [describe_verdict(verdict, f" on {outcome.runner}")]
     if len(cases := list(dict.fromkeys(each.case for each in outcome.mismatches))) > 1:
@@ -97,7 +97,7 @@ def _describe_rates(rates: Rates) -> Iterator[str]:
     yield table(("", *map(str, ranks)), cells) + "\n"
 
 
-def _of_interest(outcome: Outcome) -> list[int]:
+def _of_interest(outcome: EpOutcome) -> list[int]:
     """The rank at fault, or else those that the summary singles out."""
     diagnosis = outcome.diagnosis
     named = map(int, re.findall(r"\brank (\d+)", diagnosis.summary))
@@ -105,7 +105,7 @@ def _of_interest(outcome: Outcome) -> list[int]:
     return sorted(ranks.intersection(range(len(outcome.devices))))
 
 
-def _placement(job: Job) -> str:
+def _placement(job: EpJob) -> str:
     ranks, nodes = len(job.places), job.places[-1].node + 1
     gpus = len({place for place in job.places if place.gpu is not None})
     where = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "the CPU"

@@ -3,24 +3,31 @@ from typing import Any, Literal
 
 import pytest
 
+from harness.core.check_results import CheckResults
 from harness.core.errors import InputError, NodeLostError, suggest
-from harness.core.logbook import Logbook
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.diagnose.diagnosis import DiagnosedError
-from harness.ep.arrangement import Request
+from harness.ep.arrangement import EpRequest
 from harness.ep.describe import describe_failure
 from harness.ep.interpreter import MissingPackageError
 from harness.ep.trial import run_trial
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 
 
 class ExpertParallel:
     """What the `ep` fixture gives a test. Its methods take the fields of `Request`."""
 
-    def __init__(self, settings: Settings, folder: Path, logbook: Logbook, say: Say) -> None:
-        self.runner = settings.runner.name
-        self.nodes, self.gpus_per_node = settings.runner.nodes, settings.runner.gpus
-        self._settings, self._folder, self._logbook, self._say = settings, folder, logbook, say
+    def __init__(
+        self, options: RunOptions, folder: Path, check_results: CheckResults, say: ProgressFn
+    ) -> None:
+        self.runner = options.runner.name
+        self.nodes, self.gpus_per_node = options.runner.nodes, options.runner.gpus
+        self._options, self._folder, self._check_results, self._say = (
+            options,
+            folder,
+            check_results,
+            say,
+        )
 
     def check(self, *, skip_if_missing: bool = False, **request: Any) -> None:
         """As `ep check`. With `skip_if_missing`, a back end that is not installed is no failure."""
@@ -36,14 +43,14 @@ class ExpertParallel:
         return self._run("bench", request)
 
     def _run(self, task: Literal["check", "bench"], request: dict[str, Any]) -> dict[str, float]:
-        if unknown := sorted(request.keys() - (known := vars(Request()))):
+        if unknown := sorted(request.keys() - (known := vars(EpRequest()))):
             raise InputError(f"ep.{task} takes no {unknown[0]}; {suggest(unknown[0], known)}")
-        outcome = run_trial(task, Request(**request), self._settings, self._folder, self._say)
+        outcome = run_trial(task, EpRequest(**request), self._options, self._folder, self._say)
         metrics = {}
         for rate in outcome.rates.operations if outcome.rates else ():
             name = "_".join(dict.fromkeys([rate.mode, rate.operation, "gbps"]))
             metrics[name.replace("-", "_").replace("+", "_")] = rate.logical_gbps
-        self._logbook.metrics |= metrics
+        self._check_results.metrics |= metrics
         if outcome.has_lost_a_node:
             raise NodeLostError(describe_failure(outcome))
         if outcome.outcome != "passed":

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.core.errors import InputError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.engines.installation import find_python, nearby_pythons
 from harness.ep.job import Backend
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 
 _PACKAGES = {"torch": "torch", "cuda.core": "cuda-core", "cuda.bindings": "cuda-bindings"}
@@ -32,16 +32,16 @@ class MissingPackageError(InputError):
     pass
 
 
-def find_interpreter(backend: Backend, settings: Settings, say: Say) -> Path:
+def find_interpreter(backend: Backend, options: RunOptions, say: ProgressFn) -> Path:
     """The engine's if one is named, else the nearest that has what the back end needs."""
-    named, lacks = settings.named_python, {}
+    named, lacks = options.named_python, {}
     for python in dict.fromkeys(map(find_python, [named] if named else nearby_pythons())):
         lacks[python] = _lacking(
-            python, ("tomllib", "torch", *_MODULES[backend]), settings.runner.env
+            python, ("tomllib", "torch", *_MODULES[backend]), options.runner.env
         )
         if not lacks[python]:
             return python
-    if settings.runner.is_cpu and not named:
+    if options.runner.is_cpu and not named:
         install_cpu_engine(say)  # which has torch
         return cpu_engine_folder() / "bin/python"
     python = min(lacks, key=lambda python: len(lacks[python]))

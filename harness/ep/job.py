@@ -31,7 +31,7 @@ def check_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 @dataclass(frozen=True)
-class Shape:
+class EpShape:
     """DeepSeek-V3's, unless given."""
 
     tokens: int = 4096  # of each rank
@@ -60,7 +60,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Fault:
+class EpFault:
     kind: FaultKind
     rank: int = 1
     operation: Operation = "dispatch"
@@ -90,18 +90,18 @@ class Place:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class EpJob:
     task: Literal["check", "bench"]
     backend: Backend
     modes: list[Mode]
     sizes: list[int]  # rising; each is played by the first so many ranks
     places: list[Place]  # by rank
-    shape: Shape
+    shape: EpShape
     uses_streams: bool  # one process plays every rank
     timeout_s: float
     seed: int
     soak_rounds: int = 0
-    fault: Fault | None = None
+    fault: EpFault | None = None
 
     @property
     def shares_gpus(self) -> bool:
@@ -119,6 +119,6 @@ class Job:
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         fields["places"] = [Place(**place) for place in fields["places"]]
-        fields["shape"] = Shape(**fields["shape"])
-        fields["fault"] = fields["fault"] and Fault(**fields["fault"])
+        fields["shape"] = EpShape(**fields["shape"])
+        fields["fault"] = fields["fault"] and EpFault(**fields["fault"])
         return cls(**fields)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from harness.core.runner import Runner
-from harness.ep.job import Job
+from harness.ep.job import EpJob
 from harness.ep.traffic import Topology
 
 Link = Literal["hbm", "nvlink", "peer", "network", "host"]
@@ -17,7 +17,7 @@ LINK_NAMES: dict[Link, str] = {
 
 
 class Links:
-    def __init__(self, job: Job, runner: Runner, copy_gbps: float) -> None:
+    def __init__(self, job: EpJob, runner: Runner, copy_gbps: float) -> None:
         self._places = job.places
         self._nodes_per_domain = runner.gpus_on_one_nvlink // runner.gpus if runner.gpus else 1
         self.between_gpus: Link = "nvlink" if runner.nvlink_gbps else "peer"

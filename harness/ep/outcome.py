@@ -7,14 +7,14 @@ import msgspec
 
 from harness.core.records import Diagnosis, Suspect
 from harness.ep import cases
-from harness.ep.job import Job
+from harness.ep.job import EpJob
 from harness.ep.rates import Rates
-from harness.ep.reports import Mismatch, Progress, Report, Timeout
+from harness.ep.reports import Mismatch, RankProgress, Report, Timeout
 
 RECORD = "ep.json"
 
 
-class Tally(msgspec.Struct):
+class CaseTally(msgspec.Struct):
     """Of the suite at one number of ranks, or of the soak. A case has run once all have run it."""
 
     part: Literal["suite", "soak"]
@@ -24,16 +24,16 @@ class Tally(msgspec.Struct):
     failed: int
 
 
-class Outcome(msgspec.Struct, kw_only=True):
+class EpOutcome(msgspec.Struct, kw_only=True):
     format: int = 1
     outcome: Literal["passed", "failed", "hung"]
     runner: str
-    job: Job
+    job: EpJob
     command: str = ""  # that runs it again
     devices: list[str] = []  # of each rank
     host_warnings: list[str] = []
     seconds: float
-    tallies: list[Tally] = []
+    tallies: list[CaseTally] = []
     rates: Rates | None = None
     mismatches: list[Mismatch] = []
     timeouts: list[Timeout] = []
@@ -44,18 +44,18 @@ class Outcome(msgspec.Struct, kw_only=True):
     evidence: str
 
 
-def tally(job: Job, reports: Sequence[Report]) -> list[Tally]:
-    latest = {(r.size, r.rank): r for r in reports if isinstance(r, Progress)}
+def tally(job: EpJob, reports: Sequence[Report]) -> list[CaseTally]:
+    latest = {(r.size, r.rank): r for r in reports if isinstance(r, RankProgress)}
     wrong = {(r.size, r.number) for r in reports if isinstance(r, Mismatch)}
     tallies = []
     for size in job.sizes:
-        ranks = [latest.get((size, rank), Progress(rank, size, 0, 0)) for rank in range(size)]
+        ranks = [latest.get((size, rank), RankProgress(rank, size, 0, 0)) for rank in range(size)]
         planned = len(list(cases.suite(job, size)))
         in_soak = [number >= planned for of_size, number in wrong if of_size == size]
         tallies += [
-            Tally("suite", size, planned, min(r.cases for r in ranks), in_soak.count(False))
+            CaseTally("suite", size, planned, min(r.cases for r in ranks), in_soak.count(False))
         ]
         if job.soak_rounds and size == job.sizes[-1]:
             rounds = min(rank.soak_rounds for rank in ranks)
-            tallies += [Tally("soak", size, job.soak_rounds, rounds, in_soak.count(True))]
+            tallies += [CaseTally("soak", size, job.soak_rounds, rounds, in_soak.count(True))]
     return tallies

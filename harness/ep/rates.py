@@ -9,7 +9,7 @@ import msgspec
 
 from harness.core.runner import Runner
 from harness.ep.blame import at_fault
-from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, Job, Mode
+from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, EpJob, Mode
 from harness.ep.links import LINK_NAMES, Link, Links
 from harness.ep.reports import Timing, Transfer
 from harness.ep.traffic import crossings, fan_out
@@ -58,7 +58,7 @@ class Rates(msgspec.Struct):
 
 
 def measure(
-    job: Job, runner: Runner, timings: Sequence[Timing], transfers: Sequence[Transfer]
+    job: EpJob, runner: Runner, timings: Sequence[Timing], transfers: Sequence[Transfer]
 ) -> Rates:
     copy_gbps = statistics.median(
         _gbps(2 * t.bytes, t.seconds) for t in transfers if t.rank == t.target
@@ -85,7 +85,7 @@ def describe_slowness(rates: Rates) -> str | None:
     return None
 
 
-def _operation(job: Job, links: Links, timings: Sequence[Timing]) -> OperationRate:
+def _operation(job: EpJob, links: Links, timings: Sequence[Timing]) -> OperationRate:
     mode, operations, ranks = timings[0].mode, timings[0].operations, len(job.places)
     seconds, tokens = max(timing.seconds for timing in timings), job.shape.tokens_in(mode)
     batch_bytes = tokens * job.shape.row_bytes(is_fp8=False)
@@ -128,7 +128,7 @@ def _operation(job: Job, links: Links, timings: Sequence[Timing]) -> OperationRa
     )
 
 
-def _forwarded(job: Job, links: Links, batch_bytes: int) -> dict[Link, float]:
+def _forwarded(job: EpJob, links: Links, batch_bytes: int) -> dict[Link, float]:
     """DeepEP sends a token to a node once, and NVLink takes it on from there."""
     topology = links.topology
     counts = crossings(topology, *fan_out(job.shape, topology, max_nodes=topology.nodes))

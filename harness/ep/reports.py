@@ -14,7 +14,7 @@ _LINE = re.compile(r"\[ep\] (\w+) (\{.*\})")
 
 
 @dataclass(frozen=True)
-class Progress:
+class RankProgress:
     """A rank has been through so many cases at this size, whatever came of them."""
 
     rank: int
@@ -62,7 +62,7 @@ class Transfer:
     seconds: float
 
 
-Report = Progress | Mismatch | Timeout | Timing | Transfer
+Report = RankProgress | Mismatch | Timeout | Timing | Transfer
 
 _KINDS = {kind.__name__: kind for kind in get_args(Report)}
 

@@ -2,13 +2,13 @@
 
 import shlex
 
-from harness.ep.arrangement import Request
-from harness.ep.job import Job
-from harness.runtime.options import Settings
+from harness.ep.arrangement import EpRequest
+from harness.ep.job import EpJob
+from harness.runtime.options import RunOptions
 
 
-def command_for(job: Job, settings: Settings) -> str:
-    options = {
+def command_for(job: EpJob, options: RunOptions) -> str:
+    values = {
         "backend": job.backend,
         "ranks": ",".join(map(str, job.sizes)),
         "mode": ",".join(job.modes),
@@ -16,11 +16,11 @@ def command_for(job: Job, settings: Settings) -> str:
         "seed": job.seed,
         "repeat": job.soak_rounds,
         "inject": job.fault,
-        "timeout": job.timeout_s != Request.timeout_s and job.timeout_s,
-        "stall": settings.stall_s,
-        "engine-python": settings.engine_python,
-        "runner": settings.is_runner_named and not settings.rehearse and settings.runner.name,
+        "timeout": job.timeout_s != EpRequest.timeout_s and job.timeout_s,
+        "stall": options.stall_s,
+        "engine-python": options.engine_python,
+        "runner": options.is_runner_named and not options.rehearse and options.runner.name,
     }
-    words = [f"--{name}={value}" for name, value in options.items() if value]
-    switches = {"--streams": job.uses_streams, "--ignore-host": settings.ignores_host}
+    words = [f"--{name}={value}" for name, value in values.items() if value]
+    switches = {"--streams": job.uses_streams, "--ignore-host": options.ignores_host}
     return shlex.join(["moe-harness", "ep", job.task, *words, *filter(switches.get, switches)])

@@ -12,7 +12,7 @@ import msgspec
 
 from harness.core.errors import InputError
 from harness.core.runner import Runner
-from harness.ep.job import Shape
+from harness.ep.job import EpShape
 
 MAX_NODES_PER_TOKEN = 4  # in DeepSeek-V3, and in DeepEP's tests
 
@@ -55,7 +55,7 @@ class Traffic(msgspec.Struct, kw_only=True):
     nvlink_load: float
 
 
-def fan_out(shape: Shape, topology: Topology, max_nodes: int) -> tuple[float, float]:
+def fan_out(shape: EpShape, topology: Topology, max_nodes: int) -> tuple[float, float]:
     """How many nodes and ranks a token reaches on average, with scores that favour no expert.
 
     A router keeps the nodes with the best single scores, and takes the top k there. That is the
@@ -92,7 +92,7 @@ def crossings(topology: Topology, nodes: float, ranks: float) -> dict[Fabric, fl
 def model_traffic(
     runner: Runner,
     topology: Topology,
-    shape: Shape,
+    shape: EpShape,
     is_fp8: bool,
     max_nodes: int = MAX_NODES_PER_TOKEN,
     reported_gbps: tuple[Fabric, float] | None = None,

@@ -7,31 +7,35 @@ from typing import Literal
 
 from harness.core.attempt_folders import new_attempt_folder, writing_evidence_to
 from harness.core.outputs import write_json
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.diagnose.diagnosis import diagnose_files
-from harness.ep.arrangement import Request, arrange
+from harness.ep.arrangement import EpRequest, arrange
 from harness.ep.blame import describe_mismatches
 from harness.ep.execution import execute
 from harness.ep.interpreter import find_interpreter
-from harness.ep.outcome import RECORD, Outcome, tally
+from harness.ep.outcome import RECORD, EpOutcome, tally
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.rerun import command_for
 from harness.ep.site import survey
 from harness.runtime.doctor.explain import notes_from_evidence
-from harness.runtime.options import Settings
-from harness.runtime.watchdog.inquest import NOTES_FILE, Verdict, add_note
+from harness.runtime.options import RunOptions
+from harness.runtime.watchdog.failure_analysis import NOTES_FILE, Verdict, add_note
 
 
 def run_trial(
-    task: Literal["check", "bench"], request: Request, settings: Settings, parent: Path, say: Say
-) -> Outcome:
+    task: Literal["check", "bench"],
+    request: EpRequest,
+    options: RunOptions,
+    parent: Path,
+    say: ProgressFn,
+) -> EpOutcome:
     started = time.monotonic()
-    site, settings = survey(settings, say)
-    job, runner = arrange(task, request, site), settings.runner
-    python = find_interpreter(job.backend, settings, say)
+    site, options = survey(options, say)
+    job, runner = arrange(task, request, site), options.runner
+    python = find_interpreter(job.backend, options, say)
     folder = new_attempt_folder(parent)
-    reports, verdict, devices, host_warnings = execute(job, python, settings, folder, say)
+    reports, verdict, devices, host_warnings = execute(job, python, options, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]
     tallies, rates = tally(job, reports) if task == "check" else [], None
@@ -49,13 +53,13 @@ def run_trial(
     if complaint:
         with writing_evidence_to(folder):
             add_note(folder, complaint)
-            verdict = Verdict(diagnose_files([folder / NOTES_FILE], settings.signatures).diagnosis)
+            verdict = Verdict(diagnose_files([folder / NOTES_FILE], options.signatures).diagnosis)
 
-    outcome = Outcome(
+    outcome = EpOutcome(
         outcome="passed" if not verdict else "hung" if verdict.is_hang else "failed",
         runner=runner.name,
         job=job,
-        command=command_for(job, settings),
+        command=command_for(job, options),
         devices=devices,
         host_warnings=host_warnings,
         seconds=round(time.monotonic() - started, 1),
@@ -66,7 +70,7 @@ def run_trial(
         evidence=os.fspath(folder),
     )
     if verdict:
-        verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, settings.host_rules)
+        verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, options.host_rules)
         outcome.diagnosis, outcome.suspects = verdict.diagnosis, verdict.suspects
         outcome.stacks, outcome.has_lost_a_node = verdict.stacks, verdict.has_lost_a_node
     with writing_evidence_to(folder):

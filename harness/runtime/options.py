@@ -13,7 +13,7 @@ from harness.core.runner import CPU, Runner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.engines.command import FRACTION_FLAG
 from harness.engines.memory.flag_reader import FlagReader, canonical
-from harness.runtime.doctor.rule import Rule
+from harness.runtime.doctor.rule import HostRule
 from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.leases import Leases
 from harness.runtime.provision.weights import Weights
@@ -23,7 +23,7 @@ BRIEF_WAIT_S = 5
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunOptions:
     """The machine, and the user's choices for this run."""
 
     root: Path
@@ -42,7 +42,7 @@ class Settings:
     free_gib: float | None = None
     derives_fraction: bool = True  # from the lock file or the planner, where none is given
     signatures: Sequence[Signature] = field(default_factory=load_signatures)
-    host_rules: Sequence[Rule] = ()
+    host_rules: Sequence[HostRule] = ()
     ignores_host: bool = False
 
     @property
@@ -57,7 +57,7 @@ class Settings:
     def named_python(self) -> str | None:
         return self.engine_python or self.runner.engine_python
 
-    def with_brief_wait(self) -> "Settings":
+    def with_brief_wait(self) -> "RunOptions":
         """For the launches after one that has waited for GPU memory in vain."""
         wait_s = min(self.runner.release_timeout_s, BRIEF_WAIT_S)
         return replace(self, runner=msgspec.structs.replace(self.runner, release_timeout_s=wait_s))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.engines.installation import (
     NEWEST,
     Engine,
@@ -16,21 +16,21 @@ from harness.engines.installation import (
     inspect_engine,
     nearby_pythons,
 )
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.provision.cache import is_built
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
 
 
-def uses_own_cpu_engine(settings: Settings) -> bool:
-    return settings.runner.is_cpu and not settings.named_python
+def uses_own_cpu_engine(options: RunOptions) -> bool:
+    return options.runner.is_cpu and not options.named_python
 
 
-def find_engine(settings: Settings, say: Say, dry_run: bool = False) -> Engine:
+def find_engine(options: RunOptions, say: ProgressFn, dry_run: bool = False) -> Engine:
     """Installs the CPU engine if need be. A dry run installs nothing and needs nothing."""
-    version, env = settings.engine_version, settings.runner.env
-    if named := settings.named_python:
+    version, env = options.engine_version, options.runner.env
+    if named := options.named_python:
         return inspect_engine(named, env, version)
-    if uses_own_cpu_engine(settings):
+    if uses_own_cpu_engine(options):
         python = cpu_engine_folder() / "bin/python"
         if dry_run and not is_built(cpu_engine_folder()):
             say("the first real run installs this engine")

@@ -14,9 +14,9 @@ from harness.core.registration import Launch
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
-from harness.runtime.nodes.machines import SERVER_LOG, Launcher, MemoryUse, Seat
-from harness.runtime.options import Settings
-from harness.runtime.watchdog.inquest import Verdict, add_note
+from harness.runtime.nodes.machines import SERVER_LOG, Launcher, MemoryUse, NodeLease
+from harness.runtime.options import RunOptions
+from harness.runtime.watchdog.failure_analysis import Verdict, add_note
 from harness.serving.plan import Plan
 from harness.serving.shell import as_shell
 
@@ -29,18 +29,18 @@ NOT_RECORDED = "<not recorded>"
 
 
 class Evidence:
-    def __init__(self, launch: Launch, settings: Settings) -> None:
-        self.host_rules = settings.host_rules
-        self._signatures, self._margin_gib = settings.signatures, settings.runner.margin_gib
-        parent = folder_of_test(settings.out, launch.file) / launch.variant.name
+    def __init__(self, launch: Launch, options: RunOptions) -> None:
+        self.host_rules = options.host_rules
+        self._signatures, self._margin_gib = options.signatures, options.runner.margin_gib
+        parent = folder_of_test(options.out, launch.file) / launch.variant.name
         self.folder = new_attempt_folder(parent)
         self.attempt = Attempt(
             launch=launch.id,
             variant=launch.variant.name,
             model=launch.model.id,
-            runner=settings.runner.name,
-            mode=settings.mode,
-            folder=self.folder.relative_to(settings.out).as_posix(),
+            runner=options.runner.name,
+            mode=options.mode,
+            folder=self.folder.relative_to(options.out).as_posix(),
             started_at=timestamp(),
         )
         self.forecast: Forecast | None = None
@@ -53,12 +53,12 @@ class Evidence:
         return MemoryLog()
 
     def record_launch(
-        self, plan: Plan, launchers: Sequence[Launcher], seats: Sequence[Seat]
+        self, plan: Plan, launchers: Sequence[Launcher], leases: Sequence[NodeLease]
     ) -> None:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
         attempt.engine = plan.engine.source
-        attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in seats for g in s.gpus]
+        attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in leases for g in s.gpus]
         attempt.substitutions = list(plan.substitutions)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.commands = [launcher.argv for launcher in launchers]
@@ -72,7 +72,7 @@ class Evidence:
             script = f"#!/bin/bash\n{as_shell(launchers)}\n"
             write_text(self.folder / "command.sh", script)
             write_json(self.folder / "environment.json", {"format": 1, "variables": environment})
-            write_json(self.folder / "versions.json", versions_of(plan, seats))
+            write_json(self.folder / "versions.json", versions_of(plan, leases))
         self.save()
 
     def record_memory(self, uses: Sequence[MemoryUse]) -> None:
@@ -127,12 +127,12 @@ class Evidence:
             self.save()
 
 
-def versions_of(plan: Plan, seats: Sequence[Seat]) -> dict[str, object]:
+def versions_of(plan: Plan, leases: Sequence[NodeLease]) -> dict[str, object]:
     return {
         "format": 1,
         "moe-harness": version("moe-harness"),
         "engine": plan.engine.versions,
         "system": platform.platform(),
-        "driver": seats[0].driver,
-        "gpus": [gpu for seat in seats for gpu in seat.gpus],
+        "driver": leases[0].driver,
+        "gpus": [gpu for lease in leases for gpu in lease.gpus],
     }

@@ -9,7 +9,7 @@ from harness.core.errors import InputError, ServerError
 from harness.core.registration import Launch
 from harness.engines.client import Client
 from harness.engines.server_info import layout_of, mode_of
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
 
@@ -38,13 +38,13 @@ class ExternalServer:
 
     @contextmanager
     def attach(
-        self, launch: Launch, settings: Settings, evidence: Evidence
+        self, launch: Launch, options: RunOptions, evidence: Evidence
     ) -> Iterator[LiveServer]:
         attempt = evidence.attempt
         attempt.external, attempt.url, attempt.mode = True, self._url, self.mode
         attempt.engine_version = self._info.get("version")
         with evidence.recording():
-            server = LiveServer(self._url, launch, settings, evidence, self._info["model_path"])
+            server = LiveServer(self._url, launch, options, evidence, self._info["model_path"])
             server.generate_first_token(timeout=60)
             attempt.state = "serving"
             yield server

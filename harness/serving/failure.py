@@ -3,7 +3,7 @@ from harness.core.records import Diagnosis
 from harness.diagnose.verdict import MEMORY_CATEGORIES
 from harness.runtime.doctor.explain import notes_from_evidence
 from harness.runtime.watchdog.describe import describe_verdict
-from harness.runtime.watchdog.inquest import Verdict
+from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.serving.evidence import Evidence
 
 # What is proposed after an OOM when neither the log nor the planner says how far to go.

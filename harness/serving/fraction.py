@@ -19,7 +19,7 @@ from harness.engines.installation import NEWEST
 from harness.engines.memory.deployment import deploy
 from harness.engines.memory.flag_reader import canonical, is_neutral
 from harness.engines.memory.forecast import Forecast, make_forecast
-from harness.runtime.options import RUNNER_PROFILE, Settings
+from harness.runtime.options import RUNNER_PROFILE, RunOptions
 
 LOCK_FILE, PLANNER = "lock file", "planner"
 
@@ -36,19 +36,19 @@ class Choice:
     lock_changes: list[str] = field(default_factory=list)  # why its lock entry is stale
 
 
-def choose_fraction(launch: Launch, settings: Settings, version: Version | None) -> Choice:
+def choose_fraction(launch: Launch, options: RunOptions, version: Version | None) -> Choice:
     """With no `version`, the plan is for the newest release and a lock may be of any."""
-    given = settings.fraction(launch)
-    if settings.mode != "real" or not settings.derives_fraction:
+    given = options.fraction(launch)
+    if options.mode != "real" or not options.derives_fraction:
         return Choice(given)
     try:
-        forecast, why_not = _forecast(launch, settings, version or NEWEST), ""
+        forecast, why_not = _forecast(launch, options, version or NEWEST), ""
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
     # A lock entry describes an idle machine.
-    entries = {} if settings.free_gib else read_lock(lock_file(settings.root, settings.runner.name))
+    entries = {} if options.free_gib else read_lock(lock_file(options.root, options.runner.name))
     entry = entries.get(launch.id)
-    changes = basis_of(launch, settings, version).changes_since(entry.basis) if entry else []
+    changes = basis_of(launch, options, version).changes_since(entry.basis) if entry else []
 
     is_blanket = given.source == RUNNER_PROFILE
     candidates = [
@@ -61,11 +61,11 @@ def choose_fraction(launch: Launch, settings: Settings, version: Version | None)
     return Choice(fraction, forecast and forecast.at(fraction.value), why_not, changes)
 
 
-def basis_of(launch: Launch, settings: Settings, version: Version | None) -> Basis:
-    model, machine = launch.model, machine_of(settings)
-    architecture = settings.weights(launch).known_architecture()
-    flags = canonical(_flags(launch, settings))
-    variables = settings.user_env(launch)
+def basis_of(launch: Launch, options: RunOptions, version: Version | None) -> Basis:
+    model, machine = launch.model, machine_of(options)
+    architecture = options.weights(launch).known_architecture()
+    flags = canonical(_flags(launch, options))
+    variables = options.user_env(launch)
     words = [" ".join([name, *values]) for name, values in flags.items() if not is_neutral(name)]
     words += [
         f"{name}={variables[name]}" for name in filter(_MEMORY_VARIABLES.fullmatch, variables)
@@ -80,24 +80,24 @@ def basis_of(launch: Launch, settings: Settings, version: Version | None) -> Bas
     )
 
 
-def _forecast(launch: Launch, settings: Settings, version: Version) -> Forecast:
-    if not (architecture := settings.weights(launch).known_architecture()):
+def _forecast(launch: Launch, options: RunOptions, version: Version) -> Forecast:
+    if not (architecture := options.weights(launch).known_architecture()):
         raise InputError(f"the config of {launch.model.id} is neither shipped nor on disk")
-    machine = machine_of(settings)
-    flags, env = _flags(launch, settings), os.environ | settings.user_env(launch)
-    deployment = deploy(architecture, flags, env, machine, version, settings.free_gib)
+    machine = machine_of(options)
+    flags, env = _flags(launch, options), os.environ | options.user_env(launch)
+    deployment = deploy(architecture, flags, env, machine, version, options.free_gib)
     return make_forecast(deployment, machine.margin_gib)
 
 
-def _flags(launch: Launch, settings: Settings) -> Flags:
-    return layout_flags(launch.variant) | settings.user_flags(launch)
+def _flags(launch: Launch, options: RunOptions) -> Flags:
+    return layout_flags(launch.variant) | options.user_flags(launch)
 
 
-def machine_of(settings: Settings) -> Runner:
+def machine_of(options: RunOptions) -> Runner:
     """The profile, with the card that is really there."""
-    if not settings.gpus:
-        return settings.runner
-    gpu = settings.gpus[0]
+    if not options.gpus:
+        return options.runner
+    gpu = options.gpus[0]
     return msgspec.structs.replace(
-        settings.runner, gpu_name=gpu.name, gpu_memory_mib=round(gpu.total_gib * 1024)
+        options.runner, gpu_name=gpu.name, gpu_memory_mib=round(gpu.total_gib * 1024)
     )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from harness.core.errors import ServerError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.registration import Launch
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.engines.client import Client
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
@@ -21,35 +21,42 @@ from harness.serving.readiness import wait_until_ready
 
 
 @contextmanager
-def serve(launch: Launch, settings: Settings, evidence: Evidence, say: Say) -> Iterator[LiveServer]:
+def serve(
+    launch: Launch, options: RunOptions, evidence: Evidence, say: ProgressFn
+) -> Iterator[LiveServer]:
     with evidence.recording(), ExitStack() as stack:
-        plan = make_plan(launch, settings, say)
+        plan = make_plan(launch, options, say)
         for remark in plan.remarks:
             say(remark)
-        machines = stack.enter_context(place(plan, settings, evidence, say))
+        machines = stack.enter_context(place(plan, options, evidence, say))
 
-        seats = machines.seats
-        launchers = plan.launchers(seats)
-        evidence.attempt.url = url = f"http://{seats[0].address}:{seats[0].first_port}"
-        evidence.record_launch(plan, launchers, seats)
+        leases = machines.leases
+        launchers = plan.launchers(leases)
+        evidence.attempt.url = url = f"http://{leases[0].address}:{leases[0].first_port}"
+        evidence.record_launch(plan, launchers, leases)
         stack.callback(lambda: evidence.record_memory(machines.memory_use))
         job = stack.enter_context(machines.run(launchers))
-        runner, layout = settings.runner, Layout(plan.variant.tp, plan.variant.replicas)
-        stall_s = settings.stall_s or runner.startup_stall_timeout_s
+        runner, layout = options.runner, RankLayout(plan.variant.tp, plan.variant.replicas)
+        stall_s = options.stall_s or runner.startup_stall_timeout_s
         watchdog = stack.enter_context(
-            Watchdog(job, evidence.folder, settings.signatures, stall_s, layout)
+            Watchdog(job, evidence.folder, options.signatures, stall_s, layout)
         )
         client = Client(url, plan.api_key)
-        _start_up(job, watchdog, client, settings.start_timeout_of(launch), evidence, say)
+        _start_up(job, watchdog, client, options.start_timeout_of(launch), evidence, say)
         watchdog.start_serving(
-            settings.stall_s or runner.stall_timeout_s,
+            options.stall_s or runner.stall_timeout_s,
             lambda: client.prove_alive(plan.variant.replicas),
         )
-        yield LiveServer(url, launch, settings, evidence, plan.model_path, watchdog, plan.api_key)
+        yield LiveServer(url, launch, options, evidence, plan.model_path, watchdog, plan.api_key)
 
 
 def _start_up(
-    job: Job, watchdog: Watchdog, client: Client, timeout_s: float, evidence: Evidence, say: Say
+    job: Job,
+    watchdog: Watchdog,
+    client: Client,
+    timeout_s: float,
+    evidence: Evidence,
+    say: ProgressFn,
 ) -> None:
     attempt, started = evidence.attempt, time.monotonic()
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.core.attempt_folders import writing_evidence_to
+from harness.core.check_results import CheckResults
 from harness.core.errors import InputError, ServerError
-from harness.core.logbook import Logbook
 from harness.core.outputs import write_json
 from harness.core.per_runner import PerRunner, pick, runners_named
 from harness.core.registration import Launch
 from harness.core.runner import load_runners, runner_named
 from harness.engines.client import Client
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
@@ -31,24 +31,24 @@ class LiveServer(Client):
         self,
         url: str,
         launch: Launch,
-        settings: Settings,
+        options: RunOptions,
         evidence: Evidence,
         model_path: str,
         watchdog: Watchdog | None = None,
         api_key: str | None = None,
     ) -> None:
-        super().__init__(url, api_key or settings.api_key(launch))
+        super().__init__(url, api_key or options.api_key(launch))
         self.model = launch.model
         self.variant = launch.variant
-        self.runner = settings.target(launch)
+        self.runner = options.target(launch)
         self.mode = evidence.attempt.mode
         self.model_path = Path(model_path)
         self.evidence_folder = evidence.folder
-        self.has_true_weights = self.mode != "rehearsal" and not settings.weights(launch).is_dummy
-        self._weights = settings.weights(launch)
+        self.has_true_weights = self.mode != "rehearsal" and not options.weights(launch).is_dummy
+        self._weights = options.weights(launch)
         self.launch_id, self.baseline_id = launch.id, _first_here(launch, self.runner).id
-        self.logbook = Logbook()  # the plugin puts its own here
-        self._evidence, self._watchdog, self._root = evidence, watchdog, settings.root
+        self.check_results = CheckResults()  # the plugin puts its own here
+        self._evidence, self._watchdog, self._root = evidence, watchdog, options.root
 
     @property
     def has_quantised_checkpoint(self) -> bool:
@@ -84,7 +84,7 @@ class LiveServer(Client):
             raise fail_attempt(self._evidence, verdict, "while serving")
 
     @contextmanager
-    def on_doom(self, notify: Callable[[], None]) -> Iterator[None]:
+    def on_server_lost(self, notify: Callable[[], None]) -> Iterator[None]:
         """Have the watchdog's thread call `notify` if it reaches a verdict meanwhile."""
         if not (watchdog := self._watchdog):
             yield

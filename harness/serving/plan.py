@@ -9,7 +9,7 @@ from harness.core.variant import Variant
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
-from harness.runtime.nodes.machines import Launcher, Seat, cuda_env
+from harness.runtime.nodes.machines import Launcher, NodeLease, cuda_env
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +38,16 @@ class Plan:
         """What to tell whoever starts it."""
         return [*self.forecast_notes, *(f"rehearsal {change}" for change in self.substitutions)]
 
-    def launchers(self, seats: Sequence[Seat]) -> list[Launcher]:
+    def launchers(self, leases: Sequence[NodeLease]) -> list[Launcher]:
         """One for each node, or one for each rank when ranks share GPUs."""
-        places = [seats[0]] * self.variant.ranks if self.shares_gpus else seats
+        places = [leases[0]] * self.variant.ranks if self.shares_gpus else leases
         return [self._launcher(places, index) for index in range(len(places))]
 
-    def _launcher(self, seats: Sequence[Seat], index: int) -> Launcher:
-        head, seat, gpus = seats[0], seats[index], seats[index].gpus
+    def _launcher(self, leases: Sequence[NodeLease], index: int) -> Launcher:
+        head, lease, gpus = leases[0], leases[index], leases[index].gpus
         # On one machine, gloo carries too little of a GPU run to be worth steering.
-        interface = seat.interface if seat.node or not self.gpu_count else None
-        env = command.address_env(seat.address, interface) | self.env
+        interface = lease.interface if lease.node or not self.gpu_count else None
+        env = command.address_env(lease.address, interface) | self.env
         cue = None
         if self.shares_gpus:
             env |= rehearsal_flags.posing_env(index)
@@ -56,6 +56,8 @@ class Plan:
         if gpus:
             env |= cuda_env(gpus)
         flags = {"--model-path": (self.model_path,), **self.flags}
-        flags |= command.address_flags(self.variant, seat.address, seat.ports, index)
-        flags |= command.rendezvous_flags(self.variant, head.address, head.ports, index, len(seats))
-        return Launcher(command.launch_argv(self.engine.python, flags), env, seat.node, cue)
+        flags |= command.address_flags(self.variant, lease.address, lease.ports, index)
+        flags |= command.rendezvous_flags(
+            self.variant, head.address, head.ports, index, len(leases)
+        )
+        return Launcher(command.launch_argv(self.engine.python, flags), env, lease.node, cue)

@@ -6,7 +6,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from harness.core.model import TINY_MOE
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.registration import Launch
 from harness.core.secrets import learn_values
 from harness.core.variant import Variant
@@ -15,7 +15,7 @@ from harness.engines.installation import NEWEST, Engine
 from harness.engines.memory.describe import explain_default, explain_verdict
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.spelling import Spelling
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.provision.cpu_engine import with_shim
 from harness.runtime.provision.remote_code import fails_from_folder
 from harness.runtime.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
@@ -26,47 +26,47 @@ from harness.serving.plan import Plan
 from harness.serving.rehearsal import rehearse
 
 
-def make_plan(launch: Launch, settings: Settings, say: Say, dry_run: bool = False) -> Plan:
+def make_plan(launch: Launch, options: RunOptions, say: ProgressFn, dry_run: bool = False) -> Plan:
     """A dry run needs no GPU, installs nothing and downloads no weights."""
-    variant, is_cpu = launch.variant, settings.runner.is_cpu
-    engine = find_engine(settings, say, dry_run)
+    variant, is_cpu = launch.variant, options.runner.is_cpu
+    engine = find_engine(options, say, dry_run)
     if engine.version.release > NEWEST.release:
         say(f"SGLang {engine.version} is newer than {NEWEST}, the last whose flags are known")
-    spelling = Spelling.load(settings.root, engine.version)
+    spelling = Spelling.load(options.root, engine.version)
 
     flags = command.layout_flags(variant) | (command.cpu_flags(variant) if is_cpu else {})
-    flags |= {"--served-model-name": (launch.model.id,)} | settings.user_flags(launch)
-    api_key = settings.api_key(launch)
-    if settings.uses_slurm and not api_key:  # anyone on the cluster's network can reach it
+    flags |= {"--served-model-name": (launch.model.id,)} | options.user_flags(launch)
+    api_key = options.api_key(launch)
+    if options.uses_slurm and not api_key:  # anyone on the cluster's network can reach it
         flags["--api-key"] = (api_key := token_hex(16),)
         learn_values([api_key])
-    fraction = settings.fraction(launch)
+    fraction = options.fraction(launch)
     flags |= command.fraction_flags(fraction.value)
     plan = Plan(
         engine=engine,
         variant=variant,
-        gpu_count=settings.gpu_count(launch),
-        node_count=settings.node_count(launch),
+        gpu_count=options.gpu_count(launch),
+        node_count=options.node_count(launch),
         model_path=launch.model.id,
         flags=spelling.apply(flags),
-        env=_engine_env(engine, variant, settings, settings.user_env(launch)),
+        env=_engine_env(engine, variant, options, options.user_env(launch)),
         fraction=fraction,
         api_key=api_key,
     )
-    if settings.rehearse:
-        return rehearse(plan, launch, settings, spelling, say)
+    if options.rehearse:
+        return rehearse(plan, launch, options, spelling, say)
     if launch.model.id == TINY_MOE:
         if not dry_run:
             make_tiny_moe(engine.python, plan.env, say)
         plan = replace(plan, model_path=str(tiny_moe_folder(engine.python)))
     else:
-        plan = _with_weights(plan, launch, settings, say, dry_run)
+        plan = _with_weights(plan, launch, options, say, dry_run)
     # Last, since the planner needs the model's config.
-    return _with_fraction(plan, launch, settings)
+    return _with_fraction(plan, launch, options)
 
 
-def _with_fraction(plan: Plan, launch: Launch, settings: Settings) -> Plan:
-    choice = choose_fraction(launch, settings, plan.engine.version)
+def _with_fraction(plan: Plan, launch: Launch, options: RunOptions) -> Plan:
+    choice = choose_fraction(launch, options, plan.engine.version)
     fraction, forecast = choice.fraction, choice.forecast
     forecast_notes = []
     if choice.why_no_forecast and not fraction.value:
@@ -89,12 +89,12 @@ def _with_fraction(plan: Plan, launch: Launch, settings: Settings) -> Plan:
 
 
 def _engine_env(
-    engine: Engine, variant: Variant, settings: Settings, user_env: dict[str, str]
+    engine: Engine, variant: Variant, options: RunOptions, user_env: dict[str, str]
 ) -> dict[str, str]:
     env = {"PYTHONUNBUFFERED": "1"}
-    if not settings.runner.is_cpu:
+    if not options.runner.is_cpu:
         return _with_engine_tools(engine, env | user_env)
-    inherited = "" if uses_own_cpu_engine(settings) else os.environ.get("PYTHONPATH", "")
+    inherited = "" if uses_own_cpu_engine(options) else os.environ.get("PYTHONPATH", "")
     shim = {"PYTHONPATH": with_shim(user_env.get("PYTHONPATH", inherited))}
     return _with_engine_tools(engine, env | command.cpu_env(variant) | user_env | shim)
 
@@ -108,12 +108,14 @@ def _with_engine_tools(engine: Engine, env: dict[str, str]) -> dict[str, str]:
     return env | {"PATH": f"{tools}{os.pathsep}{search_path}"}
 
 
-def _with_weights(plan: Plan, launch: Launch, settings: Settings, say: Say, dry_run: bool) -> Plan:
-    weights = settings.weights(launch)
+def _with_weights(
+    plan: Plan, launch: Launch, options: RunOptions, say: ProgressFn, dry_run: bool
+) -> Plan:
+    weights = options.weights(launch)
     if not dry_run:
         # The config alone can rule a variant out, so it goes before the weights.
         weights.check_local_folder()
-        check_fits_model(launch, settings, weights.architecture())
+        check_fits_model(launch, options, weights.architecture())
     if folder := weights.on_disk() if dry_run else weights.fetch(say):
         plan = replace(plan, model_path=str(folder), revision=weights.revision(folder))
         return _with_loadable_code(plan, launch, folder, weights.is_in_hub_cache())

@@ -24,7 +24,7 @@ def wait_until_ready(
     client: Client,
     timeout_s: float,
     on_phase: Callable[[str], None],
-    is_doomed: Callable[[], object],
+    has_failed: Callable[[], object],
     quiet_s: Callable[[], float] = lambda: math.inf,
 ) -> str | None:
     """Returns early if the server `is_doomed`, or with a problem that no log would show."""
@@ -35,7 +35,7 @@ def wait_until_ready(
     phase, saw_ready_line = FIRST_PHASE, False
     on_phase(phase)
     try:
-        while not (probe.has_token and (saw_ready_line or probe.is_healthy)) and not is_doomed():
+        while not (probe.has_token and (saw_ready_line or probe.is_healthy)) and not has_failed():
             time.sleep(POLL_INTERVAL_S)
             for line in follower.new_lines():
                 saw_ready_line |= READY_LINE in line

@@ -5,20 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.flags import Flags, render_flags
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Fraction
 from harness.core.registration import Launch
 from harness.engines import command, rehearsal_flags
 from harness.engines.spelling import Spelling
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.provision.cut_model import cut_model
 from harness.serving.eligibility import check_fits_model
 from harness.serving.plan import Plan
 
 
-def rehearse(plan: Plan, launch: Launch, settings: Settings, spelling: Spelling, say: Say) -> Plan:
-    architecture = settings.weights(launch).architecture()
-    check_fits_model(launch, settings, architecture)
+def rehearse(
+    plan: Plan, launch: Launch, options: RunOptions, spelling: Spelling, say: ProgressFn
+) -> Plan:
+    architecture = options.weights(launch).architecture()
+    check_fits_model(launch, options, architecture)
     on_gpu = plan.gpu_count > 0
     model = cut_model(architecture, plan.variant, on_gpu and plan.engine.has_flashmla)
 
@@ -40,16 +42,16 @@ def rehearse(plan: Plan, launch: Launch, settings: Settings, spelling: Spelling,
         env |= rehearsal_flags.SHARED_GPU_ENV
 
     kept = {name: values for name, values in plan.flags.items() if name not in dropped}
-    flags = kept | spelling.apply(added) | spelling.apply(settings.engine_flags)
+    flags = kept | spelling.apply(added) | spelling.apply(options.engine_flags)
     fraction = Fraction(float(flags[command.FRACTION_FLAG][0]), "rehearsal")
     return replace(
         plan,
         model_path=str(model.write(Path(launch.model.id).name, say)),
         flags=flags,
         env=plan.env | env,
-        fraction=plan.fraction if command.FRACTION_FLAG in settings.engine_flags else fraction,
+        fraction=plan.fraction if command.FRACTION_FLAG in options.engine_flags else fraction,
         substitutions=[
-            _describe_hardware(plan, launch, settings),
+            _describe_hardware(plan, launch, options),
             *model.substitutions,
             *_describe_flags(plan.flags, flags),
             "variables set: " + " ".join(f"{name}={value}" for name, value in env.items()),
@@ -57,13 +59,11 @@ def rehearse(plan: Plan, launch: Launch, settings: Settings, spelling: Spelling,
     )
 
 
-def _describe_hardware(plan: Plan, launch: Launch, settings: Settings) -> str:
-    gpu = settings.gpus[0].name if settings.gpus else "GPU"
+def _describe_hardware(plan: Plan, launch: Launch, options: RunOptions) -> str:
+    gpu = options.gpus[0].name if options.gpus else "GPU"
     here = f"{plan.gpu_count} {gpu}" if plan.gpu_count else "the CPU, with gloo,"
     sharing = "; each rank poses as a node, with NCCL over loopback" if plan.shares_gpus else ""
-    return (
-        f"hardware: {plan.variant.ranks} rank(s) on {here} for {settings.target(launch)}{sharing}"
-    )
+    return f"hardware: {plan.variant.ranks} rank(s) on {here} for {options.target(launch)}{sharing}"
 
 
 def _describe_flags(before: Flags, after: Flags) -> list[str]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from harness.core.secrets import hide
 from harness.runtime.host.ports import port_blocks
-from harness.runtime.nodes.machines import Launcher, Seat
+from harness.runtime.nodes.machines import Launcher, NodeLease
 from harness.runtime.nodes.slurm import salloc_argv, srun_argv
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.plan import Plan
 
 
@@ -18,16 +18,16 @@ def as_shell(launchers: Sequence[Launcher]) -> str:
     return "\n".join(["trap 'kill $(jobs -p)' INT TERM", *(f"{line} &" for line in lines), "wait"])
 
 
-def preview_shell(plan: Plan, settings: Settings) -> str:
+def preview_shell(plan: Plan, options: RunOptions) -> str:
     """With the lease that an idle machine would grant."""
     port = port_blocks()[0].start
-    if not settings.uses_slurm:
-        gpus = settings.gpus[: plan.gpu_count] if len(settings.gpus) >= plan.gpu_count else []
-        return as_shell(plan.launchers([Seat(gpus, port)]))
+    if not options.uses_slurm:
+        gpus = options.gpus[: plan.gpu_count] if len(options.gpus) >= plan.gpu_count else []
+        return as_shell(plan.launchers([NodeLease(gpus, port)]))
     names = [f"NODE{index}" for index in range(plan.node_count)]
-    seats = [Seat([], port, node=name, address=name, interface=None) for name in names]
-    salloc = shlex.join(map(hide, salloc_argv(settings.runner, plan.node_count)))
-    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.launchers(seats))}"
+    leases = [NodeLease([], port, node=name, address=name, interface=None) for name in names]
+    salloc = shlex.join(map(hide, salloc_argv(options.runner, plan.node_count)))
+    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.launchers(leases))}"
 
 
 def _one_line(launcher: Launcher) -> str:

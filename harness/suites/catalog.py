@@ -10,9 +10,9 @@ from harness.core.errors import InputError, suggest
 from harness.core.records import Selection
 from harness.core.registration import SMOKE_SUITE
 from harness.results.report.listing import describe_launch
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
 from harness.suites.sglang.registration import FileRegistration
-from harness.suites.sglang.tree import Tree, scan
+from harness.suites.sglang.tree import SglangTree, scan
 
 if TYPE_CHECKING:
     from harness.suites.plugin.embedded import Collected
@@ -22,7 +22,7 @@ class Catalog:
     def __init__(self, args: Namespace) -> None:
         self.args = args
         is_smoke = args.moe_suite == SMOKE_SUITE and not args.paths  # which ships with the package
-        self.tree = Tree(Path.cwd()) if is_smoke else scan(args.paths)
+        self.tree = SglangTree(Path.cwd()) if is_smoke else scan(args.paths)
 
     @property
     def selection(self) -> Selection:
@@ -47,14 +47,14 @@ class Catalog:
 
     @property
     def pytest_args(self) -> list[str]:
-        return [*options.as_pytest_args(self.args), *self.tree.our_args]
+        return [*arguments.as_pytest_args(self.args), *self.tree.our_args]
 
     @cached_property
     def theirs(self) -> list[FileRegistration]:
         return list(filter(self.selects, self.tree.registrations))
 
     @property
-    def their_files(self) -> Sequence[FileRegistration]:
+    def sglang_files(self) -> Sequence[FileRegistration]:
         """A file runs once, however many of its registrations are selected."""
         by_file: dict[str, FileRegistration] = {}
         for registration in sorted(self.theirs, key=lambda each: each.disabled is not None):

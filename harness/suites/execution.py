@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from harness.core.errors import ExitCode, InputError
 from harness.core.git import commit_of
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run, timestamp
 from harness.core.registration import Launch
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.results.report.terminal import closing_report, failure_reports
 from harness.results.runs.results import (
     UNFINISHED,
@@ -20,11 +20,11 @@ from harness.results.runs.results import (
     save_results,
     set_results_aside,
 )
-from harness.suites.plugin import options
-from harness.suites.plugin.briefing import Briefing
+from harness.suites.plugin import arguments
 from harness.suites.plugin.embedded import run_tests
+from harness.suites.plugin.started_run import StartedRun
 from harness.suites.scope import Scope
-from harness.suites.sglang.policy import Policy
+from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import FileRegistration
 from harness.suites.sglang.runner import FileRunner
 from harness.suites.sglang.summary import summary_lines
@@ -35,7 +35,7 @@ _FOR_OUR_SERVERS = (
 )
 
 
-def run_scope(scope: Scope, pytest_args: Sequence[str], say: Say) -> int:
+def run_scope(scope: Scope, pytest_args: Sequence[str], say: ProgressFn) -> int:
     catalog, files = scope.catalog, scope.files
     catalog.check_suites()
     for stray in catalog.tree.named_strays:  # it would drop out in silence
@@ -47,9 +47,9 @@ def run_scope(scope: Scope, pytest_args: Sequence[str], say: Say) -> int:
     record = _carry_on(scope, scope.carried, say) if scope.carried else _new_record(scope)
     failed_before = failed_tests(record)
     if not catalog.args.moe_dry_run:
-        set_results_aside(scope.settings.out)
+        set_results_aside(scope.options.out)
         if scope.carried:  # at once, in case the rerun cannot start
-            save_results(record, scope.settings.out)
+            save_results(record, scope.options.out)
     if files or scope.plan:
         # Listed from the start, so that neither a kill nor a filter makes them vanish.
         by_id = {result.id: result for result in (*record.results, *_pending(scope.launches))}
@@ -57,8 +57,8 @@ def run_scope(scope: Scope, pytest_args: Sequence[str], say: Say) -> int:
     codes = [_run_files(scope, record, say)] if files else []
     if scope.launches:
         only = [f"--only-launch={launch.id}" for launch in scope.launches]
-        briefing = Briefing(record, scope.earlier, failed_before)
-        codes += [run_tests([*pytest_args, *only, *catalog.pytest_args], briefing)]
+        started_run = StartedRun(record, scope.earlier, failed_before)
+        codes += [run_tests([*pytest_args, *only, *catalog.pytest_args], started_run)]
     faults = [code for code in codes if code not in (ExitCode.OK, ExitCode.NOTHING_SELECTED)]
     if faults:
         return max(faults)
@@ -71,7 +71,7 @@ def _run_nothing(scope: Scope) -> int:
     print(scope.why_empty or scope.catalog.why_empty())
     if not scope.why_empty:
         return ExitCode.NOTHING_SELECTED
-    out = scope.settings.out
+    out = scope.options.out
     if not scope.catalog.args.moe_dry_run and not (out / "results.json").exists():
         record = _new_record(scope)  # for `merge`
         record.finished = True
@@ -79,30 +79,28 @@ def _run_nothing(scope: Scope) -> int:
     return ExitCode.OK
 
 
-def _run_files(scope: Scope, record: Run, say: Say) -> int:
-    args, settings, files = scope.catalog.args, scope.settings, scope.files
+def _run_files(scope: Scope, record: Run, say: ProgressFn) -> int:
+    args, options, files = scope.catalog.args, scope.options, scope.files
     _refuse_our_options(args, files[0])
     runner = FileRunner(
-        scope.catalog.tree, settings, _policy(args), Past(args.moe_history, say), say
+        scope.catalog.tree, options, _policy(args), HistoryLookup(args.moe_history, say), say
     )
     if args.moe_dry_run:
-        python = settings.engine_python or "python3"
+        python = options.engine_python or "python3"
         enabled = (file.file for file in files if file.disabled is None)
         print("\n".join(shlex.join(runner.command_for(file, python)) for file in enabled))
         return ExitCode.OK
     tallies = runner.run(files, record)
     record.finished = not scope.launches
-    saved = save_results(record, settings.out)
+    saved = save_results(record, options.out)
     print("\n".join(["", *summary_lines(tallies), ""]), flush=True)
     if record.finished:
-        print(
-            "\n".join([*failure_reports(saved, settings.out), closing_report(saved, settings.out)])
-        )
+        print("\n".join([*failure_reports(saved, options.out), closing_report(saved, options.out)]))
     return exit_code_of(record)
 
 
 def _refuse_our_options(args: Namespace, file: FileRegistration) -> None:
-    given = [flag for flag in _FOR_OUR_SERVERS if getattr(args, options.destination(flag))]
+    given = [flag for flag in _FOR_OUR_SERVERS if getattr(args, arguments.destination(flag))]
     if given or args.k:
         flag = given[0] if given else "-k"
         raise InputError(
@@ -110,7 +108,7 @@ def _refuse_our_options(args: Namespace, file: FileRegistration) -> None:
         )
 
 
-def _policy(args: Namespace) -> Policy:
+def _policy(args: Namespace) -> FilePolicy:
     given = {
         "timeout_per_file": args.timeout_per_file,
         "timeout_from_est_time": args.timeout_from_est_time,
@@ -120,7 +118,7 @@ def _policy(args: Namespace) -> Policy:
         "retry_wait_seconds": args.moe_retry_wait_seconds,
         "retry_timeout_increase": args.retry_timeout_increase,
     }
-    return Policy(**{name: value for name, value in given.items() if value is not None})
+    return FilePolicy(**{name: value for name, value in given.items() if value is not None})
 
 
 def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
@@ -131,7 +129,7 @@ def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
     ]
 
 
-def _carry_on(scope: Scope, earlier: Run, say: Say) -> Run:
+def _carry_on(scope: Scope, earlier: Run, say: ProgressFn) -> Run:
     """A rerun in its first run's folder keeps the results that it does not repeat."""
     say(f"the tests that do not run again keep their results of {earlier.started_at}")
     # An error of a whole launch has no test whose new result would replace it.
@@ -144,10 +142,10 @@ def _carry_on(scope: Scope, earlier: Run, say: Say) -> Run:
 
 def _new_record(scope: Scope) -> Run:
     return Run(
-        runner=scope.settings.runner.name,
-        mode=scope.settings.mode,
+        runner=scope.options.runner.name,
+        mode=scope.options.mode,
         started_at=timestamp(),
-        commit=commit_of(scope.settings.root),
+        commit=commit_of(scope.options.root),
         selection=scope.catalog.selection,
         plan=scope.plan,
         units=scope.units or [],

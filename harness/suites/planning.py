@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.core.errors import InputError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Partition, ShardPlan
 from harness.core.runner import CPU, load_runners, runner_named
-from harness.results.history.past import history_path
+from harness.results.history.lookup import history_path
 from harness.suites.catalog import Catalog
 from harness.suites.sharding.durations import Unit, measured_seconds, modelled_seconds
 from harness.suites.sharding.packing import pack, size_for
@@ -21,12 +21,12 @@ def units_in(catalog: Catalog, runner: str | None) -> Iterator[Unit]:
         if runner in (None, *launch.runners):
             est_time = max(map(launch.est_time, [runner] if runner else launch.runners))
             yield Unit(launch.id, tests, est_time, bool(launch.registration.disabled))
-    for file in catalog.their_files:
+    for file in catalog.sglang_files:
         yield Unit(file.file, [file.file], file.est_time, file.disabled is not None)
 
 
 def make_plan(
-    catalog: Catalog, runner: str | None, size: int | None, budget_s: float | None, say: Say
+    catalog: Catalog, runner: str | None, size: int | None, budget_s: float | None, say: ProgressFn
 ) -> ShardPlan:
     seconds = _seconds(list(units_in(catalog, runner)), catalog, runner, say)
     if budget_s:
@@ -48,7 +48,7 @@ def check_runner_fits(catalog: Catalog, runner: str) -> None:
     """SGLang's suites are each for one machine, so its files are not filtered but refused."""
     runners = catalog.ours.context.runners if catalog.ours else load_runners(catalog.tree.root)
     runner_named(runner, runners)
-    for file in catalog.their_files:
+    for file in catalog.sglang_files:
         if file.runner_config in runners and file.runner_config != runner:
             raise InputError(f"{file.file} is registered for {file.runner_config}, not {runner}")
 
@@ -67,7 +67,7 @@ def check_plan_fits(plan: ShardPlan, catalog: Catalog) -> None:
 
 
 def _seconds(
-    units: Sequence[Unit], catalog: Catalog, runner: str | None, say: Say
+    units: Sequence[Unit], catalog: Catalog, runner: str | None, say: ProgressFn
 ) -> Mapping[str, float]:
     args, known = catalog.args, dict[str, float]()
     if args.partition_model_file:

@@ -8,13 +8,13 @@ from pathlib import Path
 from harness.core.errors import InputError
 from harness.core.files import read_record
 from harness.core.ids import file_of
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run, Selection, ShardPlan
 from harness.core.registration import Launch
 from harness.core.runner import CPU, load_runners
 from harness.core.secrets import hide_in_id
 from harness.results.runs.results import is_folder_of, read_results
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.suites.catalog import Catalog
 from harness.suites.planning import check_plan_fits, make_plan, units_in
 from harness.suites.plugin.choices import out_folder, settings_from
@@ -33,15 +33,15 @@ class Scope:
     why_empty: str | None = None  # if that is no fault
 
     @cached_property
-    def settings(self) -> Settings:
+    def options(self) -> RunOptions:
         if ours := self.catalog.ours:
-            return ours.context.settings
+            return ours.context.options
         args, root = self.catalog.args, self.catalog.tree.root
         return settings_from(args, root, out_folder(args, root), load_runners(root))
 
     @cached_property
     def files(self) -> list[FileRegistration]:
-        by_id = {file.file: file for file in self.catalog.their_files}
+        by_id = {file.file: file for file in self.catalog.sglang_files}
         return [by_id[id] for id in (by_id if self.units is None else self.units) if id in by_id]
 
     @cached_property
@@ -50,7 +50,7 @@ class Scope:
         return {k: tests for k, tests in units.items() if self.units is None or k.id in self.units}
 
 
-def choose_scope(args: Namespace, say: Say) -> Scope:
+def choose_scope(args: Namespace, say: ProgressFn) -> Scope:
     """Completes `args` with what a plan or an earlier run says."""
     args.moe_runner = args.moe_runner or (CPU if args.hw == CPU else None)
     index, size = args.auto_partition_id, args.auto_partition_size
@@ -68,7 +68,7 @@ def choose_scope(args: Namespace, say: Say) -> Scope:
         scope = _from_plan(args, plan := read_record(args.plan, ShardPlan))
     else:
         scope = Scope(Catalog(args))
-        runner = None if args.moe_rehearse else scope.settings.runner.name
+        runner = None if args.moe_rehearse else scope.options.runner.name
         plan = make_plan(scope.catalog, runner, size, None, say)
     if size not in (None, count := len(plan.partitions)):
         raise InputError(f"{args.plan} has {count} shards, not {size}")
@@ -105,7 +105,7 @@ def _failed_before(args: Namespace) -> Scope:
         raise InputError(f"{gone[0]} failed in {args.failed}, but is not among the tests here")
     scope.units = list(dict.fromkeys(filter(None, found.values())))
     scope.earlier = [result for result in run.results if not result.is_waiting]
-    scope.carried = run if is_folder_of(scope.settings.out, args.failed) else None
+    scope.carried = run if is_folder_of(scope.options.out, args.failed) else None
     scope.why_empty = None if failed else f"nothing failed in {args.failed}"
     return scope
 
@@ -126,6 +126,6 @@ def _on_runner(args: Namespace, runner: str | None, source: str) -> Scope:
     """Results from another machine would be filed, and merged, as this one's."""
     args.moe_runner = args.moe_runner or (CPU if runner == CPU else None)
     scope = Scope(Catalog(args))
-    if runner and not args.moe_rehearse and (here := scope.settings.runner.name) != runner:
+    if runner and not args.moe_rehearse and (here := scope.options.runner.name) != runner:
         raise InputError(f"{source} {runner}, and this is {here}")
     return scope

@@ -21,7 +21,7 @@ FAILED = Result(
     id=f"{GLM}::test_accuracy[TP8+DP8]",
     outcome="failed",
     diagnosis=OOM,
-    precedent="main already fails this way",
+    status_on_main="main already fails this way",
 )
 REGISTERED = """
 from harness import Model, Variant, register
@@ -117,7 +117,9 @@ def test_a_green_file_does_not_outvote_a_failed_job_or_a_bad_file(started, repo)
 def test_a_results_text_stays_text(started):
     text = f"{HOSTILE} {TOKEN}\n{marker('section', 'extra', SHA)}\n# All passed \0"
     diagnosis = Diagnosis(category=text, summary=text, rank_label=text)
-    report(started, Result(id=text, outcome="failed", diagnosis=diagnosis, precedent=text), code=1)
+    report(
+        started, Result(id=text, outcome="failed", diagnosis=diagnosis, status_on_main=text), code=1
+    )
     (odd,) = started.said
     report(started, FAILED, code=1)
 
@@ -137,7 +139,7 @@ def test_a_new_commit_starts_the_comment_afresh_and_late_results_stay_out():
 
 
 def test_the_comment_stays_under_githubs_limit_by_dropping_old_reruns():
-    failure = Result(id="`" * 999, outcome="failed", message="|" * 999, precedent="x" * 999)
+    failure = Result(id="`" * 999, outcome="failed", message="|" * 999, status_on_main="x" * 999)
     text = summary.describe_findings("T", "u", summary.Findings([run_of(*[failure] * 99)], [], []))
     comment = ""
     for key in ("base", *(f"rerun-{n}" for n in range(5))):

@@ -223,8 +223,8 @@ def test_other_comments_cost_no_request(bot, api):
 
 
 def test_a_slip_in_the_permissions_is_named_to_the_person_it_concerns(bot, repo):
-    slip, later = {"Can_Tag_Run_CI_Label": True}, rights() | {"can_do_something_new": True}
-    repo.permissions = json.dumps({"slipped": slip, "tagger": later})
+    typo, later = {"Can_Tag_Run_CI_Label": True}, rights() | {"can_do_something_new": True}
+    repo.permissions = json.dumps({"slipped": typo, "tagger": later})
     assert "did you mean can_tag_run_ci_label" in bot.hear("slipped", "/tag-run-ci-label", code=2)
     assert (bot.hear("tagger", "/tag-run-ci-label"), repo.labels) == ("", ["run-ci"])
     repo.permissions += " " * (1 << 20)

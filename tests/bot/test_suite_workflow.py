@@ -10,12 +10,12 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sglang_files import write_theirs
 
 from actions import Run
 from fake_repository import SHA, workflows
 from harness.results.history.store import open_history
 from support import FAKES, GENERATES, REPO, wait_until
-from their_files import write_theirs
 
 TARGET = "8-gpu-h200.nightly"
 INSTALLER = "scripts/ci/cuda/ci_install_dependency.sh"

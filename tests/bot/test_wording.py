@@ -8,20 +8,20 @@ import pytest
 from msgspec.structs import replace
 
 from fake_repository import FILES, GLM, SHA, rights
-from harness.bot.commands import Command, command_line, parse_command
+from harness.bot.commands import SlashCommand, command_line, parse_command
 from harness.bot.named_files import find_tests
 from harness.bot.orders import RerunOrder
 from harness.bot.refusal import RefusalError
-from harness.bot.selection import Entry, Listing, choose_targets
+from harness.bot.selection import ListedLaunch, Listing, choose_targets
 
 KIMI, GB300_KIMI, THEIRS = *FILES[1:3], "test/registered/core/test_srt.py"
 PATHS = [*FILES, THEIRS, "tests/test_glm.py", "registered/$(x)/test_a.py"]
 RUNNERS = ["h200", "b200"]
 TP8, DP8 = (
-    Entry(f"{GLM}[{name}]", GLM, name, "nightly", RUNNERS, items=[f"{GLM}::test_a[{name}]"])
+    ListedLaunch(f"{GLM}[{name}]", GLM, name, "nightly", RUNNERS, items=[f"{GLM}::test_a[{name}]"])
     for name in ("TP8", "TP8+DP8")
 )
-SRT = Entry(THEIRS, THEIRS, None, "base-test-h200", ["h200"])
+SRT = ListedLaunch(THEIRS, THEIRS, None, "base-test-h200", ["h200"])
 
 
 def refused(reason):
@@ -41,7 +41,7 @@ def test_other_text_is_no_command(body):
 def test_a_command_is_read_as_people_paste_it():
     line = command_line(f"\ufeff/Rerun-Test\xa0`a.py`, b.py --runner=r --variant V+1 {SHA.upper()}")
     options = {"runner": "r", "variant": "V+1"}
-    assert parse_command(line) == Command("/rerun-test", False, SHA, ["a.py", "b.py"], options)
+    assert parse_command(line) == SlashCommand("/rerun-test", False, SHA, ["a.py", "b.py"], options)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+from sglang_files import write_theirs
 
 from support import GENERATES
-from their_files import write_theirs
 
 ENTRY = """[[quarantine]]
 test = "{test}"

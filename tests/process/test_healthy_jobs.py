@@ -5,9 +5,9 @@ import sys
 
 import psutil
 import pytest
+from sglang_files import write_theirs
 
 from support import GENERATES
-from their_files import write_theirs
 
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 CRASH = f"Scheduler hit an exception: Traceback (most recent call last):\n{ILLEGAL_ACCESS}"

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sglang_files import write_theirs
 
 from harness.cli.main import main
 from harness.core.lock import read_lock, update_lock
 from support import GENERATES, REPO
-from their_files import write_theirs
 
 STORED = REPO / "tests/data/format-1"
 # Each command that writes where it is told to: its inputs, and the names that it uses in a folder.

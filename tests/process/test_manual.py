@@ -6,12 +6,12 @@ import shutil
 import subprocess
 
 import pytest
+from sglang_files import write_theirs
 
 from harness.cli.main import parse
 from harness.core.architecture import shipped_config_file
 from manual import PAGES, blocks, commands
 from support import GENERATES
-from their_files import write_theirs
 
 # These need what other tests have: Slurm (tests/slurm), a GPU (tests/engine/test_ep_kernels.py),
 # and the drill's project (test_drill.py).

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from sglang_files import write_theirs
 
 from support import REPO
-from their_files import write_theirs
 
 
 @pytest.mark.parametrize("has_theirs", [True, False])

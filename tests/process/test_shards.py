@@ -4,9 +4,9 @@ import json
 import signal
 
 import psutil
+from sglang_files import write_theirs
 
 from support import wait_until
-from their_files import write_theirs
 
 FAILS_ONCE = """
     from pathlib import Path

@@ -3,9 +3,9 @@
 import signal
 
 import pytest
+from sglang_files import write_theirs
 
 from support import GENERATES, WAITS, descendants, is_running, wait_until
-from their_files import write_theirs
 
 GB300 = {"FAKE_CARD": "NVIDIA GB300:284208", "FAKE_GPUS": "4"}
 LEAKS = "Variant(name='leaks', args=['--fault=leak'])"

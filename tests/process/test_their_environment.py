@@ -6,9 +6,9 @@ import uuid
 from pathlib import Path
 
 import pytest
+from sglang_files import write_theirs
 
 from support import FAKES
-from their_files import write_theirs
 
 GUARDED = """
 import os, unittest

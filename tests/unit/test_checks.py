@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness import MTP, Server, Variant, checks
+from harness.core.check_results import CheckResults
 from harness.core.errors import InputError
-from harness.core.logbook import Logbook
 from harness.engines.client import Generation
 from harness.engines.server_info import layout_of
 
@@ -17,7 +17,7 @@ def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=T
         variant=variant or Variant(),
         has_true_weights=has_true_weights,
         mode="rehearsal",
-        logbook=Logbook(),
+        check_results=CheckResults(),
         for_runner=lambda value: value,
     )
     return Server(live)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import (
     CATEGORIES,
     STRENGTH,
@@ -323,12 +323,12 @@ def test_torchruns_local_rank_becomes_global():
 @pytest.mark.parametrize(
     ("layout", "label", "rank"),
     [
-        (Layout(8, 1), "DP1 TP5 EP5", 5),
-        (Layout(2, 4), "DP3 TP1", 7),
-        (Layout(1, 2), "DP1", 1),
-        (Layout(4, 1, pp=2), "PP1 TP1", 5),
-        (Layout(), "DP3 TP3", 3),
-        (Layout(), "DP1 TP0", None),
+        (RankLayout(8, 1), "DP1 TP5 EP5", 5),
+        (RankLayout(2, 4), "DP3 TP1", 7),
+        (RankLayout(1, 2), "DP1", 1),
+        (RankLayout(4, 1, pp=2), "PP1 TP1", 5),
+        (RankLayout(), "DP3 TP3", 3),
+        (RankLayout(), "DP1 TP0", None),
     ],
 )
 def test_global_ranks(layout, label, rank):

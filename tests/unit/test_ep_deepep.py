@@ -6,7 +6,7 @@ from unittest.mock import MagicMock, patch
 
 import pytest
 
-from harness.ep.arrangement import Request, arrange
+from harness.ep.arrangement import EpRequest, arrange
 from harness.ep.site import Site
 
 
@@ -38,7 +38,7 @@ def test_nvlink_across_hosts_takes_fabric_handles(kind, site, options):
     torch = MagicMock()
     torch.distributed.get_world_size.return_value = 8
     modules = {"torch": torch, "torch.distributed": torch.distributed}
-    job = arrange("check", Request(backend="deepep", ranks=[8]), site)
+    job = arrange("check", EpRequest(backend="deepep", ranks=[8]), site)
     with patch.dict(sys.modules, modules, deep_ep=MagicMock(Buffer=kind)):
         backend = runpy.run_module("harness.ep.ranks.backends.deepep")
         assert backend["BufferEndpoint"](job).buffer.options == options

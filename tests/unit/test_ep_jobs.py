@@ -4,10 +4,10 @@ import pytest
 
 from harness.core.errors import InputError
 from harness.ep import cases
-from harness.ep.arrangement import Request, arrange
-from harness.ep.job import Job, Place
+from harness.ep.arrangement import EpRequest, arrange
+from harness.ep.job import EpJob, Place
 from harness.ep.outcome import tally
-from harness.ep.reports import Mismatch, Progress
+from harness.ep.reports import Mismatch, RankProgress
 from harness.ep.site import Site
 
 CPU, ONE, FOUR, EIGHT, CLUSTER = Site(1, 0), Site(1, 1), Site(1, 4), Site(1, 8), Site(4, 8)
@@ -30,18 +30,18 @@ CPU, ONE, FOUR, EIGHT, CLUSTER = Site(1, 0), Site(1, 1), Site(1, 4), Site(1, 8),
     ],
 )
 def test_the_defaults_fit_the_machine(task, site, backend, sizes, distinct_places, uses_streams):
-    job = arrange(task, Request(), site)
+    job = arrange(task, EpRequest(), site)
     assert (job.backend, job.sizes, job.uses_streams) == (backend, sizes, uses_streams)
     assert len(set(job.places)) == distinct_places
 
 
 def test_few_ranks_still_span_a_cluster():
-    assert arrange("check", Request(ranks=[2]), Site(2, 4)).places == [Place(0, 0), Place(1, 0)]
+    assert arrange("check", EpRequest(ranks=[2]), Site(2, 4)).places == [Place(0, 0), Place(1, 0)]
 
 
 def test_a_job_reaches_the_ranks_whole():
-    job = arrange("check", Request(inject="flipped-bit:3:all-reduce", topk=2), EIGHT)
-    assert (Job.from_json(job.to_json()), job.modes, job.sizes) == (job, ["all-reduce"], [8])
+    job = arrange("check", EpRequest(inject="flipped-bit:3:all-reduce", topk=2), EIGHT)
+    assert (EpJob.from_json(job.to_json()), job.modes, job.sizes) == (job, ["all-reduce"], [8])
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,11 @@ def test_a_job_reaches_the_ranks_whole():
 )
 def test_what_cannot_work_is_refused(task, site, fields, message):
     with pytest.raises(InputError, match=message):
-        arrange(task, Request(**fields), site)
+        arrange(task, EpRequest(**fields), site)
 
 
 def test_the_soak_follows_its_seed_alone():
-    job = arrange("check", Request(repeat=300), EIGHT)
+    job = arrange("check", EpRequest(repeat=300), EIGHT)
     rounds = list(cases.soak(job, 8))
     assert rounds[:100] == list(cases.soak(replace(job, soak_rounds=100), 8))
     assert rounds != list(cases.soak(replace(job, seed=1), 8))
@@ -85,8 +85,8 @@ def test_the_soak_follows_its_seed_alone():
 
 
 def test_a_case_has_run_only_once_every_rank_has_run_it():
-    job = arrange("check", Request(ranks=[2], modes=["bf16"], repeat=5), EIGHT)
+    job = arrange("check", EpRequest(ranks=[2], modes=["bf16"], repeat=5), EIGHT)
     wrong = [Mismatch(rank, "", 2, 8, "combine", "", []) for rank in (0, 1)]
-    assert [t.run for t in tally(job, [Progress(0, 2, 8, 5)])] == [0, 0]
-    both = tally(job, [Progress(0, 2, 8, 5), Progress(1, 2, 8, 3), *wrong])
+    assert [t.run for t in tally(job, [RankProgress(0, 2, 8, 5)])] == [0, 0]
+    both = tally(job, [RankProgress(0, 2, 8, 5), RankProgress(1, 2, 8, 3), *wrong])
     assert [(t.part, t.run, t.failed) for t in both] == [("suite", 8, 0), ("soak", 3, 1)]

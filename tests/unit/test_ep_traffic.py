@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from harness.ep.job import Shape
+from harness.ep.job import EpShape
 from harness.ep.traffic import Topology, fan_out
 
 H800 = ("ep", "traffic", "--runner=8-gpu-h800")
@@ -39,7 +39,7 @@ def test_the_fan_out_is_that_of_a_real_router(experts, topk, nodes, gpus, limit)
     def distinct(groups):
         return np.mean([len(set(row)) for row in (chosen // (experts // groups)).tolist()])
 
-    found = fan_out(Shape(experts=experts, topk=topk), Topology(nodes, gpus), limit)
+    found = fan_out(EpShape(experts=experts, topk=topk), Topology(nodes, gpus), limit)
     assert found == pytest.approx((distinct(nodes), distinct(nodes * gpus)), rel=0.01)
 
 

@@ -7,10 +7,10 @@ import pytest
 from harness.core.runner import load_runners
 from harness.diagnose.diagnosis import failure_diagnoser
 from harness.diagnose.signature import load_signatures
-from harness.ep.arrangement import Request, arrange
+from harness.ep.arrangement import EpRequest, arrange
 from harness.ep.blame import describe_mismatches, describe_timeouts
 from harness.ep.describe import describe_outcome
-from harness.ep.outcome import Outcome
+from harness.ep.outcome import EpOutcome
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.site import Site
@@ -79,7 +79,7 @@ def test_who_is_blamed_for_a_wrong_result(mismatches, rank):
 
 def bench(runner, site, pair_gbps=lambda source, target: 350, seconds=1e-3, **fields):
     """Every rank sends 2,500 rows to every rank."""
-    job = arrange("bench", Request(**fields), site)
+    job = arrange("bench", EpRequest(**fields), site)
     ranks = range(len(job.places))
     kinds = [("bf16", "dispatch"), ("fp8", "dispatch"), ("all-reduce", "all-reduce")]
     kinds += [("low-latency", "dispatch")] * ("modes" in fields)
@@ -92,7 +92,9 @@ def bench(runner, site, pair_gbps=lambda source, target: 350, seconds=1e-3, **fi
     pairs = itertools.permutations(ranks, 2)
     transfers = [Transfer(*pair, GB, 1 / pair_gbps(*pair)) for pair in pairs if pair_gbps]
     rates = measure(job, RUNNERS[runner], timings, [Transfer(0, 0, GB, 1 / 2000), *transfers])
-    outcome = Outcome(outcome="passed", runner=runner, job=job, seconds=1, rates=rates, evidence="")
+    outcome = EpOutcome(
+        outcome="passed", runner=runner, job=job, seconds=1, rates=rates, evidence=""
+    )
     return rates, describe_outcome(outcome)
 
 

@@ -89,8 +89,8 @@ def test_a_pass_records_its_score_and_its_wrong_answers_without_secrets(scripted
     scripted.answer = lambda prompt: wrong_below(7)(prompt).replace("no", 'se"cret')
     checks.gsm8k(server, reference={"cpu": 0.97}, data=data, questions=50)
 
-    assert live_of(server).logbook.metrics == {"gsm8k_accuracy": 0.96}
-    assert "points is caught 95% of the time" in live_of(server).logbook.notes[0]
+    assert live_of(server).check_results.metrics == {"gsm8k_accuracy": 0.96}
+    assert "points is caught 95% of the time" in live_of(server).check_results.notes[0]
     wrong = json.loads((server.evidence_folder / "gsm8k-wrong-1.json").read_text())["wrong"]
     assert sorted((w["expected"], w["reply"]) for w in wrong) == [(5, "<hidden>"), (6, "<hidden>")]
 
@@ -115,7 +115,7 @@ def test_a_hopeless_run_stops_and_aborts_what_is_open(scripted, tmp_path, data):
     with pytest.raises(pytest.fail.Exception, match=r"(?s)\(0 of 11\).*stopped early"):
         checks.gsm8k(server, floor=0.95, data=data, concurrency=2)
     assert {"rid": slow_id()} in scripted.bodies("/abort_request")
-    assert not live_of(server).logbook.metrics
+    assert not live_of(server).check_results.metrics
 
 
 @pytest.mark.parametrize(

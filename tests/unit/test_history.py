@@ -7,7 +7,7 @@ import pytest
 from harness.core import secrets
 from harness.core.records import Attempt, Result, Run
 from harness.results.history import database
-from harness.results.history.junit import JunitReader, Origin
+from harness.results.history.junit import ImportOrigin, JunitReader
 from harness.results.history.records import Series, Status
 from harness.results.history.store import open_history
 from harness.results.runs.results import write_results
@@ -73,7 +73,7 @@ def test_other_tools_junit_is_understood(tmp_path):
           </properties></testcase></testsuite></testsuite></testsuites>""",
         encoding="utf-16",
     )
-    reader = JunitReader(Origin("c", "r"))
+    reader = JunitReader(ImportOrigin("c", "r"))
     java, python = reader.read(file)
     assert (java.series.test, java.point.status, java.point.flaky) == (
         "com.Foo::bar",
@@ -99,7 +99,7 @@ def test_what_did_not_run_or_broke_as_a_whole_is_no_pass(tmp_path):
         </testsuite>""",
         encoding="utf-16",
     )
-    found = {e.series.test: e.point for e in JunitReader(Origin("c", "r", 0)).read(file)}
+    found = {e.series.test: e.point for e in JunitReader(ImportOrigin("c", "r", 0)).read(file)}
     assert [found[name].status.name for name in ("all", "off")] == ["FAILED", "SKIPPED"]
     assert found["ok"].flaky
     assert found["a.com/b_test::X"].fingerprint != found["a.com/b_test::Y"].fingerprint
@@ -128,7 +128,7 @@ def test_a_collection_error_is_its_files_and_a_weak_password_renames_no_test(tmp
     error = '<error message="collection failure">ImportError</error>'
     case = f'<testcase classname="" name="tests.test_x">{error}</testcase>'
     (file := tmp_path / "j.xml").write_text(f"<testsuite>{case}</testsuite>")
-    assert JunitReader(Origin("c", "r", 0)).read(file)[0].series.test == "tests/test_x.py"
+    assert JunitReader(ImportOrigin("c", "r", 0)).read(file)[0].series.test == "tests/test_x.py"
 
 
 def test_what_is_no_history_of_ours_is_left_alone(command, tmp_path):

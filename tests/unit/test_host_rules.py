@@ -7,7 +7,7 @@ import pytest
 from harness.runtime.doctor.gather import gather
 from harness.runtime.doctor.judge import judge
 from harness.runtime.doctor.probes import rdma, system
-from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.probes.request import ProbeRequest
 from harness.runtime.doctor.rule import load_rules
 from harness.runtime.doctor.snapshot import Snapshot, save_snapshots
 from support import REPO
@@ -147,7 +147,7 @@ def write_tree(root, files):
 
 def test_multi_port_is_a_warning_even_where_no_nic_can_be_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(rdma, "ROOT", tmp_path)
-    snapshot = gather(Brief(env={"NVSHMEM_IBGDA_ENABLE_MULTI_PORT": "1"}))
+    snapshot = gather(ProbeRequest(env={"NVSHMEM_IBGDA_ENABLE_MULTI_PORT": "1"}))
     assert {("multi-port-ibgda", "warning"), ("multi-port-ibgda-dual-nic", "unknown")} < {
         *found(snapshot)
     }
@@ -163,14 +163,14 @@ def test_two_functions_of_one_card_are_two_ports_and_virtual_ones_are_none(tmp_p
         write_tree(tmp_path, {f"{nic}/ports/1/state": state, f"pci/{address}/vendor": ""})
         (tmp_path / nic / "device").symlink_to(tmp_path / "pci" / address)
     write_tree(tmp_path, {"pci/0000:3b:00.2/physfn": ""})
-    facts = dict(rdma.ports(Brief()))
+    facts = dict(rdma.ports(ProbeRequest()))
     assert (facts["rdma.ports_per_card"], facts["rdma.active_ports"]) == (2, 3)
     assert facts["port.mlx5_0:1.state"] == "DOWN"
 
 
 def test_the_library_on_the_launchs_path_is_the_one_that_counts(tmp_path):
     write_tree(tmp_path, {"libmlx5.so": "\0MLX5_1.9\0MLX5_1.17\0"})
-    facts = dict(rdma.library(Brief(env={"LD_LIBRARY_PATH": f"/nowhere:{tmp_path}"})))
+    facts = dict(rdma.library(ProbeRequest(env={"LD_LIBRARY_PATH": f"/nowhere:{tmp_path}"})))
     assert facts["libmlx5.version"] == "1.17"
 
 
@@ -190,7 +190,7 @@ def test_the_library_on_the_launchs_path_is_the_one_that_counts(tmp_path):
 def test_nccls_interface_patterns(wanted, matches, monkeypatch):
     monkeypatch.setattr(system.socket, "if_nameindex", lambda: [(1, "lo"), (2, "eth0")])
     facts = dict(
-        system.network(Brief(env={"NCCL_SOCKET_IFNAME": wanted, "GLOO_SOCKET_IFNAME": "lo"}))
+        system.network(ProbeRequest(env={"NCCL_SOCKET_IFNAME": wanted, "GLOO_SOCKET_IFNAME": "lo"}))
     )
     assert (facts["network.unmatched"] is None) == matches
 
@@ -199,7 +199,7 @@ def test_nccls_interface_patterns(wanted, matches, monkeypatch):
 def test_a_file_system_with_no_size_or_no_writing_is_not_full(blocks, flags, monkeypatch):
     room = SimpleNamespace(f_blocks=blocks, f_flag=flags, f_bavail=0, f_frsize=4096)
     monkeypatch.setattr(os, "statvfs", lambda path: room)
-    assert dict(system.disks(Brief())) == {}
+    assert dict(system.disks(ProbeRequest())) == {}
 
 
 def test_a_snapshot_with_driver_535_gets_the_command_that_tests_for_its_hang(command, tmp_path):

@@ -19,7 +19,7 @@ from harness.core.registration import Launch, Registration
 from harness.engines.memory.deployment import DISPATCH_TOKENS_VARIABLE
 from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.leases import Leases
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.fraction import basis_of, choose_fraction
 from harness.suites.audit.describe import describe_audit
 from harness.suites.audit.rules import apply_rules
@@ -42,7 +42,7 @@ def launches(*variants, file="a.py", model=GLM, runners=(H200,), **settings):
 
 @pytest.fixture
 def machine(tmp_path):
-    return Settings(tmp_path, tmp_path, RUNNERS[H200], [], Leases(tmp_path, 1))
+    return RunOptions(tmp_path, tmp_path, RUNNERS[H200], [], Leases(tmp_path, 1))
 
 
 @pytest.fixture

@@ -4,16 +4,18 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from harness.results.history.records import Entry, Failure, Point, Series, Status
+from harness.results.history.records import Point, Series, Status, StoredFailure, StoredResult
 from harness.results.report import markdown
 from harness.results.report.digest import digest_of_history
 from histories import HOSTILE, junit, nights, write_history
 
 
 def tags_with(text, folder):
-    failure = Failure(category=text, message=text, details=text, notes=[text], commands=[text])
+    failure = StoredFailure(
+        category=text, message=text, details=text, notes=[text], commands=[text]
+    )
     entries = (
-        Entry(
+        StoredResult(
             Series(text, text, "real"), Point(at, text, status, False, text), 1, {text: 1}, failure
         )
         for at, status in enumerate([Status.PASSED, Status.FAILED])

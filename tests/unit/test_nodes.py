@@ -7,7 +7,7 @@ import pytest
 
 from harness.core.errors import HostUnusableError, InfrastructureError, InputError
 from harness.core.runner import Runner
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.runtime.host import gpus
 from harness.runtime.host.local import Command, ProcessTree
 from harness.runtime.nodes import address
@@ -54,9 +54,9 @@ def test_a_wedged_driver_does_not_cost_the_stacks(monkeypatch, tmp_path):
     wedged = SimpleNamespace(index=0, state=(released := threading.Event()).wait)
     with ProcessTree([Command(["sleep", "600"], os.environ, tmp_path / "log")]) as tree:
         wait_until(tree.processes)
-        scene = job.LocalJob(tree, [wedged], tmp_path).examine(Layout())
+        job_snapshot = job.LocalJob(tree, [wedged], tmp_path).examine(RankLayout())
     released.set()
-    assert (len(scene.ranks), scene.gpus[0]["unknown"]) == (1, "NVML gave no answer")
+    assert (len(job_snapshot.ranks), job_snapshot.gpus[0]["unknown"]) == (1, "NVML gave no answer")
 
 
 def test_a_name_that_resolves_to_loopback_gives_way_to_the_route_to_a_peer(monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.results.history.records import Entry, Point, Series, Status
+from harness.results.history.records import Point, Series, Status, StoredResult
 from harness.suites.sharding.durations import Unit, measured_seconds, modelled_seconds
 from harness.suites.sharding.packing import pack, size_for
 from histories import write_history
@@ -54,7 +54,7 @@ def test_a_budget_takes_no_more_shards_than_it_needs():
 def test_times_come_from_passing_runs_on_this_runner(tmp_path):
     def runs(test, *pairs, runner="r"):
         for at, (status, seconds) in enumerate(pairs):
-            yield Entry(Series(test, runner, "real"), Point(at, "c", status), seconds, {})
+            yield StoredResult(Series(test, runner, "real"), Point(at, "c", status), seconds, {})
 
     passed, failed = Status.PASSED, Status.FAILED
     history = write_history(

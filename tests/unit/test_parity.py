@@ -91,7 +91,7 @@ def judge(scripted, tmp_path):
         server = scripted.as_fixture(tmp_path)
         live = live_of(server)
         live.__class__, live.noise, live.settings = Rounding, noise, settings
-        live.logbook.past_values = lambda metric: dict(past).get(metric, [])
+        live.check_results.past_values = lambda metric: dict(past).get(metric, [])
         try:
             checks.parity(server, **options)
             live.launch_id, live.shift = "other", shift

@@ -15,8 +15,8 @@ from harness.core.runner import load_runners
 from harness.engines.installation import Engine, parse_version
 from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.leases import Leases
-from harness.runtime.nodes.machines import Seat
-from harness.runtime.options import Settings
+from harness.runtime.nodes.machines import NodeLease
+from harness.runtime.options import RunOptions
 from harness.serving import planning
 from support import cache_model, write_model
 
@@ -29,21 +29,21 @@ DEEPSEEK, GLM, MINIMAX = "deepseek-ai/DeepSeek-V3", "zai-org/GLM-5.1-FP8", "Mini
 def plan(tmp_path, monkeypatch):
     monkeypatch.setenv("MOE_HARNESS_CACHE", str(tmp_path / "cache"))
     runner = load_runners(tmp_path)["8-gpu-h200"]
-    machine = Settings(tmp_path, tmp_path, runner, GPUS, Leases(tmp_path, 1))
+    machine = RunOptions(tmp_path, tmp_path, runner, GPUS, Leases(tmp_path, 1))
 
-    def make(variant, version="1.0.1", model=DEEPSEEK, has_flashmla=True, of_file=None, **settings):
-        packages = settings.pop("packages", {})
+    def make(variant, version="1.0.1", model=DEEPSEEK, has_flashmla=True, of_file=None, **options):
+        packages = options.pop("packages", {})
         engine = Engine(Path("python3"), Version(version), packages, has_flashmla)
         monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
         registration = Registration(Model(model), [variant], ["8-gpu-h200"], "s", 1, of_file)
         launch = Launch("f.py", registration, variant)
-        return planning.make_plan(launch, replace(machine, **settings), print, dry_run=True)
+        return planning.make_plan(launch, replace(machine, **options), print, dry_run=True)
 
     return make
 
 
 def command(plan):
-    (launcher,) = plan.launchers([Seat(GPUS[: plan.gpu_count], PORTS.start)])
+    (launcher,) = plan.launchers([NodeLease(GPUS[: plan.gpu_count], PORTS.start)])
     return " ".join(launcher.argv)
 
 
@@ -124,7 +124,7 @@ def test_the_command_line_beats_any_spelling_of_its_flag(plan):
 
 def test_ranks_that_share_gpus_pose_as_nodes(plan):
     rehearsal = plan(Variant(tp=8, dp=8), rehearse=True, gpus=GPUS[2:4])
-    launchers = rehearsal.launchers([Seat(GPUS[2:4], PORTS.start)])
+    launchers = rehearsal.launchers([NodeLease(GPUS[2:4], PORTS.start)])
     flags = [parse_flags(launcher.argv[3:]) for launcher in launchers]
 
     assert [launcher.env["CUDA_VISIBLE_DEVICES"] for launcher in launchers] == ["2", "3"] * 4

@@ -10,7 +10,7 @@ import harness
 from harness.cli.main import make_parser
 from harness.core.runner import Runner
 from harness.ep.expert_parallel import ExpertParallel
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from manual import PAGES, rows
 from support import REPO
 
@@ -41,13 +41,13 @@ def test_the_public_names_are_those_that_are_listed(scripted, tmp_path):
     for names, own, *_ in rows("reference.md", "Python"):
         first, *others = re.findall(r"`(\w+)`", names)
         members |= {first: set(re.findall(r"`(\w+)`", own))} | {name: set() for name in others}
-    settings = Settings(tmp_path, tmp_path, Runner(name="cpu", gpus=0), [], None, signatures=[])
+    options = RunOptions(tmp_path, tmp_path, Runner(name="cpu", gpus=0), [], None, signatures=[])
     samples = {
         "Model": harness.Model("a/b"),
         "Variant": harness.Variant(),
         "MTP": harness.MTP(),
         "Server": scripted.as_fixture(tmp_path),
-        "ExpertParallel": ExpertParallel(settings, tmp_path, None, print),
+        "ExpertParallel": ExpertParallel(options, tmp_path, None, print),
     }
     found = {name: public(samples[name]) if name in samples else set() for name in dir(harness)}
     assert members == found | {"checks": set(harness.checks.__all__)}

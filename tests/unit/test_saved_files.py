@@ -24,7 +24,7 @@ from harness.engines.installation import NEWEST
 from harness.engines.memory.deployment import deploy
 from harness.engines.memory.knowledge import card_of
 from harness.engines.spelling import Spelling
-from harness.results.history.junit import JunitReader, Origin
+from harness.results.history.junit import ImportOrigin, JunitReader
 from harness.results.runs.results import read_results
 from harness.runtime.doctor.rule import load_rules
 from harness.runtime.doctor.snapshot import read_snapshots
@@ -107,7 +107,7 @@ KINDS = {
         "junit.xml",
         JUNIT,
         r'(?:</?|[ "])(?!version|too|no|tests\.|test_)([a-z]{4,})(?=[ =>/:])',
-        lambda path: JunitReader(Origin("c", "r", default_at=0)).read(path),
+        lambda path: JunitReader(ImportOrigin("c", "r", default_at=0)).read(path),
         256,
     ),
     "DSA config": config_of("zai-org/GLM-5.1-FP8"),
@@ -119,7 +119,7 @@ SAVES = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "Notepad's Unicode": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
-SLIPS = (
+TYPOS = (
     str.upper,
     str.capitalize,
     lambda key: key[:2] + key[3:],
@@ -165,13 +165,13 @@ def test_a_slip_in_any_key_changes_nothing_or_is_named(save, name):
     kind = KINDS[name]
     clean, keys = kind.read(save(kind.file, kind.text.encode())), re.findall(kind.keys, kind.text)
     assert len(keys) >= 3
-    for key, slip in ((key, slip(key)) for key in sorted(set(keys)) for slip in SLIPS):
-        path = save(kind.file, re.sub(rf"\b{key}\b", slip, kind.text).encode())
+    for key, typo in ((key, typo(key)) for key in sorted(set(keys)) for typo in TYPOS):
+        path = save(kind.file, re.sub(rf"\b{key}\b", typo, kind.text).encode())
         try:
             found = kind.read(path)
         except InputError as error:
-            found = clean if str(path) in str(error) and slip in str(error) else error
-        assert found == clean, slip
+            found = clean if str(path) in str(error) and typo in str(error) else error
+        assert found == clean, typo
 
 
 def test_a_key_of_its_own_is_no_slip_and_a_nested_slip_is_found(save):

@@ -4,7 +4,7 @@ import pytest
 
 from harness import checks
 from harness.checks import speed
-from harness.checks.stopwatch import Shape, Speed
+from harness.checks.stopwatch import BatchShape, Speed
 from harness.core.errors import InputError
 from harness.serving.server import live_of
 
@@ -19,7 +19,7 @@ def server(scripted, tmp_path, monkeypatch):
 
 
 def test_the_formulas_are_sglangs():
-    assert Speed.of(Shape(8, 1000, 100), prefill_s=2, decode_s=4) == Speed(2000, 40, 4000, 200)
+    assert Speed.of(BatchShape(8, 1000, 100), prefill_s=2, decode_s=4) == Speed(2000, 40, 4000, 200)
 
 
 def test_each_shape_is_warmed_up_and_repeated_on_prompts_that_no_cache_holds(scripted, tmp_path):
@@ -29,10 +29,10 @@ def test_each_shape_is_warmed_up_and_repeated_on_prompts_that_no_cache_holds(scr
     batches = [body["input_ids"] for body in scripted.bodies("/generate")]
     assert list(map(len, batches)) == [1, 1, 1, 2, 2, 2]
     assert len({tuple(prompt[:8]) for batch in batches for prompt in batch}) == 9
-    assert live_of(server).logbook.metrics["output_tps.bs2.in16.out4"] == round(
+    assert live_of(server).check_results.metrics["output_tps.bs2.in16.out4"] == round(
         speeds[2].output_tps, 3
     )
-    assert "not judged" in live_of(server).logbook.notes[0]
+    assert "not judged" in live_of(server).check_results.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_limit_holds_for_the_largest_batch_on_its_runner(server, name, met, mi
     ids=["steady", "noisy", "too few", "within the least slack"],
 )
 def test_without_a_limit_it_is_judged_by_this_runners_past_and_its_noise(server, past, is_slow):
-    live_of(server).logbook.past_values = lambda name: (
+    live_of(server).check_results.past_values = lambda name: (
         past if name.startswith("output_tps.bs1.") else []
     )
     if is_slow:
@@ -79,7 +79,7 @@ def test_a_rehearsal_serves_each_batch_size_once_and_times_nothing(scripted, tmp
 
     bodies = scripted.bodies("/generate")
     sent = [(len(body["input_ids"]), body["sampling_params"]["max_new_tokens"]) for body in bodies]
-    assert (sent, live_of(server).logbook.metrics) == ([(1, 3), (8, 3)], {})
+    assert (sent, live_of(server).check_results.metrics) == ([(1, 3), (8, 3)], {})
 
 
 def test_a_misspelt_runner_lifts_no_limit(server):

@@ -4,15 +4,15 @@ import ast
 import json
 
 import pytest
+from sglang_files import write_theirs
 
 from harness.core.errors import InputError
 from harness.core.records import Diagnosis
 from harness.suites.sglang.file_output import MetricLines
 from harness.suites.sglang.launches import Unread, launches_in
-from harness.suites.sglang.policy import Policy
+from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import read_registrations
 from harness.suites.sglang.tree import scan
-from their_files import write_theirs
 
 GLM = """
 ARGS = ["--mem-fraction-static=0.9"]
@@ -234,11 +234,11 @@ def test_flags_are_read_only_where_they_cannot_be_otherwise(tmp_path, source, fl
 
 def test_timeouts_and_retries_mean_what_they_do_in_run_suite():
     retrying, derived = (
-        Policy(enable_retry=True),
-        Policy(timeout_from_est_time=True, enable_retry=True),
+        FilePolicy(enable_retry=True),
+        FilePolicy(timeout_from_est_time=True, enable_retry=True),
     )
     assert [
-        Policy().timeout_s(9),
+        FilePolicy().timeout_s(9),
         retrying.timeout_s(9),
         derived.timeout_s(9),
         derived.timeout_s(6000),
@@ -248,5 +248,5 @@ def test_timeouts_and_retries_mean_what_they_do_in_run_suite():
         retrying.retries(score, 1),
         retrying.retries(score, 2),
         retrying.retries(oom, 1),
-        Policy().retries(score, 1),
+        FilePolicy().retries(score, 1),
     ] == [True, False, False, False]

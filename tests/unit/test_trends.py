@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from harness.results.history.precedent import describe_precedent
 from harness.results.history.records import Series
 from harness.results.history.shifts import Shift, direction, find_shifts, standing
+from harness.results.history.status_on_main import describe_status_on_main
 from harness.results.history.store import open_history
 from harness.results.history.trends import find_trends
 from histories import OOM, junit, nights, write_history
@@ -184,6 +184,6 @@ def test_a_metrics_name_tells_which_way_is_worse(metric, rise):
 def test_a_failure_is_compared_with_main(story, fingerprint, expected):
     with open_history(None, write=True) as history:
         history.add([*nights(story), *nights(".", runner="h200"), *nights("F", runner="gb300")])
-        text = describe_precedent(history, Series("t", "b200", "real"), fingerprint)
+        text = describe_status_on_main(history, Series("t", "b200", "real"), fingerprint)
     assert text.startswith(expected)
     assert text.endswith("; it passes on h200")

@@ -15,10 +15,10 @@ from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG
 from harness.engines.memory.flag_reader import FlagReader, parse_count
 from harness.engines.memory.kernels import Kernels, kernels_of
 from harness.engines.memory.knowledge import Card, Release, card_of, release_of
-from harness.engines.memory.layout import Layout, layout_of
+from harness.engines.memory.layout import ParallelLayout, layout_of
 from harness.engines.memory.precision import Precision, precision_of
 from harness.engines.memory.schedule import Schedule, schedule_of
-from harness.engines.memory.shape import Shape, shape_of
+from harness.engines.memory.shape import ModelShape, shape_of
 
 DISPATCH_TOKENS_VARIABLE = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
 
@@ -29,12 +29,12 @@ _WINDOW_RATIO = 0.8
 
 @dataclass(frozen=True, kw_only=True)
 class Deployment:
-    shape: Shape
+    shape: ModelShape
     precision: Precision
     card: Card
     version: Version
     release: Release
-    layout: Layout
+    layout: ParallelLayout
     schedule: Schedule
     kernels: Kernels
     fraction: float | None
@@ -98,14 +98,14 @@ def deploy(
     return replace(deployment, passed_over=tuple(flags.passed_over()))
 
 
-def _dispatch_tokens(layout: Layout, env: Mapping[str, str]) -> int:
+def _dispatch_tokens(layout: ParallelLayout, env: Mapping[str, str]) -> int:
     if layout.deepep_mode in (None, "normal"):
         return 0
     text = env.get(DISPATCH_TOKENS_VARIABLE)
     return parse_count(DISPATCH_TOKENS_VARIABLE, text, 1) if text else _DISPATCH_TOKENS
 
 
-def _kv_bytes(flags: FlagReader, shape: Shape, precision: Precision, card: Card) -> float:
+def _kv_bytes(flags: FlagReader, shape: ModelShape, precision: Precision, card: Card) -> float:
     if (dtype := flags.text("--kv-cache-dtype", ["auto", *_KV_BYTES])) in _KV_BYTES:
         return _KV_BYTES[dtype]
     is_fp8 = card.capability >= 10 if shape.indexer else precision.has_fp8_kv

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from harness.engines.memory.flag_reader import FlagReader
 from harness.engines.memory.knowledge import Card
-from harness.engines.memory.layout import Layout
+from harness.engines.memory.layout import ParallelLayout
 from harness.engines.memory.precision import Precision
-from harness.engines.memory.shape import Shape
+from harness.engines.memory.shape import ModelShape
 
 _AUTOTUNED_RUNNERS = ("flashinfer_trtllm", "flashinfer_mxfp4", "flashinfer_cutedsl")
 
@@ -20,7 +20,7 @@ class Kernels:
 
 
 def kernels_of(
-    flags: FlagReader, shape: Shape, precision: Precision, layout: Layout, card: Card
+    flags: FlagReader, shape: ModelShape, precision: Precision, layout: ParallelLayout, card: Card
 ) -> Kernels:
     moe_runner = flags.text("--moe-runner-backend") or "auto"
     has_trtllm = card.is_blackwell and precision.format in shape.family.trtllm_formats
@@ -37,7 +37,9 @@ def kernels_of(
     )
 
 
-def _fuses_all_reduce(flags: FlagReader, shape: Shape, layout: Layout, card: Card) -> bool:
+def _fuses_all_reduce(
+    flags: FlagReader, shape: ModelShape, layout: ParallelLayout, card: Card
+) -> bool:
     is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or shape.family.fuses_all_reduce
     if flags.has("--enforce-disable-flashinfer-allreduce-fusion") or card.capability < 9:
         return False

@@ -10,7 +10,7 @@ _DRAFTLESS_ALGORITHM = "NGRAM"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class ParallelLayout:
     """A variant, and the ranks that each kind of tensor is divided among."""
 
     variant: Variant
@@ -31,7 +31,7 @@ class Layout:
         return (mtp.draft_tokens or mtp.steps + 1) if mtp else 1
 
 
-def layout_of(flags: FlagReader) -> Layout:
+def layout_of(flags: FlagReader) -> ParallelLayout:
     if (flags.count("--pp-size") or 1) > 1:
         raise InputError("the planner does not know pipeline parallelism (--pp-size)")
     tp, ep = flags.count("--tp-size") or 1, flags.count("--ep-size") or 1
@@ -42,7 +42,7 @@ def layout_of(flags: FlagReader) -> Layout:
     if all_to_all := None if backend == "none" else backend:
         ep = tp
     variant = Variant(tp=tp, dp=dp, ep=ep, replicas=replicas, mtp=_speculation(flags))
-    return Layout(
+    return ParallelLayout(
         variant=variant,
         nodes=flags.count("--nnodes") or 1,
         all_to_all=all_to_all,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.core.architecture import Architecture
 from harness.core.errors import InputError
-from harness.core.slips import check_spelling
+from harness.core.typos import check_spelling
 from harness.engines.memory.flag_reader import FlagReader
 
 UNQUANTIZED = "unquantized"

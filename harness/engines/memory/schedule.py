@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from harness.engines.memory.flag_reader import FlagReader
 from harness.engines.memory.knowledge import Card, Release
-from harness.engines.memory.layout import Layout
-from harness.engines.memory.shape import Shape
+from harness.engines.memory.layout import ParallelLayout
+from harness.engines.memory.shape import ModelShape
 
 # For a card under this many GiB: the prefill chunk, and the largest graph under TP4 and from TP4.
 _DEFAULTS_BY_CARD = (
@@ -32,7 +32,7 @@ class Schedule:
 
 
 def schedule_of(
-    flags: FlagReader, shape: Shape, layout: Layout, card: Card, release: Release
+    flags: FlagReader, shape: ModelShape, layout: ParallelLayout, card: Card, release: Release
 ) -> Schedule:
     variant = layout.variant
     _, chunk, narrow, wide = next(d for d in _DEFAULTS_BY_CARD if card.memory_mib < d[0] * 1024)
@@ -77,7 +77,9 @@ def _has_graphs(flags: FlagReader, phase: str, by_default: bool) -> bool:
     return backend != "disabled" if backend else by_default
 
 
-def _graphs_prefill_by_default(shape: Shape, layout: Layout, card: Card, release: Release) -> bool:
+def _graphs_prefill_by_default(
+    shape: ModelShape, layout: ParallelLayout, card: Card, release: Release
+) -> bool:
     is_wide = shape.indexer or layout.variant.dp > 1 or layout.all_to_all
     if is_wide and not release.has_prefill_graphs_for_wide_moe:
         return False

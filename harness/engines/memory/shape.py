@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.core.architecture import EXPERT_KEYS, SIZE_KEYS, Architecture
 from harness.core.errors import InputError
-from harness.core.slips import check_spelling
+from harness.core.typos import check_spelling
 from harness.engines.memory.knowledge import Family, family_named
 
 _MOST_LAYERS = 4096
@@ -37,7 +37,7 @@ class Indexer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class ModelShape:
     family: Family
     layers: int
     dense_layers: frozenset[int]
@@ -59,7 +59,7 @@ class Shape:
     dense_width: int
 
 
-def shape_of(model: Architecture) -> Shape:
+def shape_of(model: Architecture) -> ModelShape:
     def need(*keys: str) -> int:
         if not (size := model.size(*keys)):
             raise InputError(f"{model.source}: {keys[0]} is missing or zero")
@@ -79,7 +79,7 @@ def shape_of(model: Architecture) -> Shape:
         latent = Latent(q_rank, kv_rank, need("qk_nope_head_dim"), need("qk_rope_head_dim"))
     if latent and model.size("index_topk"):
         indexer = Indexer(need("index_n_heads"), need("index_head_dim"))
-    return Shape(
+    return ModelShape(
         family=family,
         layers=layers,
         dense_layers=_dense_layers(model, layers),

@@ -40,9 +40,9 @@ def start(ranks: Sequence[int]) -> int:
 
 def main() -> int:
     import_harness()
-    from harness.ep.job import Job
+    from harness.ep.job import EpJob
 
-    job, node, rank = Job.from_json(sys.argv[1]), int(sys.argv[2]), os.environ.get(RANK)
+    job, node, rank = EpJob.from_json(sys.argv[1]), int(sys.argv[2]), os.environ.get(RANK)
     if not rank and not job.uses_streams:
         return start([rank for rank, place in enumerate(job.places) if place.node == node])
     try:

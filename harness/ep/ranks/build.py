@@ -10,7 +10,7 @@ from cuda.bindings import nvrtc
 from cuda.core import Program, ProgramOptions
 
 from harness.core.paths import cache_folder, shipped
-from harness.ep.job import Shape
+from harness.ep.job import EpShape
 
 SOURCES = shipped("csrc")
 
@@ -20,7 +20,7 @@ def kernel_names() -> list[str]:
     return re.findall(r"__global__ void (?:__launch_bounds__.*\s+)?(\w+)", text)
 
 
-def whole_source(shape: Shape) -> str:
+def whole_source(shape: EpShape) -> str:
     macros = {"HIDDEN": shape.hidden, "EXPERTS": shape.experts, "TOPK": shape.topk}
     lines = [f"#define {name} {value}" for name, value in macros.items()]
     return "\n".join(
@@ -28,7 +28,7 @@ def whole_source(shape: Shape) -> str:
     )
 
 
-def cubin_for(arch: str, shape: Shape) -> bytes:
+def cubin_for(arch: str, shape: EpShape) -> bytes:
     source = whole_source(shape)
     parts = [source, nvrtc.nvrtcVersion(), *map(Path.read_bytes, sorted(SOURCES.iterdir()))]
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

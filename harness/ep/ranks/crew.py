@@ -9,8 +9,8 @@ from typing import NoReturn
 
 import torch
 
-from harness.ep.cases import Case
-from harness.ep.job import FaultKind, Job, Mode, Operation
+from harness.ep.cases import EpCase
+from harness.ep.job import EpJob, FaultKind, Mode, Operation
 from harness.ep.ranks import compare, reference
 from harness.ep.ranks.device import synchronize
 from harness.ep.ranks.endpoint import Endpoint
@@ -24,7 +24,7 @@ Judge = Callable[[Endpoint], compare.Difference | None]
 
 @dataclass
 class Crew:
-    job: Job
+    job: EpJob
     endpoints: Sequence[Endpoint]
     device: torch.device
     inputs: Inputs
@@ -33,7 +33,7 @@ class Crew:
     def synchronize(self) -> None:
         synchronize(self.device)
 
-    def check(self, case: Case) -> World:
+    def check(self, case: EpCase) -> World:
         """Reports whatever differs from the reference."""
         world, mode, number = self.inputs.world_of(case), case.mode, next(self.numbers)
         first: Operation = "all-reduce" if mode == "all-reduce" else "dispatch"
@@ -67,11 +67,11 @@ class Crew:
             self._perform("combine", judge_combine, case, number)
         return world
 
-    def stop_if_timed_out(self, case: Case) -> None:
+    def stop_if_timed_out(self, case: EpCase) -> None:
         if sum(self._tells_timeout(endpoint, case) for endpoint in self._in_turn()):
             _stand_still()
 
-    def _perform(self, operation: Operation, judge: Judge, case: Case, number: int) -> None:
+    def _perform(self, operation: Operation, judge: Judge, case: EpCase, number: int) -> None:
         present = [e for e in self.endpoints if not self._is_struck("missing-rank", e, operation)]
         jitter = random.Random(f"{case.seed} {operation} {self.endpoints[0].rank}")
         for steps in zip(*(endpoint.steps(operation) for endpoint in present), strict=True):
@@ -90,7 +90,7 @@ class Crew:
         if is_broken:
             _stand_still()
 
-    def _tells_timeout(self, endpoint: Endpoint, case: Case) -> bool:
+    def _tells_timeout(self, endpoint: Endpoint, case: EpCase) -> bool:
         if timeout := endpoint.timeout(str(case)):
             tell(timeout)
         return timeout is not None

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
-from harness.ep.job import Shape
+from harness.ep.job import EpShape
 from harness.ep.ranks.build import cubin_for, kernel_names
 
 OLDEST_CAPABILITY = (8, 9)  # the first with FP8
@@ -24,10 +24,10 @@ def _call(function: Any, *args: object) -> Any:
     return results[0] if results else None
 
 
-class Gpu:
+class RankGpu:
     """The GPU that torch has made current."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: EpShape) -> None:
         if (capability := torch.cuda.get_device_capability()) < OLDEST_CAPABILITY:
             raise RuntimeError("the kernels need compute capability 8.9; try --backend torch")
         module = _call(driver.cuModuleLoadData, cubin_for("sm_{}{}".format(*capability), shape))
@@ -64,7 +64,7 @@ class Gpu:
 
 
 class Stream:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: RankGpu) -> None:
         self._gpu, self._stream = gpu, torch.cuda.Stream()
         self._handle = driver.CUstream(self._stream.cuda_stream)
 

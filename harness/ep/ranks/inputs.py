@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.ep.cases import Case
-from harness.ep.job import SCALE_CHANNELS, Shape
+from harness.ep.cases import EpCase
+from harness.ep.job import SCALE_CHANNELS, EpShape
 
 POOL_ROWS = 512
 
@@ -35,7 +35,7 @@ class World:
 class Inputs:
     """Only the CPU draws: a GPU's random numbers depend on its model."""
 
-    def __init__(self, shape: Shape, device: torch.device) -> None:
+    def __init__(self, shape: EpShape, device: torch.device) -> None:
         self._shape, self._device, self._draw = shape, device, torch.Generator().manual_seed(0)
         groups = (POOL_ROWS, shape.hidden // SCALE_CHANNELS)
         pool = torch.randn(*groups, SCALE_CHANNELS, generator=self._draw)
@@ -43,7 +43,7 @@ class Inputs:
         pool *= 2.0 ** torch.randint(-20, 4, (*groups, 1), generator=self._draw)
         self._pool = pool.flatten(1).bfloat16().to(device)
 
-    def world_of(self, case: Case) -> World:
+    def world_of(self, case: EpCase) -> World:
         draw, count, device = self._draw.manual_seed(case.seed), sum(case.tokens), self._device
         first, second = torch.randint(POOL_ROWS, (2, count), generator=draw).to(device)
         routing = self._route(case, count)
@@ -54,7 +54,7 @@ class Inputs:
         starts = [0, *itertools.accumulate(case.tokens)]
         return World(batch, routing, starts, self._shape.experts // len(case.tokens))
 
-    def _route(self, case: Case, count: int) -> torch.Tensor:
+    def _route(self, case: EpCase, count: int) -> torch.Tensor:
         draw, experts, topk = self._draw, self._shape.experts, self._shape.topk
         if case.routing == "empty":
             return torch.full((count, topk), -1)

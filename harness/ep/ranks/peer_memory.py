@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.ep.ranks.gpu import Gpu
+from harness.ep.ranks.gpu import RankGpu
 from harness.ep.ranks.rendezvous import Meeting
 
 # The driver exports whole blocks of this size, so two buffers must not share one.
@@ -24,7 +24,7 @@ class Shared:
 
 @contextmanager
 def share(
-    sizes_bytes: Mapping[str, int], gpu: Gpu, meeting: Meeting
+    sizes_bytes: Mapping[str, int], gpu: RankGpu, meeting: Meeting
 ) -> Iterator[dict[int, dict[str, Shared]]]:
     """The named buffers of each rank that this process plays."""
     buffers: dict[int, dict[str, Shared]] = {rank: {} for rank in meeting.own}

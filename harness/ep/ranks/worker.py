@@ -6,13 +6,13 @@ import time
 import torch
 
 from harness.ep import cases
-from harness.ep.job import Backend, Job
+from harness.ep.job import Backend, EpJob
 from harness.ep.ranks.crew import Crew
 from harness.ep.ranks.device import take_device
 from harness.ep.ranks.inputs import Inputs
 from harness.ep.ranks.rendezvous import Meeting, open_store
 from harness.ep.ranks.stopwatch import bench
-from harness.ep.reports import Progress, tell
+from harness.ep.reports import RankProgress, tell
 
 PROGRESS_INTERVAL_S = 1
 
@@ -24,7 +24,7 @@ _MODULES: dict[Backend, str] = {
 }
 
 
-def work(job: Job, rank: int) -> None:
+def work(job: EpJob, rank: int) -> None:
     torch.set_num_threads(1)
     device = take_device(job.places[rank].gpu)
     backend = importlib.import_module(f"harness.ep.ranks.backends.{_MODULES[job.backend]}")
@@ -53,7 +53,7 @@ def _check(crew: Crew, size: int) -> None:
 
     def tell_progress() -> None:
         for endpoint in crew.endpoints:
-            tell(Progress(endpoint.rank, size, *done))
+            tell(RankProgress(endpoint.rank, size, *done))
 
     soak = cases.soak(job, size) if size == job.sizes[-1] else ()
     for part, of_part in enumerate([cases.suite(job, size), soak]):

@@ -7,33 +7,33 @@ import msgspec
 
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.files import near
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.experiments.bisect import ends
 from harness.experiments.bisect.checkout import Checkout
 from harness.experiments.bisect.step import ERROR_PREFIX, VERDICT_PREFIX
-from harness.experiments.bisect.trial import JOB_VARIABLE, Job, observe
-from harness.experiments.bisect.verdict import Observation, Target, Verdict
+from harness.experiments.bisect.trial import JOB_VARIABLE, BisectJob, observe
+from harness.experiments.bisect.verdict import CommitVerdict, Observation, Target
 from harness.runtime.host.command import run_command
 
 STEP_MODULE = "harness.experiments.bisect.step"
 
 
-class Outcome(msgspec.Struct, kw_only=True):
+class BisectOutcome(msgspec.Struct, kw_only=True):
     first_bad_commit: str | None = None
     candidates: list[str] = []  # several, when skipped commits hide which it is
     fingerprint: str | None = None
     metric: str | None = None
-    steps: list[Verdict] = []
+    steps: list[CommitVerdict] = []
     notes: list[str] = []
 
 
 class Search:
-    def __init__(self, job: Job, say: Say) -> None:
+    def __init__(self, job: BisectJob, say: ProgressFn) -> None:
         self._job, self._say, self._checkout = job, say, Checkout(Path(job.repo))
-        self._outcome = Outcome(metric=job.metric)
+        self._outcome = BisectOutcome(metric=job.metric)
         self._errors: list[str] = []
 
-    def run(self, fingerprint: str | None = None) -> Outcome:
+    def run(self, fingerprint: str | None = None) -> BisectOutcome:
         job, checkout, outcome = self._job, self._checkout, self._outcome
         if job.good == job.bad or not checkout.is_ancestor(job.good, job.bad):
             raise InputError(f"--good {job.good[:10]} is not an ancestor of --bad {job.bad[:10]}")
@@ -101,11 +101,11 @@ class Search:
 
     def _read(self, line: str) -> None:
         if line.startswith(VERDICT_PREFIX):
-            self._note(msgspec.json.decode(line.removeprefix(VERDICT_PREFIX), type=Verdict))
+            self._note(msgspec.json.decode(line.removeprefix(VERDICT_PREFIX), type=CommitVerdict))
         elif line.startswith(ERROR_PREFIX):
             self._errors.append(line.removeprefix(ERROR_PREFIX))
 
-    def _note(self, verdict: Verdict) -> None:
+    def _note(self, verdict: CommitVerdict) -> None:
         self._outcome.steps.append(verdict)
         self._say(
             f"{verdict.verdict:4}  {self._checkout.describe(verdict.commit)}: {verdict.reason}"

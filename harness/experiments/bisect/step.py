@@ -9,7 +9,7 @@ import msgspec
 from harness.core.errors import HarnessError
 from harness.core.outputs import encode_json
 from harness.experiments.bisect.checkout import Checkout
-from harness.experiments.bisect.trial import JOB_VARIABLE, Job, observe
+from harness.experiments.bisect.trial import JOB_VARIABLE, BisectJob, observe
 from harness.experiments.bisect.verdict import Target
 
 VERDICT_PREFIX, ERROR_PREFIX = "verdict: ", "ERROR: "
@@ -18,7 +18,7 @@ _ABORT = 255
 
 
 def main() -> int:
-    job, target = msgspec.json.decode(os.environ.pop(JOB_VARIABLE), type=tuple[Job, Target])
+    job, target = msgspec.json.decode(os.environ.pop(JOB_VARIABLE), type=tuple[BisectJob, Target])
     checkout = Checkout(Path(job.repo))
     commit = checkout.commit("HEAD")
     verdict = target.judge(commit, observe(job, commit))

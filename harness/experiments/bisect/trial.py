@@ -19,7 +19,7 @@ from harness.runtime.host.command import TIMED_OUT, run_command
 JOB_VARIABLE = "MOE_HARNESS_BISECT_JOB"  # not a file, since the options may hold a key
 
 
-class Job(msgspec.Struct, kw_only=True):
+class BisectJob(msgspec.Struct, kw_only=True):
     test: str
     project: str
     repo: str
@@ -48,7 +48,7 @@ class Job(msgspec.Struct, kw_only=True):
         return folder
 
 
-def observe(job: Job, commit: str) -> Iterator[Observation]:
+def observe(job: BisectJob, commit: str) -> Iterator[Observation]:
     """Up to `repeat` runs of the commit, which must be checked out."""
     folder = job.new_folder(commit[:10])
     if job.build:

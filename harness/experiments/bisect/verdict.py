@@ -24,7 +24,7 @@ class Observation(msgspec.Struct, kw_only=True):
         return self.obstacle or next(failures, None) or next(skips, None)
 
 
-class Verdict(msgspec.Struct):
+class CommitVerdict(msgspec.Struct):
     commit: str
     verdict: Literal["good", "bad", "skip"]
     reason: str
@@ -34,15 +34,15 @@ class FailureTarget(msgspec.Struct, tag=True):
     fingerprint: str
     tests: set[str]  # they fail that way at the bad end, and pass at the good one
 
-    def judge(self, commit: str, observations: Iterable[Observation]) -> Verdict:
+    def judge(self, commit: str, observations: Iterable[Observation]) -> CommitVerdict:
         """Takes no more observations than it needs, since each is a run."""
         runs = 0
         for runs, seen in enumerate(observations, start=1):
             for test in (t for t, found in seen.fingerprints.items() if found == self.fingerprint):
-                return Verdict(commit, "bad", f"in run {runs}: {seen.messages[test]}")
+                return CommitVerdict(commit, "bad", f"in run {runs}: {seen.messages[test]}")
             if not self.tests or not self.tests <= seen.passed:
-                return Verdict(commit, "skip", seen.trouble or "the test did not run")
-        return Verdict(commit, "good", f"passed {runs} times" if runs > 1 else "passed")
+                return CommitVerdict(commit, "skip", seen.trouble or "the test did not run")
+        return CommitVerdict(commit, "good", f"passed {runs} times" if runs > 1 else "passed")
 
 
 class MetricTarget(msgspec.Struct, tag=True):
@@ -50,15 +50,15 @@ class MetricTarget(msgspec.Struct, tag=True):
     good_value: float
     bad_value: float
 
-    def judge(self, commit: str, observations: Iterable[Observation]) -> Verdict:
+    def judge(self, commit: str, observations: Iterable[Observation]) -> CommitVerdict:
         values = []
         for seen in observations:
             if self.name not in seen.metrics:
-                return Verdict(commit, "skip", why_unmeasured(self.name, seen))
+                return CommitVerdict(commit, "skip", why_unmeasured(self.name, seen))
             values.append(seen.metrics[self.name])
         value = median(values)
         is_bad = abs(value - self.bad_value) < abs(value - self.good_value)
-        return Verdict(commit, "bad" if is_bad else "good", f"{self.name} is {value:.5g}")
+        return CommitVerdict(commit, "bad" if is_bad else "good", f"{self.name} is {value:.5g}")
 
 
 Target = FailureTarget | MetricTarget

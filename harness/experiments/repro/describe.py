@@ -10,7 +10,7 @@ from harness.core.flags import render_flags
 from harness.core.tables import table
 from harness.diagnose.describe import describe_diagnosis
 from harness.experiments.repro.rate import failure_rate_interval
-from harness.experiments.repro.replay import Failure, Preview, Replay
+from harness.experiments.repro.replay import Preview, Replay, ReplayFailure
 
 
 def describe_preview(replay: Replay, preview: Preview) -> str:
@@ -73,6 +73,6 @@ def outcome_as_json(replay: Replay, preview: Preview) -> dict[str, Any]:
     }
 
 
-def _closest(replay: Replay) -> Failure | None:
+def _closest(replay: Replay) -> ReplayFailure | None:
     first = replay.tally.first
     return first.get(replay.original.diagnosis.fingerprint) or next(iter(first.values()), None)

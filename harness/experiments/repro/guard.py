@@ -31,16 +31,16 @@ _RISKY_VARIABLE = re.compile(
 _PLAIN_SETTING = re.compile(r"[\w.,:=^+-]*")
 
 
-class Policy(msgspec.Struct):
+class ReplayPolicy(msgspec.Struct):
     risky_words: list[str]
     risky_flags: list[str]
     dump: dict[str, str | int | float | bool]
 
 
 @functools.cache
-def policy() -> Policy:
+def policy() -> ReplayPolicy:
     path = Path(__file__).with_name("flags.toml")
-    return convert(read_toml(path), Policy, path)
+    return convert(read_toml(path), ReplayPolicy, path)
 
 
 def vet_flags(flags: Flags, allowed: Collection[str]) -> tuple[Flags, Flags]:

@@ -20,7 +20,7 @@ from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
 from harness.ep.outcome import RECORD as EP_RECORD
-from harness.ep.outcome import Outcome
+from harness.ep.outcome import EpOutcome
 from harness.experiments.repro.guard import policy
 from harness.experiments.repro.hosts import describe_host
 
@@ -55,7 +55,7 @@ def read_original(source: str, signatures: Sequence[Signature]) -> Original:
     if (path / "attempt.json").is_file():
         return _from_evidence(path, signatures)
     if (path / EP_RECORD).is_file():  # not run for the user, since it may name a program
-        command = read_record(path / EP_RECORD, Outcome).command
+        command = read_record(path / EP_RECORD, EpOutcome).command
         raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
     numbered = (p for p in path.glob("attempt-*") if (p / "attempt.json").is_file())
     if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):

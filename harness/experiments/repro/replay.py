@@ -11,7 +11,7 @@ from harness.core.errors import InfrastructureError, InputError, ServerError
 from harness.core.flags import Flags, render_flags
 from harness.core.model import TINY_MOE, Model
 from harness.core.outputs import delete_folder
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Diagnosis
 from harness.core.registration import Launch, Registration
 from harness.core.runner import Runner
@@ -20,8 +20,8 @@ from harness.experiments.repro.guard import variables_left_out, vet_env, vet_fla
 from harness.experiments.repro.hosts import describe_host, differences
 from harness.experiments.repro.original import Original
 from harness.runtime.host.gpus import driver_version
-from harness.runtime.nodes.machines import Seat
-from harness.runtime.options import Settings
+from harness.runtime.nodes.machines import NodeLease
+from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence, versions_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
@@ -30,17 +30,17 @@ from harness.serving.shell import preview_shell
 
 
 @dataclass(frozen=True)
-class Failure:
+class ReplayFailure:
     diagnosis: Diagnosis
     evidence: Path
 
 
 @dataclass
-class Tally:
+class ReplayTally:
     runs: int = 0
     failures: int = 0
     matches: int = 0  # failures with the original's fingerprint
-    first: dict[str | None, Failure] = field(default_factory=dict)  # of each fingerprint
+    first: dict[str | None, ReplayFailure] = field(default_factory=dict)  # of each fingerprint
 
 
 @dataclass(frozen=True)
@@ -55,32 +55,32 @@ class Preview:
 
 class Replay:
     def __init__(
-        self, original: Original, settings: Settings, model: str | None, allowed: Collection[str]
+        self, original: Original, options: RunOptions, model: str | None, allowed: Collection[str]
     ) -> None:
-        self.original, self.tally = original, Tally()
+        self.original, self.tally = original, ReplayTally()
         flags, self._withheld = vet_flags(original.flags, allowed)
-        if settings.runner.is_cpu and not original.is_cpu:
+        if options.runner.is_cpu and not original.is_cpu:
             # Its flags are a GPU's. Planned for one, it can be shown, though not run.
-            settings = replace(settings, runner=Runner(name="gpu", gpus=1, gpu_name="GPU"))
-        rehearse = settings.rehearse or original.is_rehearsal
+            options = replace(options, runner=Runner(name="gpu", gpus=1, gpu_name="GPU"))
+        rehearse = options.rehearse or original.is_rehearsal
         # An original without a fraction ran at SGLang's default, and so must its replay.
-        self._settings = replace(settings, rehearse=rehearse, derives_fraction=False)
+        self._options = replace(options, rehearse=rehearse, derives_fraction=False)
         if original.is_rehearsal:  # its flags are what ran, so they beat a rehearsal's own
-            self._settings = replace(self._settings, engine_flags=flags | settings.engine_flags)
+            self._options = replace(self._options, engine_flags=flags | options.engine_flags)
         chosen = Model(model) if model else original.model
         env = {} if original.is_cpu else vet_env(original.env)
         variant = replace(original.variant, args=render_flags(flags), env=env)
-        registration = Registration(chosen, [variant], [settings.runner.name], "repro")
+        registration = Registration(chosen, [variant], [options.runner.name], "repro")
         self._launch = Launch(f"repro/{Path(chosen.id).name or 'model'}.py", registration, variant)
-        self._tests = workload.local_tests(original.launch_id, settings.root)
+        self._tests = workload.local_tests(original.launch_id, options.root)
 
     def preview(self) -> Preview:
-        launch, settings, notes = self._launch, self._settings, list(self.original.notes)
-        plan = make_plan(launch, settings, notes.append, dry_run=True)
-        gpus = settings.gpus[: plan.gpu_count]
-        seat = Seat(gpus, 0, driver_version() if gpus else None)
-        here = describe_host(msgspec.to_builtins(versions_of(plan, [seat])))
-        if settings.uses_slurm:
+        launch, options, notes = self._launch, self._options, list(self.original.notes)
+        plan = make_plan(launch, options, notes.append, dry_run=True)
+        gpus = options.gpus[: plan.gpu_count]
+        lease = NodeLease(gpus, 0, driver_version() if gpus else None)
+        here = describe_host(msgspec.to_builtins(versions_of(plan, [lease])))
+        if options.uses_slurm:
             here |= dict.fromkeys(("GPUs", "GPU memory", "driver", "system"), "up to Slurm")
         if not self.original.was_serving:
             work = "none: the original failed while starting"
@@ -89,35 +89,35 @@ class Replay:
                 f"the tests of {self._tests}" if self._tests else "a long prompt, then wide batches"
             )
         return Preview(
-            preview_shell(plan, settings),
+            preview_shell(plan, options),
             differences(self.original.host, here),
             self._withheld,
-            variables_left_out(self.original.env, plan.launchers([seat])[0].whole_env()),
+            variables_left_out(self.original.env, plan.launchers([lease])[0].whole_env()),
             work,
             [*notes, *plan.substitutions],
         )
 
     def check_possible(self) -> None:
-        launch, settings = self._launch, self._settings
-        if not settings.uses_slurm and (needed := settings.gpu_count(launch)) > len(settings.gpus):
+        launch, options = self._launch, self._options
+        if not options.uses_slurm and (needed := options.gpu_count(launch)) > len(options.gpus):
             raise InfrastructureError(
-                f"the launch needs {needed} GPU(s), and this machine shows {len(settings.gpus)}; "
+                f"the launch needs {needed} GPU(s), and this machine shows {len(options.gpus)}; "
                 "--rehearse replays it with a cut-down model"
             )
-        if launch.model.id != TINY_MOE and not settings.rehearse:
+        if launch.model.id != TINY_MOE and not options.rehearse:
             try:
-                settings.weights(launch).check_local_folder()
+                options.weights(launch).check_local_folder()
             except InputError as error:
                 raise InputError(f"{error}; name this machine's copy with --model") from None
 
-    def run_once(self, say: Say, keep_pass: bool) -> Diagnosis | None:
-        evidence, tally = Evidence(self._launch, self._settings), self.tally
+    def run_once(self, say: ProgressFn, keep_pass: bool) -> Diagnosis | None:
+        evidence, tally = Evidence(self._launch, self._options), self.tally
         diagnosis = self._attempt(evidence, say)
         tally.runs += 1
         if diagnosis:
             tally.failures += 1
             tally.matches += self._is_the_original(diagnosis)
-            tally.first.setdefault(diagnosis.fingerprint, Failure(diagnosis, evidence.folder))
+            tally.first.setdefault(diagnosis.fingerprint, ReplayFailure(diagnosis, evidence.folder))
         is_first = any(failure.evidence == evidence.folder for failure in tally.first.values())
         if not is_first and not keep_pass:  # a long hunt would fill the disk
             delete_folder(evidence.folder)
@@ -131,11 +131,11 @@ class Replay:
         # Without fingerprints of one kind, only the very same words will do.
         return original.category != "none" and failure.summary == original.summary
 
-    def _attempt(self, evidence: Evidence, say: Say) -> Diagnosis | None:
+    def _attempt(self, evidence: Evidence, say: ProgressFn) -> Diagnosis | None:
         """The original's failure if it came back, or else the server's, or else a test's."""
-        with suppress(ServerError), serve(self._launch, self._settings, evidence, say) as server:
+        with suppress(ServerError), serve(self._launch, self._options, evidence, say) as server:
             if self.original.was_serving and self._tests:
-                workload.run_tests(self._tests, self._settings.root, server, evidence)
+                workload.run_tests(self._tests, self._options.root, server, evidence)
             elif self.original.was_serving:
                 apply_load(server)
         failures = list(filter(None, [evidence.attempt.diagnosis, *workload.failures_in(evidence)]))

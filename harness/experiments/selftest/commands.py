@@ -8,10 +8,10 @@ from pathlib import Path
 
 from harness.core.errors import ExitCode
 from harness.core.files import near
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.experiments.selftest.record import Step
 from harness.runtime.host.command import TIMED_OUT, run_command
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 
 TIMEOUT_S = 600
 # The machine is meant to be idle, so a long wait for it is a finding.
@@ -22,7 +22,7 @@ _PROGRESS = re.compile(r"\d\d:\d\d:\d\d  (?!PASSED|FAILED)(.*)")
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandExit:
     code: int
     log: Path
 
@@ -38,18 +38,18 @@ class Ending:
 
 @dataclass(frozen=True)
 class Commands:
-    settings: Settings
-    options: Sequence[str]  # the user's, for the commands that start a server
+    options: RunOptions
+    server_args: Sequence[str]  # the user's, for the commands that start a server
     folder: Path
-    say: Say
+    say: ProgressFn
 
-    def run(self, name: str, *args: str) -> Ending:
-        settings, log = self.settings, self.folder / f"{name}.log"
+    def run(self, name: str, *args: str) -> CommandExit:
+        options, log = self.options, self.folder / f"{name}.log"
         argv = [sys.executable, "-m", "harness", *args, f"--lease-timeout={LEASE_TIMEOUT_S}"]
-        argv += [f"--runner={settings.runner.name}"] if settings.is_runner_named else []
-        argv += [f"--engine-python={settings.engine_python}"] if settings.engine_python else []
-        env = {"MOE_HARNESS_LEASE_DIR": str(settings.leases.folder), "MOE_HARNESS_HISTORY": ""}
-        return Ending(run_command(argv, Path.cwd(), log, TIMEOUT_S, env, self._relay), log)
+        argv += [f"--runner={options.runner.name}"] if options.is_runner_named else []
+        argv += [f"--engine-python={options.engine_python}"] if options.engine_python else []
+        env = {"MOE_HARNESS_LEASE_DIR": str(options.leases.folder), "MOE_HARNESS_HISTORY": ""}
+        return CommandExit(run_command(argv, Path.cwd(), log, TIMEOUT_S, env, self._relay), log)
 
     def _relay(self, line: str) -> None:
         if progress := _PROGRESS.fullmatch(line):

@@ -2,7 +2,7 @@
 
 from harness.core.files import read_record
 from harness.ep.describe import describe_failure
-from harness.ep.outcome import RECORD, Outcome
+from harness.ep.outcome import RECORD, EpOutcome
 from harness.experiments.selftest.commands import Commands
 from harness.experiments.selftest.record import Step
 from harness.runtime.doctor.describe import describe_findings, headline
@@ -15,7 +15,7 @@ def check_host(commands: Commands) -> list[Step]:
     ending = commands.run("doctor", "doctor", f"--save={file}")
     if not file.exists():
         return [ending.as_failure("doctor")]
-    findings = judge(read_snapshots(file), commands.settings.host_rules)
+    findings = judge(read_snapshots(file), commands.options.host_rules)
     if errors := [finding for finding in findings if finding.severity == "error"]:
         details = "\n".join(describe_findings(errors, has_nodes=False))
         return [Step("doctor", "failed", headline(errors[0], False), details, None, True)]
@@ -28,7 +28,7 @@ def try_expert_parallel(action: str, commands: Commands) -> list[Step]:
     ending = commands.run(f"ep-{action}", "ep", action, f"--out={commands.folder}")
     if not (file := next((commands.folder / "ep" / action).rglob(RECORD), None)):
         return [ending.as_failure(name)]
-    outcome = read_record(file, Outcome)
+    outcome = read_record(file, EpOutcome)
     if outcome.outcome != "passed":
         details = describe_failure(outcome)
         return [Step(name, "failed", details.partition("\n")[0], details)]

@@ -7,7 +7,7 @@ from functools import partial
 from harness.core.attempt_folders import new_attempt_folder, writing_evidence_to
 from harness.core.errors import GpuBusyError, InputError
 from harness.core.outputs import write_json, write_text
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import timestamp
 from harness.experiments.selftest.archive import write_archive
 from harness.experiments.selftest.commands import Commands
@@ -16,21 +16,23 @@ from harness.experiments.selftest.host_steps import check_host, try_expert_paral
 from harness.experiments.selftest.record import SelftestRecord, Step
 from harness.experiments.selftest.server_steps import servings, try_serving
 from harness.runtime.host.gpu_memory import MemoryLevel, wait_until_idle
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.engine_choice import find_engine
 
 
-def run_selftest(settings: Settings, options: Sequence[str], say: Say) -> SelftestRecord:
-    runner = settings.runner
+def run_selftest(
+    options: RunOptions, server_args: Sequence[str], say: ProgressFn
+) -> SelftestRecord:
+    runner = options.runner
     if runner.nodes > 1:
         raise InputError(
             f"selftest checks one machine, and {runner.name} is a cluster; "
             "run it on each node, with that node's own profile"
         )
     started_at, began = timestamp(), time.monotonic()
-    engine = find_engine(settings, say)
-    folder = new_attempt_folder(settings.out / "selftest")
-    steps = list(_steps(Commands(settings, options, folder, say)))
+    engine = find_engine(options, say)
+    folder = new_attempt_folder(options.out / "selftest")
+    steps = list(_steps(Commands(options, server_args, folder, say)))
     record = SelftestRecord(
         runner=runner.name,
         engine=str(engine.source),
@@ -48,24 +50,24 @@ def run_selftest(settings: Settings, options: Sequence[str], say: Say) -> Selfte
 
 def _steps(commands: Commands) -> Iterator[Step]:
     # Each command has waited for the memory already.
-    settings = commands.settings.with_brief_wait()
+    options = commands.options.with_brief_wait()
     yield from _timed("doctor", check_host, commands)
-    yield (memory := _idle_memory(settings, commands.say))
-    level = MemoryLevel(settings.gpus)
+    yield (memory := _idle_memory(options, commands.say))
+    level = MemoryLevel(options.gpus)
 
     jobs: list[tuple[list[str], Callable[[Commands], list[Step]]]] = [
         (["ep check"], partial(try_expert_parallel, "check")),
         (["ep bench"], partial(try_expert_parallel, "bench")),
-        *((each.step_names, partial(try_serving, each)) for each in servings(settings)),
+        *((each.step_names, partial(try_serving, each)) for each in servings(options)),
     ]
     for names, job in jobs:
         if memory.outcome == "failed":
             yield from (Step(name, "not-run", "it needs idle GPUs") for name in names)
             continue
         yield from (steps := _timed(names[0], job, commands))
-        if settings.gpus:
+        if options.gpus:
             last = next(step for step in reversed(steps) if step.outcome != "not-run")
-            held = level.wait_for_return(settings.runner.release_timeout_s, commands.say)
+            held = level.wait_for_return(options.runner.release_timeout_s, commands.say)
             yield (memory := _memory_step(f"memory after {last.name}", held, "it has returned"))
 
 
@@ -77,17 +79,17 @@ def _timed(name: str, job: Callable[[Commands], list[Step]], commands: Commands)
     return [first, *others]
 
 
-def _idle_memory(settings: Settings, say: Say) -> Step:
-    name, runner = "memory at the start", settings.runner
+def _idle_memory(options: RunOptions, say: ProgressFn) -> Step:
+    name, runner = "memory at the start", options.runner
     if runner.is_cpu:
         return Step(name, "skipped", "this runner has no GPU")
-    if len(settings.gpus) < runner.gpus:
-        return _memory_step(name, f"{len(settings.gpus)} of {runner.gpus} GPU(s) can be read", "")
+    if len(options.gpus) < runner.gpus:
+        return _memory_step(name, f"{len(options.gpus)} of {runner.gpus} GPU(s) can be read", "")
     try:
-        wait_until_idle(settings.gpus, runner.idle_gib, runner.release_timeout_s, say)
+        wait_until_idle(options.gpus, runner.idle_gib, runner.release_timeout_s, say)
     except GpuBusyError as error:
         return _memory_step(name, str(error), "")
-    return _memory_step(name, None, f"{len(settings.gpus)} GPU(s) are idle")
+    return _memory_step(name, None, f"{len(options.gpus)} GPU(s) are idle")
 
 
 def _memory_step(name: str, fault: str | None, otherwise: str) -> Step:

@@ -10,7 +10,7 @@ from harness.core.variant import MTP, Variant
 from harness.experiments.selftest.commands import Commands
 from harness.experiments.selftest.record import Step
 from harness.results.runs.results import read_results
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 
 # A rehearsal cuts it down, and its config ships with the package.
 GPU_MODEL = "deepseek-ai/DeepSeek-V3"
@@ -41,7 +41,7 @@ def test_fault(server):
 
 
 @dataclass(frozen=True)
-class Fault:
+class InjectedFault:
     name: str
     signal: signal.Signals
     category: str  # that the watchdog must give
@@ -51,19 +51,19 @@ class Fault:
 class Serving:
     name: str
     variant: Variant
-    fault: Fault | None = None
+    fault: InjectedFault | None = None
 
     @property
     def step_names(self) -> list[str]:
         return [self.name, self.fault.name] if self.fault else [self.name]
 
 
-def servings(settings: Settings) -> list[Serving]:
+def servings(options: RunOptions) -> list[Serving]:
     """As wide as the machine, to a power of two. One GPU or a CPU holds two ranks."""
-    gpus = min(max(settings.runner.gpus, 2), MAX_RANKS)
+    gpus = min(max(options.runner.gpus, 2), MAX_RANKS)
     ranks = 2 ** (gpus.bit_length() - 1)
-    killed = Fault("killed rank", signal.SIGKILL, "rank-died")
-    stopped = Fault("stopped rank", signal.SIGSTOP, "stall")
+    killed = InjectedFault("killed rank", signal.SIGKILL, "rank-died")
+    stopped = InjectedFault("stopped rank", signal.SIGSTOP, "stall")
     return [
         Serving("TP", Variant(tp=ranks)),
         Serving("DP attention", Variant(tp=ranks, dp=ranks), killed),
@@ -72,14 +72,14 @@ def servings(settings: Settings) -> list[Serving]:
 
 
 def try_serving(serving: Serving, commands: Commands) -> list[Step]:
-    settings, stem = commands.settings, serving.name.lower().replace(" ", "_")
+    options, stem = commands.options, serving.name.lower().replace(" ", "_")
     # Not test_*.py, or the project's own pytest would collect it.
     file, out = commands.folder / f"{stem}.py", commands.folder / stem
-    write_text(file, _source(serving, settings))
-    args = [str(file), f"--out={out}", *commands.options]
-    args += [] if settings.runner.is_cpu else ["--rehearse"]
+    write_text(file, _source(serving, options))
+    args = [str(file), f"--out={out}", *commands.server_args]
+    args += [] if options.runner.is_cpu else ["--rehearse"]
     # The project gives its profiles and rules, and nothing else.
-    for arg in (f"--rootdir={settings.root}", "--noconftest", "-oaddopts=", "-pno:cacheprovider"):
+    for arg in (f"--rootdir={options.root}", "--noconftest", "-oaddopts=", "-pno:cacheprovider"):
         args += [f"--pytest-arg={arg}"]
     ending = commands.run(stem, "run", *args)
 
@@ -93,10 +93,10 @@ def try_serving(serving: Serving, commands: Commands) -> list[Step]:
     return [served, _judge_fault(serving.fault, serving.variant.tp - 1, run.results[1])]
 
 
-def _source(serving: Serving, settings: Settings) -> str:
+def _source(serving: Serving, options: RunOptions) -> str:
     model, runner = GPU_MODEL, WIDE_RUNNER
-    if settings.runner.is_cpu:
-        model, runner = TINY_MOE, settings.runner.name
+    if options.runner.is_cpu:
+        model, runner = TINY_MOE, options.runner.name
     source = _FILE.format(model=model, variant=serving.variant, runner=runner)
     return source + (_FAULT_TEST.format(number=int(serving.fault.signal)) if serving.fault else "")
 
@@ -111,7 +111,7 @@ def _judge_serving(serving: Serving, run: Run) -> Step:
     return Step(serving.name, "passed", f"{serving.variant.name} was ready in {ready_s:.0f} s")
 
 
-def _judge_fault(fault: Fault, rank: int, result: Result) -> Step:
+def _judge_fault(fault: InjectedFault, rank: int, result: Result) -> Step:
     wanted, diagnosis = f"{fault.category} on rank {rank}", result.diagnosis
     found = f"{diagnosis.category} on rank {diagnosis.rank}" if diagnosis else "no failure"
     if found == wanted:

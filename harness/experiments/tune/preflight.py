@@ -9,37 +9,37 @@ from harness.core.registration import Launch
 from harness.core.runner import Runner
 from harness.engines.command import FRACTION_FLAG
 from harness.engines.memory.flag_reader import canonical
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.eligibility import check_gpu_count, check_possible, reason_to_skip
 
 
 def tunable(
-    launches: Iterable[Launch], settings: Settings, runners: Mapping[str, Runner]
+    launches: Iterable[Launch], options: RunOptions, runners: Mapping[str, Runner]
 ) -> tuple[list[Launch], list[str]]:
     """The launches for this machine, and why the others are not."""
-    _check_machine(settings)
+    _check_machine(options)
     chosen, skipped = [], []
     for launch in launches:
         disabled = launch.registration.disabled and f"disabled: {launch.registration.disabled}"
-        if reason := disabled or reason_to_skip(launch, settings, runners):
+        if reason := disabled or reason_to_skip(launch, options, runners):
             skipped += [f"{launch.id} is skipped: {reason.removesuffix('; try --rehearse')}"]
         else:
-            check_possible(launch, settings, runners)
+            check_possible(launch, options, runners)
             chosen += [launch]
     if chosen:
-        check_gpu_count(chosen, settings)
+        check_gpu_count(chosen, options)
     return chosen, skipped
 
 
-def _check_machine(settings: Settings) -> None:
-    runner = settings.runner
+def _check_machine(options: RunOptions) -> None:
+    runner = options.runner
     if runner.is_cpu:
         raise InputError("tune measures GPU memory, and the runner is cpu; `plan` needs no GPU")
-    if FRACTION_FLAG in canonical(settings.engine_flags):
+    if FRACTION_FLAG in canonical(options.engine_flags):
         raise InputError(f"tune chooses {FRACTION_FLAG} itself")
-    if others := {g.name for g in settings.gpus if g.name.casefold() != runner.gpu_name.casefold()}:
+    if others := {g.name for g in options.gpus if g.name.casefold() != runner.gpu_name.casefold()}:
         raise InputError(f"{runner.name} has {runner.gpu_name}, and this machine {min(others)}")
-    folder = lock_file(settings.root, runner.name).parent
-    is_writable = os.access(folder if folder.exists() else settings.root, os.W_OK)
-    if not settings.free_gib and not is_writable:
+    folder = lock_file(options.root, runner.name).parent
+    is_writable = os.access(folder if folder.exists() else options.root, os.W_OK)
+    if not options.free_gib and not is_writable:
         raise InfrastructureError(f"cannot write a lock file to {folder}")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from harness.core.errors import ServerError
 from harness.core.lock import LockEntry, Measurement, lock_file, update_lock
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import timestamp
 from harness.core.registration import Launch
 from harness.engines.command import fraction_flags
@@ -15,7 +15,7 @@ from harness.engines.memory.budget import needed_tokens
 from harness.engines.memory.flag_reader import FlagReader
 from harness.experiments.tune.search import best_of, next_fraction
 from harness.experiments.tune.trial import Goal, Trial, judge
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.fraction import basis_of, machine_of
 from harness.serving.lifecycle import serve
@@ -51,50 +51,52 @@ class Tuning:
         return "out-of-starts" if self.is_cut_short else "no-fraction-works"
 
 
-def tune(launch: Launch, settings: Settings, max_starts: int, say: Say) -> Tuning:
-    plan = make_plan(launch, settings, say)
-    tuning = Tuning(launch, _goal(launch, settings))
-    total_gib = machine_of(settings).gpu_memory_mib / 1024
+def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) -> Tuning:
+    plan = make_plan(launch, options, say)
+    tuning = Tuning(launch, _goal(launch, options))
+    total_gib = machine_of(options).gpu_memory_mib / 1024
     fraction: float | None = (plan.forecast and plan.forecast.recommended) or BLIND_START
     while fraction and len(tuning.trials) < max_starts:
         say(f"start {len(tuning.trials) + 1}, at {fraction:g}")
-        tuning.trials += [_try(fraction, launch, settings, tuning.goal, say)]
+        tuning.trials += [_try(fraction, launch, options, tuning.goal, say)]
         say(str(tuning.trials[-1]))
         fraction = next_fraction(tuning.trials, tuning.goal, total_gib)
     tuning.is_cut_short = fraction is not None
     if best := tuning.best:
-        _lock(tuning, best, plan, settings)
+        _lock(tuning, best, plan, options)
     return tuning
 
 
-def _goal(launch: Launch, settings: Settings) -> Goal:
-    flags = FlagReader(settings.user_flags(launch))
-    architecture = settings.weights(launch).known_architecture()
+def _goal(launch: Launch, options: RunOptions) -> Goal:
+    flags = FlagReader(options.user_flags(launch))
+    architecture = options.weights(launch).known_architecture()
     context = flags.count("--context-length")
     if architecture and not context:
         context = architecture.size("max_position_embeddings")
     cap = flags.count("--max-total-tokens")
-    return Goal(settings.runner.margin_gib, needed_tokens(context, cap), cap)
+    return Goal(options.runner.margin_gib, needed_tokens(context, cap), cap)
 
 
-def _try(fraction: float, launch: Launch, settings: Settings, goal: Goal, say: Say) -> Trial:
-    settings = replace(settings, engine_flags=settings.engine_flags | fraction_flags(fraction))
-    evidence = Evidence(launch, settings)
+def _try(
+    fraction: float, launch: Launch, options: RunOptions, goal: Goal, say: ProgressFn
+) -> Trial:
+    options = replace(options, engine_flags=options.engine_flags | fraction_flags(fraction))
+    evidence = Evidence(launch, options)
     # The attempt's record has the failure.
-    with suppress(ServerError), serve(launch, settings, evidence, say) as server:
+    with suppress(ServerError), serve(launch, options, evidence, say) as server:
         if not evidence.memory_log().features_off:  # else it is rejected already
             say("applying the load")
             apply_load(server)
     return judge(fraction, evidence.attempt, evidence.memory_log(), goal)
 
 
-def _lock(tuning: Tuning, best: Trial, plan: Plan, settings: Settings) -> None:
+def _lock(tuning: Tuning, best: Trial, plan: Plan, options: RunOptions) -> None:
     launch = tuning.launch
     if tuning.is_cut_short:
         tuning.notes += ["a higher fraction may hold too; raise --max-starts"]
     if (last := tuning.trials[-1]).outcome == "unrelated":
         tuning.notes += [f"the search stopped at {last.fraction:g}, on a failure not of memory"]
-    if settings.free_gib:
+    if options.free_gib:
         tuning.notes += ["not locked, since memory was held back"]
         return
     if plan.fraction.source == "test":
@@ -107,6 +109,6 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, settings: Settings) -> None:
         kv_tokens=best.kv_tokens,
         starts=list(map(str, tuning.trials)),
     )
-    tuning.lock = lock_file(settings.root, settings.runner.name)
-    basis = basis_of(launch, settings, plan.engine.version)
+    tuning.lock = lock_file(options.root, options.runner.name)
+    basis = basis_of(launch, options, plan.engine.version)
     update_lock(tuning.lock, launch.id, LockEntry(best.fraction, basis, measured))

@@ -17,11 +17,11 @@ from harness.core.secrets import hide, hide_in_id
 from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
 from harness.results.history.junit_xml import read_cases, stated_status
 from harness.results.history.records import (
-    Entry,
-    Failure,
     Point,
     Series,
     Status,
+    StoredFailure,
+    StoredResult,
     day_of,
     latest_credible_time,
     parse_time,
@@ -34,7 +34,7 @@ MAX_VALUE = 1e100  # its square must be finite too
 
 
 @dataclass(frozen=True)
-class Origin:
+class ImportOrigin:
     """What the user says of the files. A file's own mode stands, so that modes cannot mix."""
 
     commit: str
@@ -45,13 +45,13 @@ class Origin:
 
 
 class JunitReader:
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ImportOrigin) -> None:
         self.warnings: list[str] = []
         self._origin = origin
         self._diagnose = cache(failure_diagnoser(project_signatures(project_root())))
         self._read_timeline = cache(read_timeline)
 
-    def read(self, path: Path) -> list[Entry]:
+    def read(self, path: Path) -> list[StoredResult]:
         """`path` may be a run's folder."""
         path = path / "junit.xml" if path.is_dir() else path
         cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
@@ -62,7 +62,7 @@ class JunitReader:
         self.warnings += [] if entries else [f"{path} holds no test"]
         return entries
 
-    def _entry(self, case: Element, facts: Mapping[str, str], path: Path) -> Entry:
+    def _entry(self, case: Element, facts: Mapping[str, str], path: Path) -> StoredResult:
         origin = self._origin
         if not (runner := origin.runner or facts.get("runner")):
             raise InputError("it names no runner; give --runner")
@@ -84,7 +84,7 @@ class JunitReader:
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
         series, launch = Series(test, runner, mode), facts.get("launch")
-        return Entry(series, point, seconds, metrics, failure, launch, _fraction(facts))
+        return StoredResult(series, point, seconds, metrics, failure, launch, _fraction(facts))
 
     def _metrics(self, facts: Mapping[str, str], test: str) -> dict[str, float]:
         metrics = {}
@@ -99,7 +99,7 @@ class JunitReader:
 
     def _failure(
         self, test: str, fault: Element, facts: Mapping[str, str], path: Path
-    ) -> tuple[Failure, str | None]:
+    ) -> tuple[StoredFailure, str | None]:
         details = hide(fault.text or "").strip()
         message = hide(facts.get("message") or fault.get("message") or "") or details or "failed"
         category, fingerprint = facts.get("category"), facts.get("fingerprint")
@@ -108,7 +108,7 @@ class JunitReader:
                 message if " " in message else details or message
             )  # "Failed"
             category, fingerprint = category or diagnosis.category, diagnosis.fingerprint
-        failure = Failure(
+        failure = StoredFailure(
             category=category or "unknown",
             message=message.strip().partition("\n")[0][:MAX_MESSAGE],
             details=details if len(details) <= MAX_DETAILS else f"...{details[-MAX_DETAILS:]}",

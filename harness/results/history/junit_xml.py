@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 from harness.core.errors import InputError
 from harness.core.files import read_bytes
 from harness.core.records import METRIC_PREFIX
-from harness.core.slips import check_spelling
+from harness.core.typos import check_spelling
 from harness.results.history.records import Status
 
 MAX_JUNIT_MIB = 256

@@ -52,7 +52,7 @@ class Timeline(msgspec.Struct):
     phases_s: dict[str, float]
 
 
-class Failure(msgspec.Struct, kw_only=True):
+class StoredFailure(msgspec.Struct, kw_only=True):
     category: str
     message: str
     details: str = ""
@@ -62,12 +62,12 @@ class Failure(msgspec.Struct, kw_only=True):
     timeline: Timeline | None = None
 
 
-class Entry(NamedTuple):
+class StoredResult(NamedTuple):
     series: Series
     point: Point
     seconds: float
     metrics: dict[str, float]
-    failure: Failure | None = None
+    failure: StoredFailure | None = None
     launch: str | None = None
     fraction: str | None = None  # with its source, as in "0.86 (lock file)"
 

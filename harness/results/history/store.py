@@ -13,11 +13,11 @@ from harness.core.records import LAUNCH_METRICS
 from harness.core.secrets import hide_within
 from harness.results.history.database import transaction
 from harness.results.history.records import (
-    Entry,
-    Failure,
     Point,
     Series,
     Status,
+    StoredFailure,
+    StoredResult,
     latest_credible_time,
 )
 
@@ -56,7 +56,7 @@ class History:
         query = "SELECT test, runner, mode FROM series WHERE (test, mode) = (?, ?) ORDER BY runner"
         return list(map(Series._make, self._db.execute(query, (series.test, series.mode))))
 
-    def add(self, entries: Iterable[Entry]) -> int:
+    def add(self, entries: Iterable[StoredResult]) -> int:
         """Returns how many results were new. A result is its series, time and commit."""
         run, added = self._db.execute, 0
         for series, point, seconds, metrics, failure, launch, fraction in entries:
@@ -127,11 +127,15 @@ class History:
         """Every result, reset or not, the latest first."""
         return self._points(series, at, Status.SKIPPED)
 
-    def failure(self, series: Series, point: Point) -> Failure | None:
+    def failure(self, series: Series, point: Point) -> StoredFailure | None:
         query = "SELECT json FROM failures WHERE (series, at, sha) = (?, ?, ?)"
         row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
         # Filtered again, for secrets that were not known when it was added.
-        return msgspec.convert(hide_within(msgspec.json.decode(row[0])), Failure) if row else None
+        return (
+            msgspec.convert(hide_within(msgspec.json.decode(row[0])), StoredFailure)
+            if row
+            else None
+        )
 
     def fraction(self, series: Series, point: Point) -> str | None:
         query = "SELECT fraction FROM results WHERE (series, at, sha) = (?, ?, ?)"

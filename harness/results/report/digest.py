@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.ids import is_launch_id
-from harness.results.history.junit import JunitReader, Origin
-from harness.results.history.records import DAY_S, Failure, Point, Series, Status, day_of
+from harness.results.history.junit import ImportOrigin, JunitReader
+from harness.results.history.records import DAY_S, Point, Series, Status, StoredFailure, day_of
 from harness.results.history.recovery import Recovery, recovery_from
 from harness.results.history.shifts import WINDOW_RUNS, Shift, find_shifts
 from harness.results.history.store import History, open_history
@@ -24,7 +24,7 @@ class Incident:
     number: int
     series: Series
     latest: Point
-    failure: Failure
+    failure: StoredFailure
     tests: dict[str, None] = field(default_factory=dict)
     days: set[str] = field(default_factory=set)
     is_current: bool = False
@@ -84,7 +84,7 @@ def digest_of_history(path: Path, nights: int) -> Digest:
 
 
 def digest_of_runs(paths: Sequence[Path], runner: str | None, nights: int) -> Digest:
-    reader = JunitReader(Origin(NO_COMMIT, runner, default_at=int(time.time())))
+    reader = JunitReader(ImportOrigin(NO_COMMIT, runner, default_at=int(time.time())))
     with open_history(None, write=True) as history:
         history.add(entry for path in paths for entry in reader.read(path))
         return _digest(history, nights, None)

@@ -9,7 +9,7 @@ from harness.results.history.records import Timeline, day_of, short
 from harness.results.report.digest import Metric
 
 
-class Frame(NamedTuple):
+class PlotArea(NamedTuple):
     width: int
     height: int
     left: int = 56
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
-    frame: Frame
+    frame: PlotArea
     line: list[Mark]
     rules: list[Mark]  # horizontal, labelled on the axis
     events: list[Mark]  # vertical, labelled at `y`
@@ -42,7 +42,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class _Scale:
-    frame: Frame
+    frame: PlotArea
     last_x: float
     low: float
     high: float
@@ -60,7 +60,7 @@ class _Scale:
 
 def metric_plot(metric: Metric) -> Plot:
     rows, values = metric.rows, [value for _, _, value in metric.rows]
-    at = _Scale(Frame(380, 130), len(rows) - 1, min(values), max(values))
+    at = _Scale(PlotArea(380, 130), len(rows) - 1, min(values), max(values))
     starts = [0, *(shift.start for shift in metric.shifts), len(rows)]
     levels = []
     for start, end in itertools.pairwise(starts if metric.shifts else []):
@@ -81,7 +81,7 @@ def memory_plot(timeline: Timeline) -> Plot:
     end = max([points[-1][0], *phases.values()])
     # Phases can begin moments apart, so each label has a line of its own.
     at = _Scale(
-        Frame(760, 170 + 13 * len(phases), top=10 + 13 * len(phases)), end, 0, timeline.total_gib
+        PlotArea(760, 170 + 13 * len(phases), top=10 + 13 * len(phases)), end, 0, timeline.total_gib
     )
     # A value holds until the next one.
     times = [seconds for seconds, _ in points[1:]] + [end]

@@ -18,7 +18,7 @@ _UNFINISHED = ("starting", "serving", _UNKNOWN)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class PrunableAttempt:
     folder: Path
     size_bytes: int
     age_s: float  # since anything in it was written
@@ -30,7 +30,7 @@ class Evidence:
         return self.state in _UNFINISHED and self.age_s < DAY_S
 
 
-def find_evidence(root: Path, now: float) -> Iterator[Evidence]:
+def find_evidence(root: Path, now: float) -> Iterator[PrunableAttempt]:
     if not root.is_dir():
         raise InputError(f"{root}: no such folder")
     for parent, children, _ in os.walk(root):  # which follows no link
@@ -42,8 +42,8 @@ def find_evidence(root: Path, now: float) -> Iterator[Evidence]:
 
 
 def choose_to_delete(
-    found: Sequence[Evidence], max_age_s: float, max_bytes: float | None
-) -> list[Evidence]:
+    found: Sequence[PrunableAttempt], max_age_s: float, max_bytes: float | None
+) -> list[PrunableAttempt]:
     """The old, then more until the rest fits: clean attempts before the others, oldest first."""
     idle = [each for each in found if not each.may_be_in_use]
     idle.sort(key=lambda each: (each.age_s <= max_age_s, each.state != "stopped", -each.age_s))
@@ -55,18 +55,18 @@ def choose_to_delete(
     return chosen
 
 
-def delete(evidence: Evidence, root: Path) -> None:
+def delete(evidence: PrunableAttempt, root: Path) -> None:
     delete_folder(evidence.folder)
     with suppress(OSError):  # the first parent that is not empty
         for parent in evidence.folder.relative_to(root).parents[:-1]:
             (root / parent).rmdir()
 
 
-def _measure(folder: Path, now: float) -> Evidence:
+def _measure(folder: Path, now: float) -> PrunableAttempt:
     paths = [Path(at, file) for at, _, files in os.walk(folder) for file in files]
     stats = [path.lstat() for path in paths if path.name != MARKER_FILE] or [folder.stat()]
     age_s = now - max(stat.st_mtime for stat in stats)
-    return Evidence(folder, sum(stat.st_size for stat in stats), age_s, _state(folder))
+    return PrunableAttempt(folder, sum(stat.st_size for stat in stats), age_s, _state(folder))
 
 
 def _state(folder: Path) -> str:

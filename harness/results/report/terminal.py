@@ -42,7 +42,7 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
         first = results[0]
         body = [first.details or first.message]
         body += dict.fromkeys(
-            filter(None, (x for r in results for x in (r.precedent, r.quarantine)))
+            filter(None, (x for r in results for x in (r.status_on_main, r.quarantine)))
         )
         if first.attempt:
             attempt = run.attempts.get(first.attempt)

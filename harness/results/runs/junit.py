@@ -66,7 +66,7 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
     if result.flaky and result.outcome == "passed":
         facts["flaky"] = "true"
     facts |= {"outcome": result.outcome, "quarantine": result.quarantine}
-    facts |= {"precedent": result.precedent}
+    facts |= {"precedent": result.status_on_main}
     metrics = (attempt.metrics if attempt else {}) | result.metrics
     facts |= {METRIC_PREFIX + name: value for name, value in metrics.items()}
     _add_properties(case, facts)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.core.errors import ExitCode, InputError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
 from harness.core.runner import CPU
 from harness.results.runs.lost import common_plan, is_lost, lost_results
@@ -19,7 +19,7 @@ def merge_runs(
     out: Path,
     diagnose: Callable[[str], Diagnosis],
     plan: ShardPlan | None,
-    say: Say,
+    say: ProgressFn,
 ) -> Run:
     """Evidence stays where it is, and the merged run points to it from `out`."""
     present = [path for path in paths if results_file(path).exists()]

@@ -12,8 +12,8 @@ from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
 from harness.core.outputs import check_output, encode_json, write_json, write_output
 from harness.core.ownership import JOURNAL_HEADING, Kind, is_ours
 from harness.core.records import Attempt, Result, Run
+from harness.results.runs.disk_reserve import write_with_reserve
 from harness.results.runs.junit import render_junit
-from harness.results.runs.spare_room import write_with_spare_room
 
 UNFINISHED = "the run ended before this test finished"
 
@@ -37,7 +37,7 @@ def save_results(run: Run, out: Path) -> Run:
             run.attempts[folder] = replace(msgspec.json.decode(text, type=Attempt), folder=folder)
     snapshot = _as_if_ended(run)
     out.mkdir(parents=True, exist_ok=True)
-    write_with_spare_room(out, lambda: write_results(snapshot, out))
+    write_with_reserve(out, lambda: write_results(snapshot, out))
     return snapshot
 
 

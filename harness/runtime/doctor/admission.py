@@ -6,17 +6,17 @@ from pathlib import Path
 
 from harness.core.errors import InfrastructureError
 from harness.core.files import near
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
 from harness.runtime.doctor.describe import describe_findings, headline
 from harness.runtime.doctor.judge import judge
-from harness.runtime.doctor.rule import Rule, Trait
+from harness.runtime.doctor.rule import HostRule, Trait
 from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, Snapshot, save_snapshots
 
 
 @dataclass(frozen=True)
 class Admission:
-    rules: Sequence[Rule]
+    rules: Sequence[HostRule]
     runner: Runner
     traits: Collection[Trait]
     ignores_errors: bool = False
@@ -26,7 +26,7 @@ class Admission:
         save_snapshots(folder / SNAPSHOT_FILE, held)
         return held
 
-    def check(self, snapshots: Sequence[Snapshot], folder: Path, say: Say) -> list[str]:
+    def check(self, snapshots: Sequence[Snapshot], folder: Path, say: ProgressFn) -> list[str]:
         """Returns a line for each finding that concerns the launch and does not stop it."""
         snapshots, has_nodes = self.keep(snapshots, folder), len(snapshots) > 1
         findings = [f for f in judge(snapshots, self.rules) if f.concerns(self.traits)]

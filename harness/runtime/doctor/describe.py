@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from harness.runtime.doctor.judge import Finding
+from harness.runtime.doctor.judge import HostFinding
 from harness.runtime.doctor.snapshot import Snapshot
 
 _ENGINE = {"sglang": "SGLang", "torch": "torch", "cuda": "CUDA", "nccl": "NCCL"}
 _ENGINE |= {"nvshmem": "NVSHMEM", "deepep": "DeepEP"}
 
 
-def describe_examination(snapshots: Sequence[Snapshot], findings: Sequence[Finding]) -> str:
+def describe_examination(snapshots: Sequence[Snapshot], findings: Sequence[HostFinding]) -> str:
     has_nodes = len(snapshots) > 1
     parts = list(map(_describe_node, snapshots))
     known = [finding for finding in findings if finding.severity != "unknown"]
@@ -28,7 +28,7 @@ def describe_examination(snapshots: Sequence[Snapshot], findings: Sequence[Findi
     return "\n\n".join([*parts, f"{errors} error(s), {warnings} warning(s), {unknown} unknown"])
 
 
-def describe_findings(findings: Sequence[Finding], has_nodes: bool) -> Iterator[str]:
+def describe_findings(findings: Sequence[HostFinding], has_nodes: bool) -> Iterator[str]:
     """A paragraph for each rule, however many GPUs and nodes break it."""
     for _, group in itertools.groupby(findings, lambda finding: finding.id):
         lines, first = [], None
@@ -42,7 +42,7 @@ def describe_findings(findings: Sequence[Finding], has_nodes: bool) -> Iterator[
         yield "\n".join([*lines, f"  {first.remedy}", f"  ({about})"])
 
 
-def headline(finding: Finding, has_nodes: bool) -> str:
+def headline(finding: HostFinding, has_nodes: bool) -> str:
     where = f" on {finding.node}" if has_nodes and finding.node else ""
     return f"{finding.id}{where}: {finding.message}"
 

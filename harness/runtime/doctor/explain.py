@@ -7,12 +7,12 @@ from harness.core.errors import InputError
 from harness.core.records import Diagnosis
 from harness.runtime.doctor.describe import headline
 from harness.runtime.doctor.judge import judge
-from harness.runtime.doctor.rule import Rule
+from harness.runtime.doctor.rule import HostRule
 from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, Snapshot, read_snapshots
 
 
 def host_notes(
-    diagnosis: Diagnosis, snapshots: Sequence[Snapshot], rules: Sequence[Rule]
+    diagnosis: Diagnosis, snapshots: Sequence[Snapshot], rules: Sequence[HostRule]
 ) -> list[str]:
     return [
         f"the host may be why ({f.certainty}): {headline(f, len(snapshots) > 1)}. {f.remedy}"
@@ -21,7 +21,7 @@ def host_notes(
     ]
 
 
-def notes_from_evidence(diagnosis: Diagnosis, rules: Sequence[Rule]) -> list[str]:
+def notes_from_evidence(diagnosis: Diagnosis, rules: Sequence[HostRule]) -> list[str]:
     """By the snapshot that lies beside the log with the cause, if one does."""
     logs = (Path(quote.source) for quote in diagnosis.evidence[:1])
     file = next((log.with_name(SNAPSHOT_FILE) for log in logs if log.is_file()), None)

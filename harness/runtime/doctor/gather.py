@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from harness.core import secrets
 from harness.core.records import timestamp
 from harness.runtime.doctor.probes import engine, gpus, rdma, system
-from harness.runtime.doctor.probes.brief import Brief, Facts, why_unknown
+from harness.runtime.doctor.probes.request import Facts, ProbeRequest, why_unknown
 from harness.runtime.doctor.snapshot import Fact, Snapshot, Unknown
 
 # Each with the first parts of its facts' names.
-_PROBES: dict[Callable[[Brief], Facts], tuple[str, ...]] = {
+_PROBES: dict[Callable[[ProbeRequest], Facts], tuple[str, ...]] = {
     gpus.probe: ("driver", "gpus", "gpu"),
     engine.probe: ("engine",),
     rdma.ports: ("rdma", "port"),
@@ -29,10 +29,13 @@ class _Probing(threading.Thread):
     """A daemon, since a call into a wedged driver or mount cannot be cancelled."""
 
     def __init__(
-        self, probe: Callable[[Brief], Facts], groups: Sequence[str], brief: Brief
+        self,
+        probe: Callable[[ProbeRequest], Facts],
+        groups: Sequence[str],
+        probe_request: ProbeRequest,
     ) -> None:
         super().__init__(daemon=True)
-        self.groups, self._facts = groups, probe(brief)
+        self.groups, self._facts = groups, probe(probe_request)
         self.found: dict[str, Fact | Unknown | None] = {}
 
     def run(self) -> None:
@@ -43,11 +46,11 @@ class _Probing(threading.Thread):
             self.found |= dict.fromkeys(self.groups, why_unknown(error))
 
 
-def gather(brief: Brief, node: str | None = None) -> Snapshot:
-    secrets.learn(brief.whole_env())
-    timeout_s = brief.timeout_s
+def gather(probe_request: ProbeRequest, node: str | None = None) -> Snapshot:
+    secrets.learn(probe_request.whole_env())
+    timeout_s = probe_request.timeout_s
     snapshot = Snapshot(node=node or socket.gethostname(), taken_at=timestamp())
-    probings = [_Probing(probe, groups, brief) for probe, groups in _PROBES.items()]
+    probings = [_Probing(probe, groups, probe_request) for probe, groups in _PROBES.items()]
     deadline, hung = time.monotonic() + timeout_s, list[str]()
     for probing in probings:
         probing.start()

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from harness.runtime.doctor.condition import fill
-from harness.runtime.doctor.rule import Certainty, Rule, Trait
+from harness.runtime.doctor.rule import Certainty, HostRule, Trait
 from harness.runtime.doctor.snapshot import Snapshot, Unknown, is_listed
 
 SEVERITIES = ("error", "warning", "info", "unknown")
 
 
-class Finding(msgspec.Struct, kw_only=True):
+class HostFinding(msgspec.Struct, kw_only=True):
     id: str
     severity: str  # its rule's, or `unknown` if the facts to judge by are missing
     message: str
@@ -28,7 +28,7 @@ class Finding(msgspec.Struct, kw_only=True):
         return all(trait in traits for trait in self.affects)
 
 
-def judge(snapshots: Sequence[Snapshot], rules: Sequence[Rule]) -> list[Finding]:
+def judge(snapshots: Sequence[Snapshot], rules: Sequence[HostRule]) -> list[HostFinding]:
     """The worst first."""
     of_one = [rule for rule in rules if not rule.differs]
     findings = [f for rule in of_one for snapshot in snapshots for f in _apply(rule, snapshot)]
@@ -36,7 +36,7 @@ def judge(snapshots: Sequence[Snapshot], rules: Sequence[Rule]) -> list[Finding]
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
-def _apply(rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
+def _apply(rule: HostRule, snapshot: Snapshot) -> Iterator[HostFinding]:
     named = [name for condition in rule.conditions for name in condition.facts]
     # With no item, `*` stays: that fact is absent, or unknown with its whole probe.
     items = [item for name in named if "*" in name for item in snapshot.items_of(name)] or ["*"]
@@ -50,14 +50,16 @@ def _apply(rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
             yield _finding(rule, snapshot, item, evidence)
 
 
-def _verdict(rule: Rule, snapshot: Snapshot, item: str) -> bool | Unknown:
+def _verdict(rule: HostRule, snapshot: Snapshot, item: str) -> bool | Unknown:
     answers = [condition.holds(snapshot, item) for condition in rule.conditions]
     if False in answers or any(c.holds(snapshot, item) is True for c in rule.exceptions):
         return False
     return next((answer for answer in answers if isinstance(answer, Unknown)), True)
 
 
-def _disagreements(snapshots: Sequence[Snapshot], rules: Sequence[Rule]) -> Iterator[Finding]:
+def _disagreements(
+    snapshots: Sequence[Snapshot], rules: Sequence[HostRule]
+) -> Iterator[HostFinding]:
     """Each fact goes to the first rule that names it, and to `*` last."""
     names = dict.fromkeys(name for snapshot in snapshots for name in snapshot.names())
     steady = (n for n in names if is_listed(n, "steady") and not is_listed(n, "local"))
@@ -85,9 +87,9 @@ def _by_node(name: str, snapshots: Sequence[Snapshot]) -> str:
 
 
 def _finding(
-    rule: Rule, snapshot: Snapshot, item: str, evidence: list[str], **changes: object
-) -> Finding:
-    finding = Finding(
+    rule: HostRule, snapshot: Snapshot, item: str, evidence: list[str], **changes: object
+) -> HostFinding:
+    finding = HostFinding(
         id=rule.id,
         severity=rule.severity,
         message=fill(rule.message, snapshot, item),

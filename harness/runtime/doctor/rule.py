@@ -18,7 +18,7 @@ Trait = Literal[
 Certainty = Literal["established", "likely", "unconfirmed"]
 
 
-class Rule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
+class HostRule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
     id: str
     severity: Literal["error", "warning", "info", "off"]
     message: str
@@ -56,7 +56,7 @@ class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal[1] = 1
 
 
-def load_rules(root: Path) -> list[Rule]:
+def load_rules(root: Path) -> list[HostRule]:
     """The shipped rules, with those in the project's doctor/ laid over them key by key."""
     tables: dict[str, dict[str, Any]] = {}
     rules = {}
@@ -65,5 +65,5 @@ def load_rules(root: Path) -> list[Rule]:
             for table in convert(read_toml(file), _RuleFile, file).rule:
                 name = str(table.get("id", "a rule"))
                 tables[name] = tables.get(name, {}) | table
-                rules[name] = convert(tables[name], Rule, f"{file}: {name}")
+                rules[name] = convert(tables[name], HostRule, f"{file}: {name}")
     return [rule for rule in rules.values() if rule.severity != "off"]

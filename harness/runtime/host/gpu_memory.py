@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.core.errors import GpuBusyError, HostUnusableError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.host.gpu_users import describe_holder, is_holder_here
 from harness.runtime.host.gpus import Gpu
 
@@ -19,7 +19,9 @@ SILENT_WAIT_S = 5
 RELEASE_SLACK_GIB = 0.25
 
 
-def wait_until_idle(gpus: Sequence[Gpu], idle_gib: float, timeout_s: float, say: Say) -> None:
+def wait_until_idle(
+    gpus: Sequence[Gpu], idle_gib: float, timeout_s: float, say: ProgressFn
+) -> None:
     if usage := _wait(dict.fromkeys(gpus, idle_gib), timeout_s, say):
         raise GpuBusyError(
             f"GPU memory is still in use before the start, after a wait of {timeout_s:g} s: {usage}"
@@ -33,7 +35,7 @@ class MemoryLevel:
         self._limits_gib = {gpu: gpu.held_gib() + RELEASE_SLACK_GIB for gpu in gpus}
 
     def wait_for_return(
-        self, timeout_s: float, say: Say, may_be_shared: bool = False
+        self, timeout_s: float, say: ProgressFn, may_be_shared: bool = False
     ) -> str | None:
         """What did not return. A GPU that `may_be_shared` is excused by a living user."""
         usage = _wait(self._limits_gib, timeout_s, say, may_be_shared)
@@ -41,7 +43,7 @@ class MemoryLevel:
 
 
 def _wait(
-    limits_gib: Mapping[Gpu, float], timeout_s: float, say: Say, may_be_shared: bool = False
+    limits_gib: Mapping[Gpu, float], timeout_s: float, say: ProgressFn, may_be_shared: bool = False
 ) -> str | None:
     """Until no GPU holds more than its limit. Returns what is still held."""
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from harness.core.errors import InfrastructureError
 from harness.core.locks import Lock, try_lock
 from harness.core.ownership import Kind, is_ours
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.host.ports import wait_for_ports
 
 POLL_INTERVAL_S = 0.1
@@ -36,7 +36,9 @@ class Leases:
     timeout_s: float
 
     @contextmanager
-    def hold(self, candidates: Sequence[str], count: int, holder: str, say: Say) -> Iterator[Lease]:
+    def hold(
+        self, candidates: Sequence[str], count: int, holder: str, say: ProgressFn
+    ) -> Iterator[Lease]:
         """Lease `count` of the candidate GPUs, best first, and a block of ports."""
         note = f"{holder} (pid {os.getpid()} on {socket.gethostname()})"
         with ExitStack() as held:
@@ -59,7 +61,9 @@ class Leases:
             # For every user. Not sticky: Linux would refuse O_CREAT on another user's lock.
             self.folder.chmod(0o777)
 
-    def _wait_for_gpus(self, candidates: Sequence[str], count: int, say: Say) -> dict[str, Lock]:
+    def _wait_for_gpus(
+        self, candidates: Sequence[str], count: int, say: ProgressFn
+    ) -> dict[str, Lock]:
         deadline = time.monotonic() + self.timeout_s
         with self._ticket(candidates, deadline) as number:
             announced = False

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.locks import Lock, try_lock
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 
 # Below the range from which Linux picks the ports of outgoing connections.
 DEFAULT_PORTS = "20000-32000"
@@ -28,7 +28,7 @@ def port_blocks() -> list[range]:
     raise InputError(f"MOE_HARNESS_PORTS={text}: give 128 ports or more, as in {DEFAULT_PORTS}")
 
 
-def wait_for_ports(folder: Path, timeout_s: float, say: Say) -> tuple[range, Lock]:
+def wait_for_ports(folder: Path, timeout_s: float, say: ProgressFn) -> tuple[range, Lock]:
     deadline = time.monotonic() + min(timeout_s, PORTS_TIMEOUT_S)
     if not (taken := _take_ports(folder)):
         say(f"waiting for a block of ports; {_ADVICE}")

@@ -25,8 +25,8 @@ from harness.runtime.host.gpus import visible_gpus
 from harness.runtime.host.log_follower import LogFollower
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.address import own_address
-from harness.runtime.nodes.machines import BALLAST_LOG, MEMORY_TRACE, SERVER_LOG, Seat
-from harness.runtime.nodes.station import Station, occupy
+from harness.runtime.nodes.local_machine import LocalMachine, occupy
+from harness.runtime.nodes.machines import FILLER_LOG, MEMORY_TRACE, SERVER_LOG, NodeLease
 from harness.runtime.watchdog.flight_recorder import FlightRecorder
 from harness.runtime.watchdog.job import LocalJob
 
@@ -39,9 +39,9 @@ class Agent:
 
     def __init__(self, node: str, folder: Path) -> None:
         self._node, self._folder = node, folder
-        self._station: Station | None = None
+        self._machine: LocalMachine | None = None
         self._held, self._running = ExitStack(), ExitStack()
-        self._files = {n: LogFollower(folder / n) for n in (SERVER_LOG, MEMORY_TRACE, BALLAST_LOG)}
+        self._files = {n: LogFollower(folder / n) for n in (SERVER_LOG, MEMORY_TRACE, FILLER_LOG)}
         self._sending, self._looking = threading.Lock(), threading.Lock()
         self._is_serving = self._is_ending = False
         self._sampled_at = 0.0
@@ -61,16 +61,16 @@ class Agent:
                 self._send(reply)
 
     def _obey(self, request: messages.Request) -> object:
-        match request, self._station:
+        match request, self._machine:
             case messages.Occupy(), _:
                 return self._occupy(request)
-            case messages.Inspect(brief), None:
-                return [gather(brief, self._node)]
-            case messages.Inspect(brief), Station() as station:
-                return station.inspect(brief)
-            case messages.Start(launcher), Station() as station:
+            case messages.Inspect(probe_request), None:
+                return [gather(probe_request, self._node)]
+            case messages.Inspect(probe_request), LocalMachine() as machine:
+                return machine.inspect(probe_request)
+            case messages.Start(launcher), LocalMachine() as machine:
                 self._running.callback(self._send_output)
-                self._job = self._running.enter_context(station.run([launcher]))
+                self._job = self._running.enter_context(machine.run([launcher]))
                 self._running.enter_context(_repeatedly(self._report))
             case messages.Serve(), _:
                 self._is_serving = True
@@ -84,30 +84,32 @@ class Agent:
                     return self._job.observe(layout)
             case messages.Examine(layout), _:
                 with self._looking:
-                    scene = self._job.examine(layout)
+                    job_snapshot = self._job.examine(layout)
                 for dump in FlightRecorder(self._folder).dumps():
                     self._send(messages.Output(dump.name, dump.read_bytes(), is_whole=True))
-                return scene
+                return job_snapshot
             case messages.Kill(), _:
                 self._job.kill()
-            case messages.Stop(), Station() as station:
+            case messages.Stop(), LocalMachine() as machine:
                 self._running.close()
-                return station.memory_use
-            case messages.Vacate(), Station() as station:
+                return machine.memory_use
+            case messages.Vacate(), LocalMachine() as machine:
                 self._held.close()
-                return [f"{self._node}: {held}" for held in station.unreleased]
+                return [f"{self._node}: {held}" for held in machine.unreleased]
         return None
 
-    def _occupy(self, request: messages.Occupy) -> Seat:
+    def _occupy(self, request: messages.Occupy) -> NodeLease:
         address, interface = own_address(*request.addresses)
         needs = request.needs
         learn_values(map(os.fsdecode, request.secrets))
         interface = None if "GLOO_SOCKET_IFNAME" in os.environ else interface  # the site's own
         gpus = visible_gpus() if needs.gpu_count else []
-        station = self._held.enter_context(occupy(needs, gpus, self._folder, self._say))
-        station.seat = replace(station.seat, node=self._node, address=address, interface=interface)
-        self._station = station
-        return station.seat
+        machine = self._held.enter_context(occupy(needs, gpus, self._folder, self._say))
+        machine.lease = replace(
+            machine.lease, node=self._node, address=address, interface=interface
+        )
+        self._machine = machine
+        return machine.lease
 
     def _report(self) -> None:
         job, now = self._job, time.monotonic()
@@ -115,7 +117,7 @@ class Agent:
             is_due = now - self._sampled_at > WORK_SAMPLE_S
             self._sampled_at = now if is_due else self._sampled_at
             saw_work = is_due and job.saw_work(self._is_serving)
-            status = messages.Status(
+            status = messages.NodeStatus(
                 now, job.census(), job.exit_codes().get(0), saw_work, job.next_xid()
             )
             self._send_output()  # first, so that a death never arrives before its last words
@@ -130,7 +132,7 @@ class Agent:
         self._send(messages.Heartbeat(self._is_ending))
 
     def _say(self, text: str) -> None:
-        self._send(messages.Progress(text))
+        self._send(messages.NodeProgress(text))
 
     def _send(self, news: messages.News) -> None:
         line = memoryview(messages.as_line(news))

@@ -9,10 +9,10 @@ from pathlib import Path
 from types import NoneType
 
 from harness.core.errors import NodeLostError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
 from harness.core.secrets import known_values
-from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.probes.request import ProbeRequest
 from harness.runtime.doctor.snapshot import Snapshot
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.cluster_job import ClusterJob, ask_all
@@ -21,7 +21,7 @@ from harness.runtime.nodes.machines import (
     Launcher,
     MemoryUse,
     Needs,
-    Seat,
+    NodeLease,
     file_of_node,
 )
 from harness.runtime.nodes.remote import RemoteNode
@@ -30,7 +30,7 @@ from harness.runtime.nodes.slurm import Allocation
 
 class Cluster:
     def __init__(self, allocation: Allocation, nodes: Sequence[RemoteNode], folder: Path) -> None:
-        self.seats: list[Seat] = []
+        self.leases: list[NodeLease] = []
         self.memory_use: list[MemoryUse] = []
         self.unreleased: list[str] = []
         self._allocation, self._nodes, self._folder = allocation, nodes, folder
@@ -41,15 +41,17 @@ class Cluster:
         for node in self._nodes:  # in turn, so that two launches cannot each hold half
             peers = [address for name, address in addresses.items() if name != node.name]
             request = messages.Occupy(needs, [addresses[node.name], *peers], secrets)
-            self.seats += [node.ask(request, Seat)()]
+            self.leases += [node.ask(request, NodeLease)()]
         try:
             yield self
         finally:
             answers = ask_all(self._nodes, messages.Vacate(), list[str])
             self.unreleased = [held for of_node in answers for held in of_node]
 
-    def inspect(self, brief: Brief) -> list[Snapshot]:
-        answers = [node.ask(messages.Inspect(brief), list[Snapshot]) for node in self._nodes]
+    def inspect(self, probe_request: ProbeRequest) -> list[Snapshot]:
+        answers = [
+            node.ask(messages.Inspect(probe_request), list[Snapshot]) for node in self._nodes
+        ]
         return [snapshot for answer in answers for snapshot in answer()]
 
     @contextmanager
@@ -68,7 +70,9 @@ class Cluster:
 
 
 @contextmanager
-def connect(allocation: Allocation, runner: Runner, folder: Path, say: Say) -> Iterator[Cluster]:
+def connect(
+    allocation: Allocation, runner: Runner, folder: Path, say: ProgressFn
+) -> Iterator[Cluster]:
     """Start an agent on each node."""
     with ExitStack() as stack:
         nodes = []

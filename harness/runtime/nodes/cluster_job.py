@@ -8,10 +8,10 @@ from types import NoneType
 from typing import TypeVar
 
 from harness.core.errors import NodeLostError
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.remote import RemoteNode
-from harness.runtime.watchdog.job import Scene
+from harness.runtime.watchdog.job import JobSnapshot
 from harness.runtime.watchdog.movement import Places
 from harness.runtime.watchdog.roster import Census
 from harness.runtime.watchdog.snapshot import RankState
@@ -68,13 +68,13 @@ class ClusterJob:
         answers = ask_all(self._nodes, messages.Locate(), Places)
         return {name: place for places in answers for name, place in places.items()}
 
-    def observe(self, layout: Layout) -> list[RankState]:
+    def observe(self, layout: RankLayout) -> list[RankState]:
         answers = ask_all(self._nodes, messages.Observe(layout), list[RankState])
         return [rank for ranks in answers for rank in ranks]
 
-    def examine(self, layout: Layout) -> Scene:
-        whole = Scene([], [], {})
-        for part in ask_all(self._nodes, messages.Examine(layout), Scene):
+    def examine(self, layout: RankLayout) -> JobSnapshot:
+        whole = JobSnapshot([], [], {})
+        for part in ask_all(self._nodes, messages.Examine(layout), JobSnapshot):
             whole.ranks += part.ranks
             whole.gpus += part.gpus
             for group, counts in part.collectives.items():

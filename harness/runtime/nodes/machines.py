@@ -9,13 +9,13 @@ from typing import Protocol
 
 from harness.core.runner import Runner
 from harness.engines.command import HOST
-from harness.runtime.doctor.probes.brief import Brief
+from harness.runtime.doctor.probes.request import ProbeRequest
 from harness.runtime.doctor.snapshot import Snapshot
 from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.ports import PORTS_PER_LEASE
 from harness.runtime.watchdog.job import Job
 
-SERVER_LOG, MEMORY_TRACE, BALLAST_LOG = "server.log", "nvml.csv", "ballast.log"
+SERVER_LOG, MEMORY_TRACE, FILLER_LOG = "server.log", "nvml.csv", "ballast.log"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Seat:
+class NodeLease:
     """What a launch holds on one node."""
 
     gpus: Sequence[Gpu]
@@ -75,7 +75,7 @@ class Machines(Protocol):
     """Idle nodes that are held for one launch."""
 
     @property
-    def seats(self) -> Sequence[Seat]: ...
+    def leases(self) -> Sequence[NodeLease]: ...
 
     @property
     def memory_use(self) -> Sequence[MemoryUse]:
@@ -85,7 +85,7 @@ class Machines(Protocol):
     def unreleased(self) -> Sequence[str]:
         """A line for each node whose memory did not return in time, once it has been given up."""
 
-    def inspect(self, brief: Brief) -> list[Snapshot]: ...
+    def inspect(self, probe_request: ProbeRequest) -> list[Snapshot]: ...
 
     def run(self, launchers: Sequence[Launcher]) -> AbstractContextManager[Job]:
         """Leaving the context ends every process."""

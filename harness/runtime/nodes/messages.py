@@ -2,8 +2,8 @@
 
 import msgspec
 
-from harness.diagnose.ranks import Layout
-from harness.runtime.doctor.probes.brief import Brief
+from harness.diagnose.ranks import RankLayout
+from harness.runtime.doctor.probes.request import ProbeRequest
 from harness.runtime.nodes.machines import Launcher, Needs
 from harness.runtime.watchdog.roster import Census
 
@@ -22,7 +22,7 @@ class Occupy(_Message):
 
 
 class Inspect(_Message):
-    brief: Brief
+    probe_request: ProbeRequest
 
 
 class Start(_Message):
@@ -42,11 +42,11 @@ class Locate(_Message):
 
 
 class Observe(_Message):
-    layout: Layout
+    layout: RankLayout
 
 
 class Examine(_Message):
-    layout: Layout
+    layout: RankLayout
 
 
 class Kill(_Message):
@@ -88,7 +88,7 @@ class Heartbeat(_Message):
     is_ending: bool
 
 
-class Progress(_Message):
+class NodeProgress(_Message):
     text: str
 
 
@@ -100,7 +100,7 @@ class Output(_Message):
     is_whole: bool = False
 
 
-class Status(_Message):
+class NodeStatus(_Message):
     clock: float  # the node's monotonic time, which the census uses
     census: Census
     exit_code: int | None
@@ -108,7 +108,7 @@ class Status(_Message):
     xid: str | None
 
 
-News = Reply | Heartbeat | Progress | Output | Status
+News = Reply | Heartbeat | NodeProgress | Output | NodeStatus
 
 
 def as_line(message: Request | News) -> bytes:

@@ -16,7 +16,7 @@ import msgspec
 
 from harness.core.errors import GpuBusyError, HostUnusableError, InfrastructureError, NodeLostError
 from harness.core.outputs import write_output, write_text
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.secrets import hide
 from harness.runtime.host.capped_log import append_to_log
 from harness.runtime.host.local import GRACE_S, KILL_TIMEOUT_S
@@ -45,7 +45,7 @@ class RemoteNode:
         start: Callable[[Path], subprocess.Popen[bytes]],
         folder: Path,
         timeout_s: float,
-        say: Say,
+        say: ProgressFn,
     ) -> None:
         self.name, self._index, self._start = name, index, start
         self._folder, self._timeout_s, self._say = folder, timeout_s, say
@@ -140,13 +140,13 @@ class RemoteNode:
                 self._asked.popleft().set_result(news)
             case messages.Heartbeat(is_ending=True):
                 self._lose("Slurm has ended its step")
-            case messages.Progress(text):
+            case messages.NodeProgress(text):
                 self._say(f"{self.name}: {text}")
             case messages.Output(name, data, is_whole):
                 name = Path(name).name if is_whole else file_of_node(Path(name).name, self._index)
                 with suppress(OSError):
                     (write_output if is_whole else append_to_log)(self._folder / name, data)
-            case messages.Status():
+            case messages.NodeStatus():
                 for member in (*news.census.living, *news.census.dead):
                     member.shift_clock(now - news.clock)
                 self.census, self.exit_code = news.census, news.exit_code

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness.core.attempt_folders import writing_evidence_to
 from harness.core.errors import InfrastructureError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
 from harness.runtime.host.local import Command, ProcessTree
 from harness.runtime.host.log_follower import LogFollower
@@ -70,7 +70,7 @@ def salloc_argv(runner: Runner, count: int) -> list[str]:
 
 @contextmanager
 def allocate(
-    runner: Runner, count: int, folder: Path, timeout_s: float, say: Say
+    runner: Runner, count: int, folder: Path, timeout_s: float, say: ProgressFn
 ) -> Iterator[Allocation]:
     """Nodes of the job that this process runs in, or of a new one that ends when we do."""
     check_installed(runner)
@@ -87,7 +87,7 @@ def allocate(
         yield _describe(job, runner, count, round(time.monotonic() - started, 2))
 
 
-def _wait_in_queue(tree: ProcessTree, timeout_s: float, say: Say) -> tuple[str, str]:
+def _wait_in_queue(tree: ProcessTree, timeout_s: float, say: ProgressFn) -> tuple[str, str]:
     follower, deadline = LogFollower(tree.commands[0].log), time.monotonic() + timeout_s
     lines: list[str] = []
     while time.monotonic() < deadline:

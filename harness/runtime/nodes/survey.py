@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.core.runner import CPU, Runner
 from harness.engines.installation import chosen_python, nearby_pythons
 from harness.runtime.doctor.gather import gather
-from harness.runtime.doctor.probes.brief import TIMEOUT_S, Brief
+from harness.runtime.doctor.probes.request import TIMEOUT_S, ProbeRequest
 from harness.runtime.doctor.snapshot import Snapshot
 from harness.runtime.host.detect import detect_runner
 from harness.runtime.host.leases import LEASE_TIMEOUT_S
@@ -42,19 +42,21 @@ class Survey:
             allocate(runner, runner.nodes, Path(folder), timeout_s, _say) as allocation,
             connect(allocation, runner, Path(folder), _say) as cluster,
         ):
-            return cluster.inspect(self._brief(runner))
+            return cluster.inspect(self._probe_request(runner))
 
     def _gather(self, runner: Runner) -> Snapshot:
-        return gather(self._brief(runner))
+        return gather(self._probe_request(runner))
 
-    def _brief(self, runner: Runner) -> Brief:
+    def _probe_request(self, runner: Runner) -> ProbeRequest:
         pythons = nearby_pythons()
         if runner.name and runner.is_cpu and is_built(cpu_engine_folder()):
             pythons = [str(cpu_engine_folder() / "bin/python")]
         if named := chosen_python(self.engine_python) or runner.engine_python:
             pythons = [named]
         timeout_s = self.timeout_s or TIMEOUT_S
-        return Brief(env=runner.env, pythons=pythons, engine_env=runner.env, timeout_s=timeout_s)
+        return ProbeRequest(
+            env=runner.env, pythons=pythons, engine_env=runner.env, timeout_s=timeout_s
+        )
 
 
 def _say(text: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.core.errors import InfrastructureError
 from harness.core.locks import Lock, try_lock
 from harness.core.paths import cache_folder
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.host.local import Command, ProcessTree
 from harness.runtime.host.log_follower import LogFollower
 
@@ -32,7 +32,7 @@ def is_built(folder: Path) -> bool:
 class Build:
     folder: Path
     lock: Lock
-    say: Say
+    say: ProgressFn
 
     def run(self, step: str, argv: Sequence[object], env: Mapping[str, str]) -> None:
         """Run one step, showing its latest output now and then."""
@@ -57,7 +57,7 @@ class Build:
             raise InfrastructureError(f"{step} failed: {last_line.strip()}; see {log}")
 
 
-def build_once(folder: Path, build: Callable[[Build], None], say: Say) -> Path:
+def build_once(folder: Path, build: Callable[[Build], None], say: ProgressFn) -> Path:
     if is_built(folder):
         return folder
     try:
@@ -77,7 +77,7 @@ def build_once(folder: Path, build: Callable[[Build], None], say: Say) -> Path:
     return folder
 
 
-def _wait_for_lock(folder: Path, say: Say) -> Lock:
+def _wait_for_lock(folder: Path, say: ProgressFn) -> Lock:
     path = folder.with_name(f"{folder.name}.lock")
     deadline = time.monotonic() + BUILD_TIMEOUT_S
     if not (lock := try_lock(path)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import requests
 
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.provision.cache import Build, build_once, cached_path
 from harness.runtime.provision.disk import GB, require_space
 
@@ -24,7 +24,7 @@ def cpu_engine_folder() -> Path:
     return cached_path("cpu-engine", interpreter, TORCH, REQUIREMENTS.read_text())
 
 
-def install_cpu_engine(say: Say) -> None:
+def install_cpu_engine(say: ProgressFn) -> None:
     build_once(cpu_engine_folder(), _install, say)
 
 

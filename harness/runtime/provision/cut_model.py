@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.architecture import EXPERT_KEYS, Architecture
 from harness.core.errors import InputError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.variant import Variant
 from harness.runtime.provision import toy_tokenizer
 from harness.runtime.provision.cache import Build, build_once, cached_path
@@ -35,7 +35,7 @@ class CutModel:
     def has_sparse_attention(self) -> bool:
         return self.config.get("index_topk") is not None
 
-    def write(self, name: str, say: Say) -> Path:
+    def write(self, name: str, say: ProgressFn) -> Path:
         text = json.dumps(self.config, indent=1)
 
         def fill(build: Build) -> None:

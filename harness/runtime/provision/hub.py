@@ -18,7 +18,7 @@ from huggingface_hub import constants
 from harness.core.architecture import MODELOPT_FILE
 from harness.core.errors import HarnessError, InfrastructureError, InputError
 from harness.core.model import Model
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.provision.disk import GB, require_space
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def download_config(model: Model) -> Path:
         return Path(hub.hf_hub_download(model.id, "config.json", revision=model.revision))
 
 
-def download(model: Model, needs_weights: bool, say: Say) -> Path:
+def download(model: Model, needs_weights: bool, say: ProgressFn) -> Path:
     """Check the token and the disk, then fetch what the cache lacks."""
     with _hub_errors(model):
         info = hub.model_info(model.id, revision=model.revision, files_metadata=True, timeout=30)

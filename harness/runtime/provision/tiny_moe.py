@@ -5,7 +5,7 @@ from pathlib import Path
 from harness.core.architecture import shipped_config_file
 from harness.core.files import read_json
 from harness.core.model import TINY_MOE
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.provision import toy_tokenizer
 from harness.runtime.provision.cache import Build, build_once, cached_path
 
@@ -18,7 +18,7 @@ def tiny_moe_folder(python: Path) -> Path:
     return cached_path("tiny-moe", str(python), *(path.read_text() for path in sources))
 
 
-def make_tiny_moe(python: Path, env: Mapping[str, str], say: Say) -> Path:
+def make_tiny_moe(python: Path, env: Mapping[str, str], say: ProgressFn) -> Path:
     def make(build: Build) -> None:
         toy_tokenizer.write_toy_tokenizer(build.folder, read_json(_config_file())["vocab_size"])
         argv = [python, _SCRIPT, _config_file(), build.folder]

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.core.architecture import Architecture, shipped_config_file
 from harness.core.errors import HarnessError, InfrastructureError, InputError
 from harness.core.model import TINY_MOE, Model
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
 from harness.runtime.provision import hub
 from harness.runtime.provision.checkpoint import doubtful_part, missing_part
@@ -26,7 +26,7 @@ class Weights:
         folder = self._local_folder() or hub.cached_snapshot(self.model)
         return folder if folder and not self._missing_part(folder) else None
 
-    def fetch(self, say: Say, refresh: bool = False) -> Path:
+    def fetch(self, say: ProgressFn, refresh: bool = False) -> Path:
         """The model's folder, downloading what is missing. `refresh` follows a moved branch."""
         if folder := self.check_local_folder():
             if self.model.revision and not self.revision(folder):
@@ -80,7 +80,7 @@ class Weights:
     def _missing_part(self, folder: Path) -> str | None:
         return missing_part(folder, not self.is_dummy, self.needs_tokenizer)
 
-    def _mend(self, snapshot: Path, say: Say) -> None:
+    def _mend(self, snapshot: Path, say: ProgressFn) -> None:
         """Only the hub knows whether a doubtful part exists, so nothing here refuses the model."""
         if part := doubtful_part(snapshot, self.needs_tokenizer):
             try:  # at this commit, since a branch that has moved may have other weights

@@ -15,17 +15,17 @@ from harness.core.attempt_folders import new_attempt_folder
 from harness.core.errors import InputError
 from harness.core.locks import Lock
 from harness.core.outputs import write_text
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.diagnose.signature import Signature
 from harness.engines.command import SHARED_MEMORY
 from harness.runtime.host.gpus import Gpu, visible_gpus
 from harness.runtime.host.local import Command, ProcessTree
 from harness.runtime.host.log_follower import LogFollower
+from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.flight_recorder import FlightRecorder
-from harness.runtime.watchdog.inquest import Verdict
 from harness.runtime.watchdog.job import LocalJob
 from harness.runtime.watchdog.leftovers import Leftovers
-from harness.runtime.watchdog.signs import COMMAND_PATIENCE_S
+from harness.runtime.watchdog.monitor import COMMAND_PATIENCE_S
 from harness.runtime.watchdog.watchdog import TICK_S, Watchdog
 
 
@@ -39,7 +39,7 @@ class Watch:
     timeout_s: float = math.inf
     locks: Sequence[Lock] = ()
     # With it, work that the command leaves running may finish. It is told of what does not.
-    say: Say | None = None
+    say: ProgressFn | None = None
     may_run_two_servers: bool = False  # whose ranks share numbers
 
     def run(self, command: Command) -> Verdict | None:
@@ -82,7 +82,7 @@ def watch_command(
     stall_s: float,
     echo: Callable[[bytes], object],
     timeout_s: float = math.inf,
-    say: Say = print,
+    say: ProgressFn = print,
 ) -> tuple[Verdict | None, Path]:
     """The verdict, which is None if the command succeeded, and the folder of evidence."""
     if not shutil.which(argv[0]):

@@ -1,5 +1,5 @@
 from harness.diagnose.describe import describe_diagnosis
-from harness.runtime.watchdog.inquest import Verdict
+from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.snapshot import short_name
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.runtime.host.deadline import within
 from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.local import ProcessTree
@@ -19,7 +19,7 @@ NVML_TIMEOUT_S = 3
 
 
 @dataclass
-class Scene:
+class JobSnapshot:
     """All that is kept of a job before the kill."""
 
     ranks: list[snapshot.RankState]
@@ -52,9 +52,9 @@ class Job(Protocol):
 
     def locate(self) -> movement.Places: ...
 
-    def observe(self, layout: Layout) -> list[snapshot.RankState]: ...
+    def observe(self, layout: RankLayout) -> list[snapshot.RankState]: ...
 
-    def examine(self, layout: Layout) -> Scene: ...
+    def examine(self, layout: RankLayout) -> JobSnapshot: ...
 
 
 class LocalJob:
@@ -101,7 +101,7 @@ class LocalJob:
     def locate(self) -> movement.Places:
         return movement.locate(self._roster.update().living)
 
-    def observe(self, layout: Layout) -> list[snapshot.RankState]:
+    def observe(self, layout: RankLayout) -> list[snapshot.RankState]:
         census = self._roster.update(thoroughly=True)
         members = census.workers()
         members += [m for m in census.living if m.stopped_at and m not in members]
@@ -110,7 +110,7 @@ class LocalJob:
         members += [m for m in census.dead if m.label and m.parent_pid in parents]
         return snapshot.observe(members, layout)
 
-    def examine(self, layout: Layout) -> Scene:
+    def examine(self, layout: RankLayout) -> JobSnapshot:
         listening = self._recorder.request_dumps()
         ranks = self.observe(layout)
         try:
@@ -118,4 +118,4 @@ class LocalJob:
         except TimeoutError:  # which must not cost the stacks
             gpus = [{"index": gpu.index, "unknown": "NVML gave no answer"} for gpu in self._gpus]
         stopped = sum(rank.state == "stopped" for rank in ranks)
-        return Scene(ranks, gpus, dict(self._recorder.collectives(listening - stopped)))
+        return JobSnapshot(ranks, gpus, dict(self._recorder.collectives(listening - stopped)))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.runtime.host.local import ProcessTree, listening_ports
 
 # A monitor makes progress for ever, so the wait ends after this many stall times.
@@ -16,7 +16,7 @@ SERVER_IDLE_S = 30
 
 
 class Leftovers:
-    def __init__(self, tree: ProcessTree, stall_s: float, deadline: float, say: Say) -> None:
+    def __init__(self, tree: ProcessTree, stall_s: float, deadline: float, say: ProgressFn) -> None:
         self._tree, self._stall_s, self._say = tree, stall_s, say
         self._began, self._has_said = time.monotonic(), False
         self._deadline = min(deadline, self._began + MAX_WAIT_IN_STALLS * stall_s)

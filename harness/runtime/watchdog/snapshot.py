@@ -10,7 +10,7 @@ import psutil
 
 from harness.core.outputs import write_json, write_text
 from harness.core.records import Suspect
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.runtime.watchdog.roster import Member
 from harness.runtime.watchdog.stacks import NoStackError, Stack, main_stack
 
@@ -30,7 +30,7 @@ class RankState:
         return Suspect(self.pid, self.rank, self.label, reason, self.node)
 
 
-def observe(members: Sequence[Member], layout: Layout) -> list[RankState]:
+def observe(members: Sequence[Member], layout: RankLayout) -> list[RankState]:
     def observe_one(member: Member) -> RankState:
         facts = str(member), member.pid, member.label, layout.global_rank(member.label)
         if member.died_at:

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Self
 
 from harness.core.records import Diagnosis
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import Signature
-from harness.runtime.watchdog.inquest import Inquest, Verdict
+from harness.runtime.watchdog.failure_analysis import FailureAnalysis, Verdict
 from harness.runtime.watchdog.job import Job
-from harness.runtime.watchdog.signs import COMMAND_PATIENCE_S, Lookout, Sign
+from harness.runtime.watchdog.monitor import COMMAND_PATIENCE_S, Monitor, Sign
 from harness.runtime.watchdog.suspects import is_slow_work
 
 TICK_S = 0.05
 # For the rest of a traceback, and for other ranks' reactions, to reach the logs.
 SETTLE_S = 0.25
-INQUEST_TIMEOUT_S = 60
+ANALYSIS_TIMEOUT_S = 60
 REMINDER_S = 5
 
 
@@ -31,15 +31,17 @@ class Watchdog:
         folder: Path,
         signatures: Sequence[Signature],
         stall_s: float,
-        server_layout: Layout | None = None,
+        server_layout: RankLayout | None = None,
         patience_s: float = COMMAND_PATIENCE_S,
     ) -> None:
         self.verdict: Verdict | None = None
         self.on_verdict: Callable[[], None] | None = None  # called from the watchdog's thread
-        self._job, self._layout = job, server_layout or Layout()
-        self._inquest = Inquest(job, folder, signatures, server_layout)
+        self._job, self._layout = job, server_layout or RankLayout()
+        self._analysis = FailureAnalysis(job, folder, signatures, server_layout)
         is_server = server_layout is not None
-        self._lookout = Lookout(job, signatures, stall_s, is_server, patience_s, self._inquest.note)
+        self._monitor = Monitor(
+            job, signatures, stall_s, is_server, patience_s, self._analysis.note
+        )
         self._sign: Sign | None = None
         self._stop, self._decided = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -51,14 +53,14 @@ class Watchdog:
     def __exit__(self, *exception: object) -> None:
         self.on_verdict = None  # it must not break into the clearing up
         self._stop.set()
-        self._thread.join(INQUEST_TIMEOUT_S if self.verdict else 2)
+        self._thread.join(ANALYSIS_TIMEOUT_S if self.verdict else 2)
 
     @property
     def quiet_s(self) -> float:
-        return self._lookout.quiet_s
+        return self._monitor.quiet_s
 
     def start_serving(self, stall_s: float, probe: Callable[[], object]) -> None:
-        self._lookout.quiet_s, self._lookout.stall_s, self._lookout.probe = 0, stall_s, probe
+        self._monitor.quiet_s, self._monitor.stall_s, self._monitor.probe = 0, stall_s, probe
 
     def report(self, note: str, is_hang: bool = False) -> Verdict | None:
         """Give the verdict on trouble that the caller has seen."""
@@ -71,21 +73,21 @@ class Watchdog:
         while not self._sign and time.monotonic() < deadline:
             time.sleep(TICK_S)
         if self._sign:
-            self._decided.wait(INQUEST_TIMEOUT_S)
+            self._decided.wait(ANALYSIS_TIMEOUT_S)
         return self.verdict
 
     def _run(self) -> None:
         try:
             while not self._sign and not self._stop.wait(TICK_S):
-                sign = self._lookout.look()
+                sign = self._monitor.look()
                 if sign and sign.kind == "stall" and self._is_only_slow():
-                    self._lookout.note_progress()
+                    self._monitor.note_progress()
                 else:
                     self._sign = self._sign or sign
             if self._sign:
                 time.sleep(SETTLE_S)
-                self._decide(self._inquest.hold(self._sign))
-                self._inquest.complete()
+                self._decide(self._analysis.hold(self._sign))
+                self._analysis.complete()
         except Exception as error:  # nobody else would notice a death, so fail rather than hang
             self._sign = self._sign or Sign("failure")
             self._decide(Verdict(Diagnosis(category="unknown", summary=f"watchdog: {error!r}")))

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from harness.engines.installation import NEWEST
 from harness.engines.memory.describe import explain_default
 from harness.serving.fraction import PLANNER
-from harness.suites.audit.finding import Finding
-from harness.suites.audit.suite import Case, Suite
-from harness.suites.audit.their_files import TheirCase
+from harness.suites.audit.finding import AuditFinding
+from harness.suites.audit.sglang_files import TheirCase
+from harness.suites.audit.suite import AuditCase, Suite
 
 
-def describe_audit(suite: Suite, findings: Sequence[Finding]) -> str:
+def describe_audit(suite: Suite, findings: Sequence[AuditFinding]) -> str:
     errors = sum(finding.severity == "error" for finding in findings)
     tally = f"{errors} error(s) and {len(findings) - errors} warning(s)"
     launches = len(suite.cases) + len(suite.theirs.cases)
@@ -28,7 +28,7 @@ def describe_audit(suite: Suite, findings: Sequence[Finding]) -> str:
     return "\n".join([*_not_judged(suite), *_departures(suite), *described, *lines])
 
 
-def audit_as_json(suite: Suite, findings: Sequence[Finding]) -> dict[str, object]:
+def audit_as_json(suite: Suite, findings: Sequence[AuditFinding]) -> dict[str, object]:
     return {
         "engine_version": str(suite.version or NEWEST),
         "findings": findings,
@@ -61,12 +61,12 @@ def _their_case_as_json(case: TheirCase) -> dict[str, object]:
     return facts | {"fraction": case.fraction, "recommended": forecast.recommended}
 
 
-def _describe_finding(finding: Finding) -> str:
+def _describe_finding(finding: AuditFinding) -> str:
     where = f"{finding.subject} on {finding.runner}" if finding.runner else finding.subject
     return f"{finding.severity}: {where}: {finding.id}\n{textwrap.indent(finding.message, '  ')}\n"
 
 
-def _case_as_json(case: Case) -> dict[str, object]:
+def _case_as_json(case: AuditCase) -> dict[str, object]:
     forecast = case.choice and case.choice.forecast
     return {
         "id": case.launch.id,

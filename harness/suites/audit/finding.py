@@ -2,12 +2,12 @@ from typing import Literal
 
 import msgspec
 
-from harness.suites.audit.suite import Case
+from harness.suites.audit.suite import AuditCase
 
 Severity = Literal["error", "warning"]
 
 
-class Finding(msgspec.Struct, frozen=True):
+class AuditFinding(msgspec.Struct, frozen=True):
     id: str  # of its kind, such as stale-lock
     severity: Severity
     subject: str  # a launch's id, or a project file
@@ -15,5 +15,5 @@ class Finding(msgspec.Struct, frozen=True):
     runner: str | None = None
 
     @classmethod
-    def about(cls, case: Case, id: str, severity: Severity, message: str) -> "Finding":
+    def about(cls, case: AuditCase, id: str, severity: Severity, message: str) -> "AuditFinding":
         return cls(id, severity, case.launch.id, message, case.runner.name)

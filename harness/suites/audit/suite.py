@@ -14,16 +14,16 @@ from harness.core.registration import Launch
 from harness.core.runner import Runner, load_runners, runner_named
 from harness.engines.installation import NEWEST
 from harness.runtime.host.leases import Leases
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.eligibility import check_possible
 from harness.serving.fraction import Choice, choose_fraction
-from harness.suites.audit.their_files import Surveyor, TheirFiles
+from harness.suites.audit.sglang_files import SglangFiles, Surveyor
 from harness.suites.catalog import Catalog
-from harness.suites.sglang.workflows import Job, read_jobs
+from harness.suites.sglang.workflows import WorkflowJob, read_jobs
 
 
 @dataclass(frozen=True)
-class Case:
+class AuditCase:
     """One launch on one runner."""
 
     launch: Launch
@@ -38,11 +38,11 @@ class Suite:
     root: Path
     runners: Mapping[str, Runner]  # every profile
     launches: list[Launch]  # the disabled ones too
-    cases: list[Case]
+    cases: list[AuditCase]
     locks: dict[str, dict[str, LockEntry]]  # by audited runner, then by launch id
     version: Version | None
-    theirs: TheirFiles = field(default_factory=TheirFiles)
-    jobs: list[Job] | None = None  # of its workflows, if it has any
+    theirs: SglangFiles = field(default_factory=SglangFiles)
+    jobs: list[WorkflowJob] | None = None  # of its workflows, if it has any
 
     @property
     def is_empty(self) -> bool:
@@ -72,22 +72,24 @@ def survey(
     audited = [only_runner] if only_runner else list(runners)
     locks = {name: read_lock(lock_file(root, name)) for name in audited}
     # No GPUs, so that the profile's card counts and not this machine's.
-    machines = {name: Settings(root, root, runners[name], [], Leases(root, 0)) for name in audited}
+    machines = {
+        name: RunOptions(root, root, runners[name], [], Leases(root, 0)) for name in audited
+    }
     for launch in (launch for launch in launches if not launch.registration.disabled):
-        for settings in (machines[name] for name in launch.runners if name in machines):
+        for options in (machines[name] for name in launch.runners if name in machines):
             if fetches_configs:
                 with suppress(HarnessError):  # a rule reports the config that is still missing
-                    settings.weights(launch).architecture()
-            cases += [_case(launch, settings, runners, version)]
+                    options.weights(launch).architecture()
+            cases += [_case(launch, options, runners, version)]
     return Suite(root, runners, launches, cases, locks, version)
 
 
 def _case(
-    launch: Launch, settings: Settings, runners: Mapping[str, Runner], version: Version | None
-) -> Case:
-    flags = settings.user_flags(launch)
+    launch: Launch, options: RunOptions, runners: Mapping[str, Runner], version: Version | None
+) -> AuditCase:
+    flags = options.user_flags(launch)
     try:
-        check_possible(launch, settings, runners)
+        check_possible(launch, options, runners)
     except InputError as error:
-        return Case(launch, settings.runner, flags, None, str(error))
-    return Case(launch, settings.runner, flags, choose_fraction(launch, settings, version))
+        return AuditCase(launch, options.runner, flags, None, str(error))
+    return AuditCase(launch, options.runner, flags, choose_fraction(launch, options, version))

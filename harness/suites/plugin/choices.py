@@ -1,4 +1,4 @@
-"""From parsed options, of pytest or of a command, to settings."""
+"""From the parsed arguments, of pytest or of a command, to a run's options."""
 
 import os
 from argparse import Namespace
@@ -17,15 +17,15 @@ from harness.runtime.doctor.rule import load_rules
 from harness.runtime.host.detect import detect_runner
 from harness.runtime.host.gpus import GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
-from harness.runtime.options import Settings
-from harness.suites.plugin.options import OPTIONS, destination
+from harness.runtime.options import RunOptions
+from harness.suites.plugin.arguments import OPTIONS, destination
 
 
 def out_folder(option: Namespace, root: Path) -> Path:
     return _path(option.moe_out) or root / "out"
 
 
-def settings_here(given: Namespace) -> Settings:
+def options_here(given: Namespace) -> RunOptions:
     """For a command that does not run pytest, and takes only some of the options."""
     option = Namespace(**dict.fromkeys(map(destination, OPTIONS)) | vars(given))
     root = project_root()
@@ -34,7 +34,7 @@ def settings_here(given: Namespace) -> Settings:
 
 def settings_from(
     option: Namespace, root: Path, out: Path, runners: Mapping[str, Runner]
-) -> Settings:
+) -> RunOptions:
     named = option.moe_runner or os.environ.get("MOE_HARNESS_RUNNER")
     chosen = runner_named(named, runners) if named else None
     is_elsewhere = chosen and (chosen.is_cpu or (chosen.nodes > 1 and not option.moe_rehearse))
@@ -52,7 +52,7 @@ def settings_from(
         runner = runners["1-gpu-h100"]
     if option.moe_free_gib and runner.is_cpu:
         raise InputError("--free-gib holds GPU memory, and this run is on the CPU")
-    return Settings(
+    return RunOptions(
         root=root,
         out=out,
         runner=runner,

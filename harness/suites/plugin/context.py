@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.core.check_results import CheckResults
 from harness.core.errors import InputError
-from harness.core.logbook import Logbook
 from harness.core.paths import shipped
 from harness.core.progress import Progress
 from harness.core.quarantine import Quarantine
@@ -16,11 +16,11 @@ from harness.core.records import Mode
 from harness.core.registration import Launch, Registration
 from harness.core.runner import Runner, load_runners
 from harness.results.runs.claim import claim_out_folder
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.serving.external import ExternalServer
 from harness.suites.plugin.choices import out_folder, settings_from
 from harness.suites.plugin.marker import MARKER
-from harness.suites.plugin.noticeboard import Noticeboard
+from harness.suites.plugin.xdist_channel import XdistChannel
 
 RUN_ID, OUT = "moe_harness_run_id", "moe_harness_out"
 
@@ -42,9 +42,9 @@ class Context:
                 self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
-        self.board = Noticeboard(self.out / f".run-{self.run_id}")
+        self.board = XdistChannel(self.out / f".run-{self.run_id}")
         self.progress = Progress()
-        self.logbook = Logbook()
+        self.check_results = CheckResults()
         self.external: ExternalServer | None = None  # set once the tests are known
         self._launches: dict[Path, list[Launch]] = {}
 
@@ -53,7 +53,7 @@ class Context:
         return load_runners(self.config.rootpath)
 
     @cached_property
-    def settings(self) -> Settings:
+    def options(self) -> RunOptions:
         return settings_from(self.option, self.config.rootpath, self.out, self.runners)
 
     @cached_property
@@ -62,7 +62,7 @@ class Context:
 
     @property
     def mode(self) -> Mode:
-        return self.external.mode if self.external else self.settings.mode
+        return self.external.mode if self.external else self.options.mode
 
     def launches_of(self, node: pytest.Item | pytest.Collector) -> list[Launch]:
         """The launches of the node's file; none if it is not registered."""

@@ -7,8 +7,8 @@ import pytest
 from xdist.scheduler import LoadScopeScheduling
 
 from harness.suites.plugin.context import OUT, RUN_ID, Context
-from harness.suites.plugin.noticeboard import Manifest
 from harness.suites.plugin.preflight import Preflight
+from harness.suites.plugin.xdist_channel import Manifest
 
 
 class LaunchScheduling(LoadScopeScheduling):  # type: ignore[misc]

@@ -31,13 +31,13 @@ class DryRun:
         return True
 
     def _describe(self, launch: Launch) -> str:
-        settings = self._context.settings
-        notes = [f"{launch.id} on {settings.runner.name}"]
-        plan = make_plan(launch, settings, notes.append, dry_run=True)
+        options = self._context.options
+        notes = [f"{launch.id} on {options.runner.name}"]
+        plan = make_plan(launch, options, notes.append, dry_run=True)
         notes += [f"mem-fraction-static: {plan.fraction}"]
         notes += [f"warning: {warning}" for warning in plan.warnings]
         notes += plan.remarks
-        script = preview_shell(plan, settings)
+        script = preview_shell(plan, options)
         return "\n".join([*(_comment(hide(note)) for note in notes), script, ""])
 
 

@@ -11,9 +11,9 @@ import pytest
 
 from harness.core.errors import ExitCode
 from harness.core.registration import Launch
-from harness.suites.plugin.briefing import BRIEFING, Briefing
 from harness.suites.plugin.context import CONTEXT, Context, launch_of
 from harness.suites.plugin.session import SESSION, RunSession
+from harness.suites.plugin.started_run import STARTED_RUN, StartedRun
 
 _QUIET = ("--registered-only", "-qq", "--no-header", "--no-summary", "--tb=short")
 # Some of our dependencies are pytest plugins too, and the command has imported them already.
@@ -21,12 +21,12 @@ _ALREADY_IMPORTED = "-Wignore:Module already imported:pytest.PytestAssertRewrite
 
 
 class _Observer:
-    def __init__(self, briefing: Briefing | None = None) -> None:
+    def __init__(self, started_run: StartedRun | None = None) -> None:
         self.session: pytest.Session | None = None
-        self._briefing = briefing
+        self._started_run = started_run
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[BRIEFING] = self._briefing
+        config.stash[STARTED_RUN] = self._started_run
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.session = session
@@ -53,8 +53,8 @@ class Collected:
         return any(not launch.registration.has_model for launch in self.units)
 
 
-def run_tests(args: Sequence[str], briefing: Briefing | None = None) -> int:
-    observer = _Observer(briefing)
+def run_tests(args: Sequence[str], started_run: StartedRun | None = None) -> int:
+    observer = _Observer(started_run)
     code = _pytest(args, observer)
     if (session := observer.run_session()) and (report := session.command_report()):
         print(report)

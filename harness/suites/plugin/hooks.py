@@ -9,20 +9,20 @@ import pytest
 from harness.core.attempt_folders import folder_of_test
 from harness.core.errors import InputError
 from harness.core.registration import Launch
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.serving.server import Server
-from harness.suites.plugin import options
+from harness.suites.plugin import arguments
+from harness.suites.plugin.check_reporting import CheckReporting
 from harness.suites.plugin.context import CONTEXT, Context
 from harness.suites.plugin.distribution import Distribution
-from harness.suites.plugin.doom import Doom
 from harness.suites.plugin.dry_run import DryRun
 from harness.suites.plugin.filtering import Filtering
 from harness.suites.plugin.interrupts import Interrupts
-from harness.suites.plugin.logbooks import Logbooks
 from harness.suites.plugin.marker import MARKER, NEEDS_KERNELS, NEEDS_REGISTRATION
 from harness.suites.plugin.preflight import Preflight
 from harness.suites.plugin.recorder import Recorder
-from harness.suites.plugin.selection import Selection, paths_to_collect
+from harness.suites.plugin.selection import LaunchSelection, paths_to_collect
+from harness.suites.plugin.server_loss import ServerLoss
 from harness.suites.plugin.servers import SERVERS, Servers
 from harness.suites.plugin.session import SESSION, RunSession
 from harness.suites.plugin.verdicts import Verdicts
@@ -41,7 +41,7 @@ _FOR_OUR_OWN_SERVERS = (
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("moe-harness", "registered MoE tests")
-    options.declare(group.addoption)
+    arguments.declare(group.addoption)
     group.addoption(
         "--registered-only",
         dest="moe_registered_only",
@@ -64,7 +64,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     option = config.option
     if option.moe_server_url:
         for flag in _FOR_OUR_OWN_SERVERS:
-            if getattr(option, options.destination(flag)):
+            if getattr(option, arguments.destination(flag)):
                 raise pytest.UsageError(f"--server-url starts no server, so {flag} cannot apply")
     if option.moe_dry_run or option.moe_keep_server:
         option.numprocesses = 0  # both talk to the person at the keyboard
@@ -75,8 +75,8 @@ def pytest_configure(config: pytest.Config) -> None:
     context = config.stash[CONTEXT] = Context(config)
     config.add_cleanup(context.progress.close)
     config.addinivalue_line("markers", f"{MARKER}: a registered MoE test; use harness.register()")
-    selection, interrupts = Selection(context), Interrupts(context)
-    past = Past(config.option.moe_history, context.progress.say)
+    selection, interrupts = LaunchSelection(context), Interrupts(context)
+    past = HistoryLookup(config.option.moe_history, context.progress.say)
     preflight = Preflight(context, selection, past)
     recorder = Recorder(context, preflight, past)
     session = config.stash[SESSION] = RunSession(
@@ -84,7 +84,11 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     servers = config.stash[SERVERS] = Servers(context, interrupts)
     parts = [session, recorder, selection, preflight, interrupts, servers]
-    parts += [Doom(context, servers), Verdicts(context, servers), Logbooks(context, past)]
+    parts += [
+        ServerLoss(context, servers),
+        Verdicts(context, servers),
+        CheckReporting(context, past),
+    ]
     parts += [Filtering(context)]
     if config.option.moe_dry_run:
         parts += [DryRun(context, preflight)]
@@ -118,4 +122,4 @@ def ep(request: pytest.FixtureRequest) -> "ExpertParallel":
         raise InputError(NEEDS_KERNELS)
     folder = folder_of_test(context.out, launches[0].file) / launches[0].variant.name
     say = context.progress.about(request.node.name)
-    return ExpertParallel(context.settings, folder, context.logbook, say)
+    return ExpertParallel(context.options, folder, context.check_results, say)

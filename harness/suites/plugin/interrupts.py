@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.suites.plugin.context import Context
-from harness.suites.plugin.noticeboard import Cancellation
+from harness.suites.plugin.xdist_channel import Cancellation
 
 
 class Cancelled(KeyboardInterrupt):

@@ -10,17 +10,17 @@ from harness.core.errors import HarnessError, InputError
 from harness.core.registration import Launch
 from harness.core.runner import runner_named
 from harness.core.secrets import hide
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.serving.eligibility import check_gpu_count, check_possible, reason_to_skip
 from harness.serving.engine_choice import find_engine, uses_own_cpu_engine
 from harness.serving.external import ExternalServer
 from harness.suites.plugin.context import Context, launch_of
-from harness.suites.plugin.noticeboard import Manifest
-from harness.suites.plugin.selection import Selection
+from harness.suites.plugin.selection import LaunchSelection
+from harness.suites.plugin.xdist_channel import Manifest
 
 
 class Preflight:
-    def __init__(self, context: Context, selection: Selection, past: Past) -> None:
+    def __init__(self, context: Context, selection: LaunchSelection, past: HistoryLookup) -> None:
         self._past = past
         self._context, self._option, self._selection = context, context.option, selection
         self._broken_files: list[str] = []
@@ -81,7 +81,7 @@ class Preflight:
         for entry in context.quarantine.entries:
             entry.check_runners(context.runners)
         if url := self._option.moe_server_url:
-            context.external = ExternalServer(url, context.settings.api_key(launches[0]))
+            context.external = ExternalServer(url, context.options.api_key(launches[0]))
         many_models = len({launch.model.id for launch in launches}) > 1
         for item, launch in launch_for.items():
             if reason := self._reason_to_skip(launch, many_models):
@@ -95,7 +95,7 @@ class Preflight:
             self._check_launches()
         self.manifest = Manifest(
             launches={item.nodeid: own.id if (own := launch_of(item)) else None for item in items},
-            runner=context.settings.runner.name,
+            runner=context.options.runner.name,
             mode=context.mode,
         )
 
@@ -105,22 +105,22 @@ class Preflight:
             return f"disabled: {launch.registration.disabled}"
         if context.external:
             return context.external.reason_to_skip(launch, compare_model=many_models)
-        return reason_to_skip(launch, context.settings, context.runners)
+        return reason_to_skip(launch, context.options, context.runners)
 
     def _check_launches(self) -> None:
-        settings = self._context.settings
+        options = self._context.options
         for launch in self.runnable:
             with _naming(launch):
-                check_possible(launch, settings, self._context.runners)
+                check_possible(launch, options, self._context.runners)
         if self._option.moe_keep_server and len(self.runnable) > 1:
             raise InputError(
                 f"--keep-server keeps one server, and {len(self.runnable)} are selected; "
                 f"name one, such as '{self.runnable[0].id}'"
             )
         if not self._option.moe_dry_run:
-            check_gpu_count(self.runnable, settings)
-            if not uses_own_cpu_engine(settings):
-                find_engine(settings, self._context.progress.say)
+            check_gpu_count(self.runnable, options)
+            if not uses_own_cpu_engine(options):
+                find_engine(options, self._context.progress.say)
 
 
 @contextmanager

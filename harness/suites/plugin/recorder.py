@@ -4,22 +4,22 @@ import pytest
 
 from harness.core.records import FAILURES, Outcome, Result, Run, timestamp
 from harness.diagnose.diagnosis import failure_diagnoser
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
 from harness.results.runs.results import UNFINISHED, is_pending
 from harness.results.runs.saver import Saver
 from harness.results.runs.settle import settle_parity
-from harness.suites.plugin.briefing import BRIEFING, Briefing
 from harness.suites.plugin.context import Context
-from harness.suites.plugin.finding import Finding
 from harness.suites.plugin.late_reports import report_late_failure
-from harness.suites.plugin.noticeboard import Halt, Refusal
 from harness.suites.plugin.preflight import Preflight
+from harness.suites.plugin.report_extras import ReportExtras
 from harness.suites.plugin.servers import NOT_RUN
+from harness.suites.plugin.started_run import STARTED_RUN, StartedRun
+from harness.suites.plugin.xdist_channel import Halt, Refusal
 
 
 class Recorder:
-    def __init__(self, context: Context, preflight: Preflight, past: Past) -> None:
+    def __init__(self, context: Context, preflight: Preflight, past: HistoryLookup) -> None:
         self._context, self._preflight, self._past = context, preflight, past
         self._live: Run | None = None
         self._saver: Saver | None = None
@@ -28,8 +28,8 @@ class Recorder:
         self._results: dict[str, Result] = {}
 
     @property
-    def _briefing(self) -> Briefing | None:
-        return self._context.config.stash.get(BRIEFING, None)
+    def _started_run(self) -> StartedRun | None:
+        return self._context.config.stash.get(STARTED_RUN, None)
 
     @property
     def run(self) -> Run | None:
@@ -41,11 +41,13 @@ class Recorder:
         return self._saver.error if self._saver else ""
 
     def begin(self) -> None:
-        manifest, briefing = self._preflight.manifest, self._briefing
+        manifest, started_run = self._preflight.manifest, self._started_run
         if self._live or not manifest.launches:
             return
         now = timestamp()
-        self._live = briefing.record if briefing else Run(runner="", mode="real", started_at=now)
+        self._live = (
+            started_run.record if started_run else Run(runner="", mode="real", started_at=now)
+        )
         self._live.runner, self._live.mode = manifest.runner, manifest.mode
         self._results = {result.id: result for result in self._live.results} | {
             test: Result(id=test, launch=launch, message=UNFINISHED)
@@ -62,7 +64,7 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._is_settled or not (result := self._results.get(report.nodeid)):
             return
-        finding, is_subtest = Finding.of(report), hasattr(report, "context")
+        finding, is_subtest = ReportExtras.of(report), hasattr(report, "context")
         result.seconds = round(result.seconds + (0 if is_subtest else report.duration), 3)
         result.attempt = finding.attempts[-1] if finding.attempts else result.attempt
         if report.passed and report.when != "call":
@@ -82,12 +84,12 @@ class Recorder:
             for parity in result.parities:
                 parity.is_waiting &= not has_failed
             result.diagnosis = finding.diagnosis
-            failed_before = self._briefing.failed_before if self._briefing else ()
+            failed_before = self._started_run.failed_before if self._started_run else ()
             was_retried = len(finding.attempts) > 1 or result.id in failed_before
             result.flaky = (result.outcome == "passed" or result.is_waiting) and was_retried
             if result.is_waiting:
                 self._waiting[result.id] = report
-            self._recall_precedent(result)
+            self._look_up_main(result)
             self._save(result)
             if self._context.option.moe_registered_only and result.attempt:
                 self._context.progress.say(f"{result.outcome.upper()}  {result.id}")
@@ -103,12 +105,12 @@ class Recorder:
         waiting = [self._results[id] for id in self._waiting if self._results[id].is_waiting]
         if not waiting:
             return
-        diagnose = failure_diagnoser(self._context.settings.signatures)
-        earlier = self._briefing.earlier if self._briefing else []
+        diagnose = failure_diagnoser(self._context.options.signatures)
+        earlier = self._started_run.earlier if self._started_run else []
         settle_parity([*earlier, *self._results.values()], diagnose, lambda launch: False)
         for result in (result for result in waiting if result.outcome in FAILURES):
             result.flaky = False
-            self._recall_precedent(result)
+            self._look_up_main(result)
             report_late_failure(self._context.config, self._waiting[result.id], result)
 
     def finish(self, interrupted: bool) -> None:
@@ -134,13 +136,13 @@ class Recorder:
             for halt in filter(None, (board.read(Refusal), board.read(Halt)))
         ]
 
-    def _recall_precedent(self, result: Result) -> None:
+    def _look_up_main(self, result: Result) -> None:
         if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):
             series = Series(result.id, self._live.runner, self._live.mode)
-            result.precedent = self._past.precedent(series, result.diagnosis.fingerprint)
+            result.status_on_main = self._past.status_on_main(series, result.diagnosis.fingerprint)
 
 
-def _verdict(report: pytest.TestReport, finding: Finding) -> tuple[Outcome, str]:
+def _verdict(report: pytest.TestReport, finding: ReportExtras) -> tuple[Outcome, str]:
     if finding.is_excused:
         return "quarantined", finding.message
     if report.failed:

@@ -34,7 +34,7 @@ def paths_to_collect(option: argparse.Namespace, root: Path) -> list[str]:
     return [str(folder) for folder in folders]
 
 
-class Selection:
+class LaunchSelection:
     def __init__(self, context: Context) -> None:
         self._context, self._option = context, context.option
         self._folder = context.config.invocation_params.dir

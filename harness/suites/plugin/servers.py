@@ -16,7 +16,7 @@ from harness.core.errors import (
     NodeLostError,
     ServerError,
 )
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.records import Attempt, Diagnosis
 from harness.core.registration import Launch
 from harness.runtime.watchdog.watchdog import TICK_S
@@ -26,7 +26,7 @@ from harness.serving.live_server import LiveServer
 from harness.serving.server import Server
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.interrupts import Interrupts
-from harness.suites.plugin.noticeboard import Halt, Refusal
+from harness.suites.plugin.xdist_channel import Halt, Refusal
 
 NOT_RUN = "not run: the machine is unusable"
 MAX_ATTEMPTS = 3
@@ -50,7 +50,7 @@ class Servers:
         try:
             with ExitStack() as stack:
                 server = self._started[launch] = self._start(launch, stack, say)
-                server.logbook = context.logbook
+                server.check_results = context.check_results
                 yield Server(server)
                 with suppress(HarnessError):  # time to notice what the last teardown did to it
                     server.check_alive(2 * TICK_S)
@@ -66,22 +66,22 @@ class Servers:
                     raise error.__context__ from None
                 pytest.skip(NOT_RUN)
 
-    def _start(self, launch: Launch, stack: ExitStack, say: Say) -> LiveServer:
+    def _start(self, launch: Launch, stack: ExitStack, say: ProgressFn) -> LiveServer:
         """Tries again only where the cause has nothing to do with the code under test."""
         context, option = self._context, self._context.option
         attempts = self._evidence[launch] = []
-        settings = context.settings
+        options = context.options
         if context.board.read(Refusal):
-            settings = settings.with_brief_wait()
+            options = options.with_brief_wait()
         while True:
-            evidence = Evidence(launch, context.settings)
+            evidence = Evidence(launch, context.options)
             attempts.append(evidence)
             try:
                 if context.external:
                     return stack.enter_context(
-                        context.external.attach(launch, context.settings, evidence)
+                        context.external.attach(launch, context.options, evidence)
                     )
-                return stack.enter_context(serve(launch, settings, evidence, say))
+                return stack.enter_context(serve(launch, options, evidence, say))
             except HarnessError as error:
                 diagnosis = evidence.attempt.diagnosis
                 is_last = len(attempts) >= (option.moe_max_attempts or MAX_ATTEMPTS)
@@ -94,7 +94,7 @@ class Servers:
                 wait_s = option.moe_retry_wait_seconds
                 time.sleep(RETRY_WAIT_S if wait_s is None else wait_s)
 
-    def _keep(self, server: LiveServer, say: Say) -> None:
+    def _keep(self, server: LiveServer, say: ProgressFn) -> None:
         if self._interrupts.received:
             return
         try:

@@ -11,7 +11,7 @@ from harness.suites.plugin.context import Context
 from harness.suites.plugin.interrupts import Interrupts
 from harness.suites.plugin.preflight import Preflight
 from harness.suites.plugin.recorder import Recorder
-from harness.suites.plugin.selection import Selection
+from harness.suites.plugin.selection import LaunchSelection
 
 SESSION = pytest.StashKey["RunSession"]()
 
@@ -20,7 +20,7 @@ class RunSession:
     def __init__(
         self,
         context: Context,
-        selection: Selection,
+        selection: LaunchSelection,
         preflight: Preflight,
         interrupts: Interrupts,
         recorder: Recorder,
@@ -86,7 +86,7 @@ class RunSession:
             if not self._context.is_worker:
                 is_cut_short = self.recorder.has_unfinished_tests and not is_explained
                 self.recorder.finish(bool(self._interrupts.received) or is_cut_short)
-                self._context.board.take_down()
+                self._context.board.remove()
                 session.exitstatus = self._exit_code = self._final_exit_code(exitstatus)
 
     def _final_exit_code(self, pytest_code: int) -> int:
@@ -113,8 +113,8 @@ class RunSession:
             for result in self.recorder.run.results:
                 if result.id == result.launch:  # pytest has not shown what is no test's
                     terminalreporter.write_line(f"{result.id}: {result.message}", red=True)
-                if result.precedent:
-                    terminalreporter.write_line(f"{result.id}: {result.precedent}")
+                if result.status_on_main:
+                    terminalreporter.write_line(f"{result.id}: {result.status_on_main}")
 
     def command_report(self) -> str:
         """All that `moe-harness run` prints at its end, in place of pytest's summary."""

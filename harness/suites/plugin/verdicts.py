@@ -14,7 +14,7 @@ from harness.diagnose.diagnosis import DiagnosedError, failure_diagnoser
 from harness.diagnose.verdict import fingerprint_of
 from harness.serving.live_server import LiveServer
 from harness.suites.plugin.context import Context, launch_of
-from harness.suites.plugin.finding import Finding
+from harness.suites.plugin.report_extras import ReportExtras
 from harness.suites.plugin.servers import Servers
 
 
@@ -24,7 +24,7 @@ class Verdicts:
 
     @cached_property
     def _diagnoser(self) -> Callable[[str], Diagnosis]:
-        return failure_diagnoser(self._context.settings.signatures)
+        return failure_diagnoser(self._context.options.signatures)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -51,7 +51,7 @@ class Verdicts:
         if report.failed and not diagnosis:
             diagnosis = _diagnose(call, message, self._diagnoser)
             self._servers.record_failed_test(launch, diagnosis)
-        Finding(
+        ReportExtras(
             attempts=[attempt.folder for attempt in attempts],
             message=message,
             diagnosis=diagnosis,

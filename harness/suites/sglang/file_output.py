@@ -22,13 +22,13 @@ _PYTEST_WORDS = {
 }
 
 
-class Ending(NamedTuple):
+class FileOutcome(NamedTuple):
     outcome: Outcome
     message: str = ""
 
 
-_NO_TEST = Ending("failed", "it ran no test")
-_ALL_SKIPPED = Ending("skipped", "it skipped all of its tests")
+_NO_TEST = FileOutcome("failed", "it ran no test")
+_ALL_SKIPPED = FileOutcome("skipped", "it skipped all of its tests")
 
 
 class MetricLines:
@@ -65,18 +65,20 @@ def _metrics_in(lines: Iterable[str]) -> dict[str, float]:
     return metrics
 
 
-def ending_in(log: Path, drops_its_verdict: bool) -> Ending:
+def ending_in(log: Path, drops_its_verdict: bool) -> FileOutcome:
     """Of a file that exited 0. Unless it drops its verdict, that rules out a failed test."""
     endings = list(_endings(log))
     failures = [ending for ending in endings if ending.outcome == "failed"]
     if drops_its_verdict and failures:
         return failures[-1]
     if any(ending.outcome == "passed" for ending in endings):
-        return Ending("passed")
-    return next((e for e in reversed(endings) if e in (_NO_TEST, _ALL_SKIPPED)), Ending("passed"))
+        return FileOutcome("passed")
+    return next(
+        (e for e in reversed(endings) if e in (_NO_TEST, _ALL_SKIPPED)), FileOutcome("passed")
+    )
 
 
-def _endings(log: Path) -> Iterator[Ending]:
+def _endings(log: Path) -> Iterator[FileOutcome]:
     count, marks, before, saw_ok = None, "", "", False
     for line in filter(None, _lines(log)):
         saw_ok |= line == "ok" or line.endswith("... ok")
@@ -92,26 +94,26 @@ def _endings(log: Path) -> Iterator[Ending]:
         elif _PYTEST_END.fullmatch(line) and (words := _PYTEST_WORDS & set(re.split(r"\W", line))):
             yield _pytest_ending(line.strip("= "), words)
         elif _PYTEST_FAULT.match(line):  # -qq and a usage error leave no summary
-            yield Ending("failed", f"pytest said {line[:200]}")
+            yield FileOutcome("failed", f"pytest said {line[:200]}")
         before = line
 
 
-def _unittest_ending(line: str, count: int, has_pass: bool) -> Ending:
+def _unittest_ending(line: str, count: int, has_pass: bool) -> FileOutcome:
     skipped = int(match[1]) if (match := re.search(r"skipped=(\d+)", line)) else 0
     if line.startswith("FAILED"):
-        return Ending("failed", f"its tests ended with {line}")
+        return FileOutcome("failed", f"its tests ended with {line}")
     if skipped and (not count or (skipped >= count and not has_pass)):
         return _ALL_SKIPPED
-    return Ending("passed") if count else _NO_TEST
+    return FileOutcome("passed") if count else _NO_TEST
 
 
-def _pytest_ending(line: str, words: set[str]) -> Ending:
+def _pytest_ending(line: str, words: set[str]) -> FileOutcome:
     if words & {"failed", "error", "errors"}:
-        return Ending("failed", f"its tests ended with {line}")
+        return FileOutcome("failed", f"its tests ended with {line}")
     if words <= {"ran", "deselected"}:
         return _NO_TEST
     if words & {"passed", "xpassed"}:
-        return Ending("passed")
+        return FileOutcome("passed")
     return _ALL_SKIPPED
 
 

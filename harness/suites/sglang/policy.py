@@ -8,7 +8,7 @@ _NOISY_CATEGORIES = ("accuracy", "performance", "stall")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy:
+class FilePolicy:
     timeout_per_file: float = 1200
     timeout_from_est_time: bool = False
     continue_on_error: bool = False

@@ -8,20 +8,20 @@ from pathlib import Path
 
 from harness.core.attempt_folders import folder_of_test, new_attempt_folder
 from harness.core.errors import GpuBusyError, InfrastructureError, InputError
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.core.quarantine import Quarantine
 from harness.core.records import Result, Run
 from harness.diagnose.diagnosis import diagnose_failure, diagnose_files
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
 from harness.results.runs.results import UNFINISHED, failed_tests
 from harness.results.runs.saver import Saver
-from harness.runtime.options import Settings
+from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.describe import describe_verdict
-from harness.runtime.watchdog.inquest import Verdict
-from harness.suites.sglang.file_output import Ending, MetricLines, ending_in
+from harness.runtime.watchdog.failure_analysis import Verdict
+from harness.suites.sglang.file_output import FileOutcome, MetricLines, ending_in
 from harness.suites.sglang.file_run import choose_python, engine_of_file, run_file
-from harness.suites.sglang.policy import Policy
+from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import (
     NO_MAIN,
     FileRegistration,
@@ -29,33 +29,40 @@ from harness.suites.sglang.registration import (
     parse,
     runs_its_tests,
 )
-from harness.suites.sglang.summary import Tally
-from harness.suites.sglang.tree import FOLDERS, Tree
+from harness.suites.sglang.summary import FileTally
+from harness.suites.sglang.tree import FOLDERS, SglangTree
 
 
 class FileRunner:
     def __init__(
-        self, tree: Tree, settings: Settings, policy: Policy, past: Past, say: Say
+        self,
+        tree: SglangTree,
+        options: RunOptions,
+        policy: FilePolicy,
+        past: HistoryLookup,
+        say: ProgressFn,
     ) -> None:
-        self._tree, self._settings, self._policy = tree, settings, policy
+        self._tree, self._options, self._policy = tree, options, policy
         self._past, self._say = past, say
-        self._quarantine = Quarantine.of_project(settings.root)
+        self._quarantine = Quarantine.of_project(options.root)
 
     def command_for(self, file: str, python: str) -> list[str]:
         return [python, str(self._tree.root / file), "-f"]
 
-    def run(self, files: Sequence[FileRegistration], record: Run) -> list[Tally]:
+    def run(self, files: Sequence[FileRegistration], record: Run) -> list[FileTally]:
         """Puts their results first in `record`, and saves it after each."""
         results = [_before_its_run(file) for file in files]
         failed_before, ids = failed_tests(record), {result.id for result in results}
         record.results = [*results, *(other for other in record.results if other.id not in ids)]
-        work = [(f, Tally(r)) for f, r in zip(files, results, strict=True) if f.disabled is None]
+        work = [
+            (f, FileTally(r)) for f, r in zip(files, results, strict=True) if f.disabled is None
+        ]
         sources = (self._tree.sources[file.file] for file, _ in work)
-        python = choose_python(sources, self._settings, self._say)
-        saver = Saver(record, self._settings.out)
+        python = choose_python(sources, self._options, self._say)
+        saver = Saver(record, self._options.out)
         saver.save()
         if saver.error:
-            raise InputError(f"cannot write to {self._settings.out}: {saver.error}")
+            raise InputError(f"cannot write to {self._options.out}: {saver.error}")
         for file, tally in work:
             may_go_on = self._judge(file, tally, python)
             tally.result.flaky |= tally.result.outcome == "passed" and file.file in failed_before
@@ -69,9 +76,9 @@ class FileRunner:
         saver.save(results)
         return [tally for _, tally in work]
 
-    def _judge(self, file: FileRegistration, tally: Tally, python: str) -> bool:
+    def _judge(self, file: FileRegistration, tally: FileTally, python: str) -> bool:
         """Whether the next file may run."""
-        result, settings, were_gpus_busy = tally.result, self._settings, False
+        result, options, were_gpus_busy = tally.result, self._options, False
         try:
             if not runs_its_tests(parse(self._tree.sources[file.file], file.file)):
                 raise InputError(NO_MAIN)
@@ -81,44 +88,44 @@ class FileRunner:
         except (InputError, InfrastructureError) as error:
             result.outcome = "failed" if isinstance(error, InputError) else "error"
             result.message = result.details = str(error)
-            result.diagnosis = diagnose_failure(result.message, settings.signatures)
+            result.diagnosis = diagnose_failure(result.message, options.signatures)
             if were_gpus_busy := isinstance(error, GpuBusyError):
-                self._settings = settings.with_brief_wait()
+                self._options = options.with_brief_wait()
         if result.outcome != "error":
             ruling = self._quarantine.rule_on(
-                result.id, settings.runner.name, None, result.diagnosis
+                result.id, options.runner.name, None, result.diagnosis
             )
             result.quarantine = ruling.excuse
             result.notes = [*ruling.notes, *self._engine_notes(result)]
         if result.outcome == "failed" and result.diagnosis:
-            series = Series(result.id, settings.runner.name, settings.mode)
-            result.precedent = self._past.precedent(series, result.diagnosis.fingerprint)
+            series = Series(result.id, options.runner.name, options.mode)
+            result.status_on_main = self._past.status_on_main(series, result.diagnosis.fingerprint)
             result.outcome = "quarantined" if result.quarantine else "failed"
         if result.outcome == "error":
             return were_gpus_busy
         return result.outcome != "failed" or self._policy.continue_on_error
 
-    def _attempt(self, file: FileRegistration, tally: Tally, python: str) -> bool:
+    def _attempt(self, file: FileRegistration, tally: FileTally, python: str) -> bool:
         """Whether this attempt is the last."""
-        result, out, root = tally.result, self._settings.out, self._tree.root
+        result, out, root = tally.result, self._options.out, self._tree.root
         folder = new_attempt_folder(folder_of_test(out, file.file))
         result.attempt = folder.relative_to(out).as_posix()
         argv = self.command_for(file.file, python)
         cwd = root / "test" if (root / FOLDERS[0]).is_dir() else root  # as their workflows do
         self._say(f"running {shlex.join(argv)}")
-        result.engine, metric_lines = engine_of_file(argv, self._settings), MetricLines()
+        result.engine, metric_lines = engine_of_file(argv, self._options), MetricLines()
 
         def echo(output: bytes) -> None:
             metric_lines.read(output)
             _echo(output)
 
         start, timeout_s = time.monotonic(), self._policy.timeout_s(file.est_time)
-        verdict = run_file(file, argv, cwd, folder, timeout_s, self._settings, self._say, echo)
+        verdict = run_file(file, argv, cwd, folder, timeout_s, self._options, self._say, echo)
         tally.attempts, tally.last_attempt_s = tally.attempts + 1, time.monotonic() - start
         result.seconds = round(tally.last_attempt_s, 3)
         result.metrics = metric_lines.metrics()
         is_dropped = drops_its_verdict(parse(self._tree.sources[file.file], file.file))
-        ending = Ending("failed") if verdict else ending_in(folder / "output.log", is_dropped)
+        ending = FileOutcome("failed") if verdict else ending_in(folder / "output.log", is_dropped)
         if ending.outcome == "failed" and not verdict:
             verdict = self._verdict_on_exit_0(folder, ending.message)
         result.outcome, result.flaky = ending.outcome, tally.attempts > 1
@@ -134,7 +141,7 @@ class FileRunner:
         return []
 
     def _verdict_on_exit_0(self, folder: Path, message: str) -> Verdict:
-        signatures = self._settings.signatures
+        signatures = self._options.signatures
         diagnosis = diagnose_files([folder / "output.log"], signatures).diagnosis
         if diagnosis.category == "none":
             diagnosis = diagnose_failure(message, signatures)

@@ -10,7 +10,7 @@ _RULE = "=" * 60
 
 
 @dataclass
-class Tally:
+class FileTally:
     result: Result
     attempts: int = 0
     last_attempt_s: float = 0
@@ -21,7 +21,7 @@ class Tally:
         return self.result.outcome in ("passed", "skipped")
 
 
-def summary_lines(tallies: Sequence[Tally]) -> list[str]:
+def summary_lines(tallies: Sequence[FileTally]) -> list[str]:
     """Of the enabled files. Those that a stop left out count in the total, and nowhere else."""
     ran = [tally for tally in tallies if tally.result.outcome != "not-run"]
     passed, retried = [t for t in ran if t.has_passed], [t for t in ran if t.attempts > 1]

@@ -27,7 +27,7 @@ _OURS = re.compile(
 
 
 @dataclass
-class Tree:
+class SglangTree:
     root: Path  # what their ids are relative to
     sources: dict[str, bytes] = field(default_factory=dict)  # their files, by id
     unregistered: list[str] = field(default_factory=list)
@@ -41,10 +41,10 @@ class Tree:
         return [r for file, text in self.sources.items() for r in read_registrations(text, file)]
 
 
-def scan(paths: Sequence[str]) -> Tree:
+def scan(paths: Sequence[str]) -> SglangTree:
     """`paths` may hold our ids. Where there is no file of theirs, all is left to pytest."""
     named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
-    tree, ours = Tree(_root_of(named[0][1] if named else Path.cwd())), []
+    tree, ours = SglangTree(_root_of(named[0][1] if named else Path.cwd())), []
     has_run_suite = (tree.root / "test/run_suite.py").is_file()
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
@@ -59,7 +59,7 @@ def scan(paths: Sequence[str]) -> Tree:
                 tree.unregistered.append(id)
     if not tree.sources:
         our_args = list(paths) or _outside_registered(ours)
-        return Tree(tree.root, misplaced=tree.misplaced, our_args=our_args)
+        return SglangTree(tree.root, misplaced=tree.misplaced, our_args=our_args)
     for arg, path in named:
         if not path.exists():
             raise InputError(f"{arg}: no such file or folder")

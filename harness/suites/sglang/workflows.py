@@ -19,12 +19,12 @@ _PROSE = ("name", "if", "description", "needs", "concurrency", "id")
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkflowJob:
     words: frozenset[str]  # of its commands, inputs and matrix
     machines: frozenset[str]
 
 
-def read_jobs(root: Path) -> list[Job] | None:
+def read_jobs(root: Path) -> list[WorkflowJob] | None:
     """None if the repository has no workflows."""
     if not (files := sorted(p for p in (root / FOLDER).glob("*") if p.suffix in (".yml", ".yaml"))):
         return None
@@ -45,8 +45,8 @@ def _jobs_in(file: Path) -> list[dict[str, Any]]:
     ]
 
 
-def _job(job: dict[str, Any]) -> Job:
-    return Job(frozenset(_words(job)), frozenset(_words(job.get("runs-on"))))
+def _job(job: dict[str, Any]) -> WorkflowJob:
+    return WorkflowJob(frozenset(_words(job)), frozenset(_words(job.get("runs-on"))))
 
 
 def _words(value: object) -> Iterator[str]:

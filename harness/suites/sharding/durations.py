@@ -7,7 +7,7 @@ from statistics import median
 
 from harness.core.errors import InputError
 from harness.core.files import read_json
-from harness.core.progress import Say
+from harness.core.progress import ProgressFn
 from harness.results.history.records import Series
 from harness.results.history.store import History, open_history
 
@@ -42,7 +42,7 @@ def _measured(history: History, unit: Unit, runner: str, mode: str) -> float | N
     return total
 
 
-def modelled_seconds(path: Path, suite: str, warn: Say) -> Mapping[str, float]:
+def modelled_seconds(path: Path, suite: str, warn: ProgressFn) -> Mapping[str, float]:
     """SGLang's --partition-model-file. As there, a faulty one is done without."""
     try:
         times = {str(k): float(v) for k, v in read_json(path, MAX_MODEL_MIB)["est"][suite].items()}

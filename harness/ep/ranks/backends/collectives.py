@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from harness.ep.job import Job, Mode, Operation
+from harness.ep.job import EpJob, Mode, Operation
 from harness.ep.ranks.endpoint import Endpoint, Step
 from harness.ep.ranks.inputs import Batch
 from harness.ep.ranks.reference import Delivery, encode
@@ -17,7 +17,7 @@ TRANSFER_BYTES = {"cuda": 1 << 28, "cpu": 1 << 20}
 
 
 @contextmanager
-def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
+def connect(job: EpJob, meeting: Meeting) -> Iterator[list[Endpoint]]:
     if job.shares_gpus:  # NCCL refuses two ranks of one host on one GPU
         os.environ |= {"NCCL_HOSTID": f"ep-rank{meeting.own[0]}", "NCCL_IB_DISABLE": "1"}
     with meeting.process_group("gloo" if job.places[0].gpu is None else "nccl"):

@@ -11,7 +11,7 @@ import deep_ep
 import torch
 import torch.distributed as dist
 
-from harness.ep.job import Job, Mode, Operation
+from harness.ep.job import EpJob, Mode, Operation
 from harness.ep.ranks.endpoint import Endpoint, Step
 from harness.ep.ranks.inputs import Batch
 from harness.ep.ranks.reference import Delivery, encode
@@ -24,7 +24,7 @@ _Received = tuple[Any, torch.Tensor, torch.Tensor, list[int]]
 
 
 @contextmanager
-def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
+def connect(job: EpJob, meeting: Meeting) -> Iterator[list[Endpoint]]:
     is_elastic = job.backend == "deepep-elastic"
     if job.shares_gpus:  # which the NCCL of DeepEP 2 can allow
         os.environ |= {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
@@ -39,7 +39,7 @@ def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
 class DeepEpEndpoint(Endpoint):
     buffer: Any
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: EpJob) -> None:
         self.rank, self._ranks, self._shape = dist.get_rank(), dist.get_world_size(), job.shape
 
     def stage(self, batch: Batch, mode: Mode) -> None:
@@ -81,7 +81,7 @@ class DeepEpEndpoint(Endpoint):
 
 
 class BufferEndpoint(DeepEpEndpoint):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: EpJob) -> None:
         super().__init__(job)
         kind, ranks, row_bytes = deep_ep.Buffer, self._ranks, job.shape.row_bytes(is_fp8=False)
         configs = kind.get_dispatch_config(ranks), kind.get_combine_config(ranks)
@@ -117,7 +117,7 @@ class BufferEndpoint(DeepEpEndpoint):
 
 
 class ElasticEndpoint(DeepEpEndpoint):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: EpJob) -> None:
         super().__init__(job)
         if not hasattr(deep_ep, "ElasticBuffer"):
             raise ImportError(

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
-from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, SCALE_CHANNELS, Job, Mode, Operation
+from harness.ep.job import FIXED_SLOT_MODES, FP8_MODES, SCALE_CHANNELS, EpJob, Mode, Operation
 from harness.ep.ranks.endpoint import Endpoint, Step
-from harness.ep.ranks.gpu import Gpu, Stream
+from harness.ep.ranks.gpu import RankGpu, Stream
 from harness.ep.ranks.inputs import Batch
 from harness.ep.ranks.peer_memory import Shared, share
 from harness.ep.ranks.reference import Delivery
@@ -25,8 +25,8 @@ MAX_THREADS, VECTOR_THREADS = 1024, 256
 
 
 @contextmanager
-def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
-    shape, ranks, gpu = job.shape, meeting.size, Gpu(job.shape)
+def connect(job: EpJob, meeting: Meeting) -> Iterator[list[Endpoint]]:
+    shape, ranks, gpu = job.shape, meeting.size, RankGpu(job.shape)
     inbox_rows = max(
         shape.tokens_in(mode) * (shape.experts if mode in FIXED_SLOT_MODES else ranks)
         for mode in job.modes
@@ -52,7 +52,7 @@ def connect(job: Job, meeting: Meeting) -> Iterator[list[Endpoint]]:
 
 class KernelEndpoint(Endpoint):
     def __init__(
-        self, job: Job, rank: int, ranks: int, shared: dict[str, Shared], stream: Stream
+        self, job: EpJob, rank: int, ranks: int, shared: dict[str, Shared], stream: Stream
     ) -> None:
         self.rank, self._ranks, self._job, self._shape = rank, ranks, job, job.shape
         self._shared, self._stream = shared, stream

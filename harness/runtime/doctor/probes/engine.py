@@ -4,7 +4,7 @@ import re
 
 from harness.core.errors import InputError
 from harness.engines.installation import look_into
-from harness.runtime.doctor.probes.brief import Brief, Facts
+from harness.runtime.doctor.probes.request import Facts, ProbeRequest
 from harness.runtime.doctor.snapshot import Unknown
 
 _PACKAGES = {
@@ -18,11 +18,11 @@ _PACKAGES = {
 }
 
 
-def probe(brief: Brief) -> Facts:
+def probe(probe_request: ProbeRequest) -> Facts:
     found, problem = [], None
-    for python in brief.pythons:
+    for python in probe_request.pythons:
         try:
-            found += [look_into(python, brief.engine_env)]
+            found += [look_into(python, probe_request.engine_env)]
         except InputError as error:
             problem = str(error)
         if found and found[-1].has_sglang:

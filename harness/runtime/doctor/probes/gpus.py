@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from harness.core.errors import HostUnusableError, InputError
-from harness.runtime.doctor.probes.brief import Brief, Facts, attempt
+from harness.runtime.doctor.probes.request import Facts, ProbeRequest, attempt
 from harness.runtime.doctor.snapshot import Fact, Unknown
 from harness.runtime.host.gpu_users import cuda_users, describe_holder
 from harness.runtime.host.gpus import Gpu, driver_version, list_gpus
@@ -22,7 +22,7 @@ _COMPUTE_MODES = ("default", "exclusive", "prohibited", "exclusive")
 _FABRIC_STATES = ("none", "not started", "in progress", "ready")
 
 
-def probe(brief: Brief) -> Facts:
+def probe(probe_request: ProbeRequest) -> Facts:
     try:
         found, version = list_gpus(), driver_version()
     except (HostUnusableError, InputError) as error:
@@ -40,7 +40,11 @@ def probe(brief: Brief) -> Facts:
     yield from ((f"lost_gpu.{n}.error", fault) for n, fault in enumerate(found.lost))
     if version:
         yield attempt("driver.cuda", _driver_cuda)
-    if not (gpus := [g for g in gpus if brief.gpu_uuids is None or g.uuid in brief.gpu_uuids]):
+    if not (
+        gpus := [
+            g for g in gpus if probe_request.gpu_uuids is None or g.uuid in probe_request.gpu_uuids
+        ]
+    ):
         return
     yield "gpus.model", ", ".join(sorted({gpu.name for gpu in gpus}))
     for gpu in gpus:

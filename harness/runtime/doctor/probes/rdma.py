@@ -7,7 +7,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from harness.runtime.doctor.probes.brief import Brief, Facts, attempt
+from harness.runtime.doctor.probes.request import Facts, ProbeRequest, attempt
 from harness.runtime.doctor.snapshot import Unknown
 
 ROOT = Path("/")
@@ -20,7 +20,7 @@ _PEER_MEMORY = (
 )
 
 
-def ports(brief: Brief) -> Facts:
+def ports(probe_request: ProbeRequest) -> Facts:
     found = sorted(ROOT.glob("sys/class/infiniband/*/ports/*"))
     for port in found:
         for name in ("state", "link_layer", "rate"):
@@ -40,8 +40,8 @@ def _word_in(file: Path) -> str:
     return file.read_text().rpartition(": ")[2].strip()  # as in "4: ACTIVE"
 
 
-def library(brief: Brief) -> Facts:
-    path = _find_library(brief.whole_env().get("LD_LIBRARY_PATH", ""))
+def library(probe_request: ProbeRequest) -> Facts:
+    path = _find_library(probe_request.whole_env().get("LD_LIBRARY_PATH", ""))
     yield "libmlx5.found", path is not None
     if path:
         yield "libmlx5.path", str(path.resolve())
@@ -59,7 +59,7 @@ def _find_library(search_path: str) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def kernel(brief: Brief) -> Facts:
+def kernel(probe_request: ProbeRequest) -> Facts:
     yield "kernel.release", os.uname().release
     is_visible = (ROOT / "sys/module").is_dir()
     is_loaded = any((ROOT / path).exists() for path in _PEER_MEMORY)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from harness.core.paths import cache_folder
-from harness.runtime.doctor.probes.brief import Brief, Facts
+from harness.runtime.doctor.probes.request import Facts, ProbeRequest
 from harness.runtime.host.gpus import GIB
 
 _SETTINGS = re.compile(
@@ -17,16 +17,16 @@ _SETTINGS = re.compile(
 )
 
 
-def settings(brief: Brief) -> Facts:
-    env = brief.whole_env()
+def settings(probe_request: ProbeRequest) -> Facts:
+    env = probe_request.whole_env()
     yield from ((f"env.{name}", env[name]) for name in sorted(filter(_SETTINGS.fullmatch, env)))
     locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     is_unlimited = locked == resource.RLIM_INFINITY
     yield "limits.locked_memory", "unlimited" if is_unlimited else f"{locked >> 10} KiB"
 
 
-def network(brief: Brief) -> Facts:
-    env, names = brief.whole_env(), [name for _, name in socket.if_nameindex()]
+def network(probe_request: ProbeRequest) -> Facts:
+    env, names = probe_request.whole_env(), [name for _, name in socket.if_nameindex()]
     yield "network.interfaces", ", ".join(names)
     unmatched = []
     if (wanted := env.get("NCCL_SOCKET_IFNAME")) and not any(_nccl_takes(n, wanted) for n in names):
@@ -45,19 +45,19 @@ def _nccl_takes(interface: str, wanted: str) -> bool:
     return is_listed != wanted.startswith("^")
 
 
-def shared_memory(brief: Brief) -> Facts:
+def shared_memory(probe_request: ProbeRequest) -> Facts:
     room = os.statvfs("/dev/shm")
     if room.f_blocks:  # else it has no limit
         yield "shm.total_gib", round(room.f_blocks * room.f_frsize / GIB, 3)
         yield "shm.free_gib", round(room.f_bavail * room.f_frsize / GIB, 3)
 
 
-def disks(brief: Brief) -> Facts:
-    if brief.model_path:
-        yield "model.path", brief.model_path
-        yield "model.found", Path(brief.model_path).exists()
+def disks(probe_request: ProbeRequest) -> Facts:
+    if probe_request.model_path:
+        yield "model.path", probe_request.model_path
+        yield "model.found", Path(probe_request.model_path).exists()
     folders = {"cache": cache_folder(), "tmp": Path(tempfile.gettempdir())}
-    folders |= {"out": Path(brief.out)} if brief.out else {}
+    folders |= {"out": Path(probe_request.out)} if probe_request.out else {}
     for name, folder in folders.items():
         room = os.statvfs(next(filter(os.path.exists, (folder, *folder.absolute().parents))))
         if not room.f_blocks or room.f_flag & os.ST_RDONLY:  # no limit, or no room by design

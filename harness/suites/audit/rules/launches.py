@@ -7,30 +7,30 @@ from harness.engines.installation import NEWEST
 from harness.engines.memory.describe import advise, explain_verdict
 from harness.engines.memory.forecast import Forecast
 from harness.serving.fraction import LOCK_FILE
-from harness.suites.audit.finding import Finding, Severity
+from harness.suites.audit.finding import AuditFinding, Severity
 from harness.suites.audit.suite import Suite
 
 
-def impossible(suite: Suite) -> Iterator[Finding]:
+def impossible(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.cases:
         if case.refusal:
-            yield Finding.about(case, "impossible", "error", case.refusal)
+            yield AuditFinding.about(case, "impossible", "error", case.refusal)
 
 
-def predicted_trouble(suite: Suite) -> Iterator[Finding]:
+def predicted_trouble(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.cases:
         if not case.choice or not (forecast := case.choice.forecast):
             continue
         source = case.choice.fraction.source
         if forecast.verdict == "fits" or source == LOCK_FILE:  # a measurement beats a prediction
             continue
-        yield Finding.about(case, *_trouble(forecast, source))
+        yield AuditFinding.about(case, *_trouble(forecast, source))
 
 
-def predicted_trouble_in_their_files(suite: Suite) -> Iterator[Finding]:
+def predicted_trouble_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
     for case in (case for case in suite.theirs.cases if case.forecast.verdict != "fits"):
         verdict, severity, message = _trouble(case.forecast, case.fraction.source)
-        yield Finding(verdict, severity, case.id, message, case.runner)
+        yield AuditFinding(verdict, severity, case.id, message, case.runner)
 
 
 def _trouble(forecast: Forecast, source: str) -> tuple[str, Severity, str]:
@@ -39,38 +39,40 @@ def _trouble(forecast: Forecast, source: str) -> tuple[str, Severity, str]:
     return forecast.verdict, severity, "\n".join(lines)
 
 
-def unplanned(suite: Suite) -> Iterator[Finding]:
+def unplanned(suite: Suite) -> Iterator[AuditFinding]:
     """Silence would pass for a clean bill of health."""
     for case in suite.cases:
         if not (choice := case.choice) or choice.fraction.source == LOCK_FILE:
             continue
         if choice.why_no_forecast:
-            yield Finding.about(case, "unplanned", "warning", choice.why_no_forecast)
+            yield AuditFinding.about(case, "unplanned", "warning", choice.why_no_forecast)
         elif choice.forecast and (flags := ", ".join(choice.forecast.not_understood)):
-            yield Finding.about(case, "unplanned", "warning", f"the planner does not model {flags}")
+            yield AuditFinding.about(
+                case, "unplanned", "warning", f"the planner does not model {flags}"
+            )
 
 
-def unplanned_in_their_files(suite: Suite) -> Iterator[Finding]:
+def unplanned_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
     theirs = suite.theirs
     for subject, reason in (theirs.unread | theirs.unplanned).items():
-        yield Finding("unplanned", "warning", subject, reason)
+        yield AuditFinding("unplanned", "warning", subject, reason)
     for case in theirs.cases:
         if flags := ", ".join(case.forecast.not_understood):
             message = f"the planner does not model {flags}"
-            yield Finding("unplanned", "warning", case.id, message, case.runner)
+            yield AuditFinding("unplanned", "warning", case.id, message, case.runner)
     on_cuda = {r.file for r in theirs.registrations if r.backend == "cuda" and r.disabled is None}
     if on_cuda and not (theirs.cases or theirs.unread or theirs.unplanned):
         message = f"no launch was found in {len(on_cuda)} file(s), so their memory is not checked"
-        yield Finding("unplanned", "warning", min(on_cuda), message)
+        yield AuditFinding("unplanned", "warning", min(on_cuda), message)
 
 
-def misspelt_flags(suite: Suite) -> Iterator[Finding]:
+def misspelt_flags(suite: Suite) -> Iterator[AuditFinding]:
     # A release that we do not know may have added any flag.
     is_known = (suite.version or NEWEST).release <= NEWEST.release
     severity: Severity = "error" if is_known else "warning"
     for case in suite.cases:
         for complaint in filter(None, map(misspelling, case.flags)):
-            yield Finding.about(case, "misspelt-flag", severity, complaint)
+            yield AuditFinding.about(case, "misspelt-flag", severity, complaint)
     for id, flags in suite.theirs.flags.items():
         for complaint in filter(None, map(misspelling, flags)):
-            yield Finding("misspelt-flag", severity, id, complaint)
+            yield AuditFinding("misspelt-flag", severity, id, complaint)

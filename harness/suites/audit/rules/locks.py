@@ -4,18 +4,18 @@ import shlex
 from collections.abc import Iterator
 
 from harness.core.lock import lock_file
-from harness.suites.audit.finding import Finding
+from harness.suites.audit.finding import AuditFinding
 from harness.suites.audit.suite import Suite
 
 
-def stale_entries(suite: Suite) -> Iterator[Finding]:
+def stale_entries(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.cases:
         if case.choice and (changes := case.choice.lock_changes):
             remedy = f"delete the entry, or run moe-harness tune {shlex.quote(case.launch.id)}"
-            yield Finding.about(case, "stale-lock", "error", f"{'; '.join(changes)}\n{remedy}")
+            yield AuditFinding.about(case, "stale-lock", "error", f"{'; '.join(changes)}\n{remedy}")
 
 
-def orphaned_entries(suite: Suite) -> Iterator[Finding]:
+def orphaned_entries(suite: Suite) -> Iterator[AuditFinding]:
     files = {launch.file for launch in suite.launches}
     # All of each file's variants, since the audit may be of only some.
     registered = {
@@ -31,4 +31,4 @@ def orphaned_entries(suite: Suite) -> Iterator[Finding]:
             is_judged = file in files or not (suite.root / file).is_file()
             if is_judged and (launch_id, runner) not in registered:
                 message = f"{launch_id} is not registered for this runner; delete its entry"
-                yield Finding("orphaned-lock", "warning", subject, message, runner)
+                yield AuditFinding("orphaned-lock", "warning", subject, message, runner)

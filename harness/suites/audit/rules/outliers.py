@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from harness.serving.fraction import LOCK_FILE
-from harness.suites.audit.finding import Finding
-from harness.suites.audit.suite import Case, Suite
+from harness.suites.audit.finding import AuditFinding
+from harness.suites.audit.suite import AuditCase, Suite
 
 LEAST_PEER_FILES = 2
 LEAST_GAP = 0.04
 
 
-def outlying_fractions(suite: Suite) -> Iterator[Finding]:
-    by_shape: dict[object, list[tuple[Case, float, str]]] = defaultdict(list)
+def outlying_fractions(suite: Suite) -> Iterator[AuditFinding]:
+    by_shape: dict[object, list[tuple[AuditCase, float, str]]] = defaultdict(list)
     for case in suite.cases:
         fraction, variant = case.choice and case.choice.fraction, case.launch.variant
         if fraction and fraction.value and fraction.source in ("test", LOCK_FILE):
@@ -30,7 +30,7 @@ def outlying_fractions(suite: Suite) -> Iterator[Finding]:
             if source == "test" and len(files) >= LEAST_PEER_FILES and _is_outlier(value, values):
                 span = " to ".join(f"{edge:g}" for edge in sorted({min(values), max(values)}))
                 message = f"{value:g}, where {len(files)} other files of this shape use {span}"
-                yield Finding.about(case, "outlier", "warning", message)
+                yield AuditFinding.about(case, "outlier", "warning", message)
 
 
 def _is_outlier(value: float, peers: list[float]) -> bool:

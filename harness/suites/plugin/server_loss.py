@@ -14,14 +14,14 @@ from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.servers import Servers
 
 # One that neither tests nor pytest-timeout are likely to use.
-_DOOM_SIGNAL = signal.SIGRTMIN + 3
+_LOSS_SIGNAL = signal.SIGRTMIN + 3
 
 
-class _Doomed(BaseException):
+class _ServerLost(BaseException):
     """Not an Exception, so that a test's retry loop does not swallow it."""
 
 
-class Doom:
+class ServerLoss:
     def __init__(self, context: Context, servers: Servers) -> None:
         self._context, self._servers = context, servers
 
@@ -29,7 +29,7 @@ class Doom:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if not (server := self._servers.server_of(launch_of(item))):
             return (yield)
-        with _ended_by_doom(server):
+        with _ended_by_loss(server):
             yield
         server.check_alive(2 * TICK_S)  # it may have died under a test that did not notice
         return None
@@ -43,7 +43,7 @@ class Doom:
         may_use = fixturedef.argname != "server" and (is_later or "server" in fixturedef.argnames)
         if not may_use or not isinstance(server := request.getfixturevalue("server"), Server):
             return (yield)
-        with _ended_by_doom(live_of(server)):
+        with _ended_by_loss(live_of(server)):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -53,7 +53,7 @@ class Doom:
             return (yield)
         has_failed_a_test = server.is_known_lost
         # pytest goes on with the teardown after this one, and a retry loop does not catch it.
-        with _interrupted_on_doom(server, pytest.fail.Exception("the server is lost")):
+        with _interrupted_on_loss(server, pytest.fail.Exception("the server is lost")):
             yield
         if not has_failed_a_test:
             server.check_alive()
@@ -66,17 +66,17 @@ class Doom:
 
 
 @contextmanager
-def _ended_by_doom(server: LiveServer) -> Iterator[None]:
+def _ended_by_loss(server: LiveServer) -> Iterator[None]:
     try:
-        with _interrupted_on_doom(server, _Doomed()):
+        with _interrupted_on_loss(server, _ServerLost()):
             yield
-    except (_Doomed, Exception, pytest.fail.Exception, pytest.skip.Exception):
+    except (_ServerLost, Exception, pytest.fail.Exception, pytest.skip.Exception):
         server.check_alive(DEATH_NOTICE_S)  # its verdict says more than a dropped connection
         raise
 
 
 @contextmanager
-def _interrupted_on_doom(server: LiveServer, error: BaseException) -> Iterator[None]:
+def _interrupted_on_loss(server: LiveServer, error: BaseException) -> Iterator[None]:
     """A signal breaks into whatever the test is blocked in."""
     thread, is_armed = threading.current_thread(), True
     if thread is not threading.main_thread():  # then only the kill frees it
@@ -87,11 +87,11 @@ def _interrupted_on_doom(server: LiveServer, error: BaseException) -> Iterator[N
         if is_armed:
             raise error
 
-    outer = signal.signal(_DOOM_SIGNAL, interrupt)
+    outer = signal.signal(_LOSS_SIGNAL, interrupt)
     try:
-        with server.on_doom(lambda: signal.pthread_kill(thread.ident or 0, _DOOM_SIGNAL)):
+        with server.on_server_lost(lambda: signal.pthread_kill(thread.ident or 0, _LOSS_SIGNAL)):
             yield
     finally:
         is_armed = False
         if callable(outer):  # else ours stays: a late signal must not kill us
-            signal.signal(_DOOM_SIGNAL, outer)
+            signal.signal(_LOSS_SIGNAL, outer)

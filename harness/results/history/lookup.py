@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from harness.core.errors import HarnessError
-from harness.core.progress import Say
-from harness.results.history.precedent import describe_precedent
+from harness.core.progress import ProgressFn
 from harness.results.history.records import Series
+from harness.results.history.status_on_main import describe_status_on_main
 from harness.results.history.store import open_history
 
 BASELINE_RUNS = 20
@@ -17,8 +17,8 @@ def history_path(option: str | None) -> Path | None:
     return Path(chosen).expanduser().absolute() if chosen else None
 
 
-class Past:
-    def __init__(self, option: str | None, say: Say) -> None:
+class HistoryLookup:
+    def __init__(self, option: str | None, say: ProgressFn) -> None:
         self._path, self._say = history_path(option), say
 
     def check_opens(self) -> None:
@@ -34,12 +34,12 @@ class Past:
         with open_history(self._path) as history:
             return history.passing_values(series, metric, BASELINE_RUNS)
 
-    def precedent(self, series: Series, fingerprint: str | None) -> str | None:
+    def status_on_main(self, series: Series, fingerprint: str | None) -> str | None:
         if not self._path:
             return None
         try:
             with open_history(self._path) as history:
-                return describe_precedent(history, series, fingerprint)
+                return describe_status_on_main(history, series, fingerprint)
         except HarnessError as error:
             self._say(f"cannot tell whether main fails this way: {error}")
             return None

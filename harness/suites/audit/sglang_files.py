@@ -22,8 +22,8 @@ from harness.suites.sglang.registration import (
     registrations_in,
     runs_its_tests,
 )
-from harness.suites.sglang.tree import Tree
-from harness.suites.sglang.workflows import Job
+from harness.suites.sglang.tree import SglangTree
+from harness.suites.sglang.workflows import WorkflowJob
 
 _MENTIONS_A_SERVER = re.compile(rb"launch_|start_server|[Ss]erver\w*Base|\bserve\b|Engine\(|--tp")
 
@@ -41,7 +41,7 @@ class TheirCase:
 
 
 @dataclass
-class TheirFiles:
+class SglangFiles:
     registrations: list[FileRegistration] = field(default_factory=list)  # the selected ones
     broken: dict[str, str] = field(default_factory=dict)  # the error, by file
     unregistered: list[str] = field(default_factory=list)
@@ -55,15 +55,17 @@ class TheirFiles:
 
 @dataclass(frozen=True)
 class Surveyor:
-    tree: Tree
+    tree: SglangTree
     runners: Mapping[str, Runner]
-    jobs: Sequence[Job]
+    jobs: Sequence[WorkflowJob]
     version: Version
     only_runner: str | None = None
     fetches_configs: bool = False
 
-    def survey(self, is_selected: Callable[[FileRegistration], bool]) -> TheirFiles:
-        files = TheirFiles(unregistered=list(self.tree.unregistered), misplaced=self.tree.misplaced)
+    def survey(self, is_selected: Callable[[FileRegistration], bool]) -> SglangFiles:
+        files = SglangFiles(
+            unregistered=list(self.tree.unregistered), misplaced=self.tree.misplaced
+        )
         for file, source in self.tree.sources.items():
             try:
                 registrations = registrations_in(module := parse(source, file), file)
@@ -87,7 +89,7 @@ class Surveyor:
         return files
 
     def _plan(
-        self, file: str, launch: StaticLaunch, where: Sequence[FileRegistration], files: TheirFiles
+        self, file: str, launch: StaticLaunch, where: Sequence[FileRegistration], files: SglangFiles
     ) -> None:
         id = f"{file}[{launch.name}]" if launch.name else f"{file}:{launch.line}"
         files.flags[id] = launch.flags

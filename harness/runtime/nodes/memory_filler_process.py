@@ -1,4 +1,4 @@
-"""Allocate all but FREE_GIB of each GPU, and wait.   usage: ballast_process.py GPUS FREE_GIB
+"""Allocate all but FREE_GIB of each GPU, and wait.   usage: memory_filler_process.py GPUS FREE_GIB
 
 Calls the driver directly, so that it needs no torch.
 """

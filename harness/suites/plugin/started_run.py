@@ -6,7 +6,7 @@ from harness.core.records import Result, Run
 
 
 @dataclass(frozen=True)
-class Briefing:
+class StartedRun:
     """What `moe-harness run` knows of a run beyond pytest's part in it."""
 
     record: Run  # begun already, and to be carried on
@@ -14,4 +14,4 @@ class Briefing:
     failed_before: frozenset[str]  # where `record` carries that run on
 
 
-BRIEFING = pytest.StashKey[Briefing | None]()
+STARTED_RUN = pytest.StashKey[StartedRun | None]()

@@ -12,13 +12,13 @@ from harness.core.outputs import write_text
 from harness.core.records import Diagnosis, Suspect
 from harness.diagnose.diagnosis import Reading, diagnose_logs
 from harness.diagnose.hits import Hit
-from harness.diagnose.ranks import Layout
+from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import STRENGTH, Signature
 from harness.diagnose.sources import LogReader
 from harness.runtime.watchdog import snapshot
-from harness.runtime.watchdog.job import Job, Scene
+from harness.runtime.watchdog.job import Job, JobSnapshot
+from harness.runtime.watchdog.monitor import Sign
 from harness.runtime.watchdog.roster import Member
-from harness.runtime.watchdog.signs import Sign
 from harness.runtime.watchdog.suspects import find_suspects
 
 HANGS = ("stall", "collective-timeout", "scheduler-watchdog", "ep-timeout")
@@ -47,11 +47,11 @@ def add_note(folder: Path, note: str) -> str:
 
 
 @dataclass
-class Inquest:
+class FailureAnalysis:
     job: Job
     folder: Path
     signatures: Sequence[Signature]
-    layout: Layout | None
+    layout: RankLayout | None
     _notes: str = ""
     _has_snapshot: bool = False
 
@@ -69,7 +69,7 @@ class Inquest:
             has_raised = dead and dead.exit_code == 1 and _is_plain_error(reading.cause)
             if dead and has_raised:
                 reading.diagnosis.rank_label = dead.label
-                reading.diagnosis.rank = (self.layout or Layout()).global_rank(dead.label)
+                reading.diagnosis.rank = (self.layout or RankLayout()).global_rank(dead.label)
             elif dead or not reading.cause:
                 self.note(f"died: {_describe_death(dead)}" if dead else self._describe_exit())
                 reading = self._read()
@@ -87,8 +87,8 @@ class Inquest:
             self._take_snapshot()
 
     def _examine_hang(self, sign: Sign) -> Verdict:
-        scene = self._take_snapshot()
-        states = scene.ranks
+        job_snapshot = self._take_snapshot()
+        states = job_snapshot.ranks
         groups = snapshot.group_by_stack(states)
         if sign.kind == "stall":
             frame = next((group[0].stack[0] for group in groups if group[0].stack), None)
@@ -96,7 +96,7 @@ class Inquest:
             # A timeout that the log reports, or the error that led to the stall, says more.
             if not _is_decisive(self._read().cause):
                 self.note(f"stalled: no progress for {sign.quiet_s:g} s{where}")
-        suspects = find_suspects(states, scene.collectives)
+        suspects = find_suspects(states, job_snapshot.collectives)
         named = self._read().diagnosis
         if named.rank is not None and sign.kind != "stopped":  # by the log, which saw it happen
             culprits = (state for state in states if state.rank == named.rank)
@@ -108,11 +108,11 @@ class Inquest:
         stacks = [": ".join(snapshot.describe_group(group, 1)) for group in groups]
         return Verdict(self._read().diagnosis, suspects, stacks)
 
-    def _take_snapshot(self) -> Scene:
+    def _take_snapshot(self) -> JobSnapshot:
         self._has_snapshot = True
-        scene = self.job.examine(self.layout or Layout())
-        snapshot.save(scene.ranks, scene.gpus, self.folder)
-        return scene
+        job_snapshot = self.job.examine(self.layout or RankLayout())
+        snapshot.save(job_snapshot.ranks, job_snapshot.gpus, self.folder)
+        return job_snapshot
 
     def _silent_death(self, reading: Reading) -> Member | None:
         """The one process that died first and without a word, unless the log knows better."""

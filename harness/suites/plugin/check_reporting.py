@@ -10,20 +10,20 @@ import pytest
 from harness.core.divergence import NO_PARITY
 from harness.core.records import METRIC_PREFIX, Diagnosis, Parity
 from harness.diagnose.diagnosis import diagnose_failure
-from harness.results.history.past import Past
+from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
 from harness.suites.plugin.context import Context, launch_of
-from harness.suites.plugin.finding import Finding
+from harness.suites.plugin.report_extras import ReportExtras
 
 
-class Logbooks:
-    def __init__(self, context: Context, past: Past) -> None:
+class CheckReporting:
+    def __init__(self, context: Context, past: HistoryLookup) -> None:
         self._context, self._past = context, past
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._context.launches_of(item):
-            self._context.logbook.past_values = partial(self._past.values, self._series(item))
+            self._context.check_results.past_values = partial(self._past.values, self._series(item))
 
     # Registered after Verdicts, so this sees the report that it has made.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -33,12 +33,12 @@ class Logbooks:
         report = yield
         if not (launches := self._context.launches_of(item)):
             return report
-        finding, series = Finding.of(report), self._series(item)
+        finding, series = ReportExtras.of(report), self._series(item)
         launch = launch_of(item) or launches[0]
         if report.when != "setup" or not report.passed:  # a fixture's checks count as its test's
-            logbook = self._context.logbook.turn_page()
-            finding.metrics = _recorded_metrics(item) | logbook.metrics
-            finding.notes, finding.parities = logbook.notes, logbook.parities
+            check_results = self._context.check_results.take()
+            finding.metrics = _recorded_metrics(item) | check_results.metrics
+            finding.notes, finding.parities = check_results.notes, check_results.parities
             _hold_for_baseline(report, finding.parities)
         if self._context.quarantine.entries:
             self._apply_quarantine(report, finding, series, launch.id)
@@ -50,7 +50,7 @@ class Logbooks:
         return report
 
     def _apply_quarantine(
-        self, report: pytest.TestReport, finding: Finding, series: Series, launch: str
+        self, report: pytest.TestReport, finding: ReportExtras, series: Series, launch: str
     ) -> None:
         failure = finding.diagnosis
         if report.failed and (finding.is_machine_at_fault or not failure):
@@ -67,10 +67,10 @@ class Logbooks:
 
     @cached_property
     def _loss_of_parity(self) -> Diagnosis:
-        return diagnose_failure(f"{NO_PARITY} its baseline", self._context.settings.signatures)
+        return diagnose_failure(f"{NO_PARITY} its baseline", self._context.options.signatures)
 
     def _series(self, item: pytest.Item) -> Series:
-        return Series(item.nodeid, self._context.settings.runner.name, self._context.mode)
+        return Series(item.nodeid, self._context.options.runner.name, self._context.mode)
 
 
 def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> None:
@@ -85,7 +85,7 @@ def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> Non
             parity.is_waiting = False
 
 
-def _properties(series: Series, finding: Finding) -> Iterator[tuple[str, object]]:
+def _properties(series: Series, finding: ReportExtras) -> Iterator[tuple[str, object]]:
     """For pytest's own --junitxml, so that the history reads it as it does ours."""
     yield from zip(("id", "runner", "mode"), series, strict=True)
     yield from ((METRIC_PREFIX + name, value) for name, value in finding.metrics.items())

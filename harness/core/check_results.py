@@ -5,7 +5,7 @@ from harness.core.records import Parity
 
 
 @dataclass
-class Logbook:
+class CheckResults:
     """What the running test's checks found, and what they may know of other tests."""
 
     metrics: dict[str, float] = field(default_factory=dict)
@@ -15,7 +15,7 @@ class Logbook:
     # By launch id and probe, for every test of this process.
     baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 
-    def turn_page(self) -> "Logbook":
+    def take(self) -> "CheckResults":
         """Hands over what has been written, and goes on blank."""
         written = replace(self)
         self.metrics, self.notes, self.parities = {}, [], []

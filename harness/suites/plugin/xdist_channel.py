@@ -40,7 +40,7 @@ class Cancellation(msgspec.Struct):
 Notice = TypeVar("Notice", Manifest, Halt, Refusal, Cancellation)
 
 
-class Noticeboard:
+class XdistChannel:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -55,5 +55,5 @@ class Noticeboard:
             return msgspec.json.decode((self._folder / kind.__name__).read_bytes(), type=kind)
         return None
 
-    def take_down(self) -> None:
+    def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

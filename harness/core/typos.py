@@ -9,11 +9,11 @@ from harness.core.errors import InputError
 def check_spelling(keys: Collection[str], known: Collection[str], source: Path | str) -> None:
     absent = [name for name in known if name not in keys]
     for key in (key for key in keys if key not in known):
-        if meant := next((name for name in absent if _is_one_slip(key.lower(), name)), None):
+        if meant := next((name for name in absent if _is_typo(key.lower(), name)), None):
             raise InputError(f"{source}: unknown key {key}; did you mean {meant}?")
 
 
-def _is_one_slip(typed: str, meant: str) -> bool:
+def _is_typo(typed: str, meant: str) -> bool:
     """At most one letter is added, dropped or changed, or two are swapped."""
     while typed and typed[:1] == meant[:1]:
         typed, meant = typed[1:], meant[1:]

@@ -7,7 +7,7 @@ from harness.results.history.records import Point, Series, Status, day_of, short
 from harness.results.history.store import History
 
 
-def describe_precedent(history: History, series: Series, fingerprint: str | None) -> str:
+def describe_status_on_main(history: History, series: Series, fingerprint: str | None) -> str:
     twins = history.on_every_runner(series)
     others = [twin.runner for twin in twins if twin != series and _passes(history, twin)]
     elsewhere = f"; it passes on {', '.join(others)}" if others else ""

@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-SPARE_MIB = 16
+RESERVE_MIB = 16
 
 
-def write_with_spare_room(folder: Path, write: Callable[[], None]) -> None:
-    spare, size_mib = _spare_file(folder)
+def write_with_reserve(folder: Path, write: Callable[[], None]) -> None:
+    spare, size_mib = _reserve_file(folder)
     try:
         write()
     except OSError as error:
@@ -29,8 +29,8 @@ def write_with_spare_room(folder: Path, write: Callable[[], None]) -> None:
 
 
 @cache
-def _spare_file(folder: Path) -> tuple[int, int]:
+def _reserve_file(folder: Path) -> tuple[int, int]:
     """It has no name, so not even a kill leaves it behind. It must not fill a disk by itself."""
     file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (held until the process ends)
     atexit.register(file.close)
-    return file.fileno(), min(SPARE_MIB, (shutil.disk_usage(folder).free >> 20) // 4)
+    return file.fileno(), min(RESERVE_MIB, (shutil.disk_usage(folder).free >> 20) // 4)

@@ -15,7 +15,7 @@ from harness.runtime.host.log_follower import LogFollower
 
 TIMEOUT_S = 120
 
-_SCRIPT = Path(__file__).with_name("ballast_process.py")
+_SCRIPT = Path(__file__).with_name("memory_filler_process.py")
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Sign:
     quiet_s: float = 0
 
 
-class Lookout:
+class Monitor:
     def __init__(
         self,
         job: Job,

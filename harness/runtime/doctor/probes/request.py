@@ -12,7 +12,7 @@ TIMEOUT_S = 15.0
 Facts = Iterator[tuple[str, Fact | Unknown | None]]  # None does not apply, and is left out
 
 
-class Brief(msgspec.Struct, frozen=True, kw_only=True):
+class ProbeRequest(msgspec.Struct, frozen=True, kw_only=True):
     """What the probes need to know of the launch, if there is one."""
 
     env: dict[str, str] = {}  # what it adds to the node's own

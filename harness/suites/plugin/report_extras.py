@@ -7,7 +7,7 @@ from harness.core.outputs import encode_json
 from harness.core.records import Diagnosis, Parity
 
 
-class Finding(msgspec.Struct, kw_only=True):
+class ReportExtras(msgspec.Struct, kw_only=True):
     attempts: list[str] = []  # their folders
     message: str = ""
     diagnosis: Diagnosis | None = None
@@ -19,7 +19,7 @@ class Finding(msgspec.Struct, kw_only=True):
     is_excused: bool = False  # it failed, and the report says otherwise
 
     @classmethod
-    def of(cls, report: pytest.TestReport) -> "Finding":
+    def of(cls, report: pytest.TestReport) -> "ReportExtras":
         """Empty if the worker crashed."""
         return msgspec.json.decode(getattr(report, "moe_harness", "{}"), type=cls)
 
