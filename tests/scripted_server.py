@@ -13,6 +13,7 @@ from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
+from harness.serving.resolved_launch import resolve
 from harness.serving.server import Server
 
 
@@ -40,7 +41,7 @@ class ScriptedServer(ThreadingHTTPServer):
         )
         evidence = Evidence(launch, options)
         evidence.attempt.mode = mode
-        return Server(LiveServer(self.url, launch, options, evidence, str(root)))
+        return Server(LiveServer(self.url, resolve(launch, options), evidence, str(root)))
 
     def handle_error(self, request, address):
         pass  # a client that has hung up

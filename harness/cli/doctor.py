@@ -29,13 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import os
 
+    from harness.core.attempt_folders import SNAPSHOT_FILE
     from harness.core.outputs import check_output
     from harness.core.ownership import Kind
     from harness.core.runner import load_runners, runner_named
     from harness.runtime.doctor.describe import describe_examination
     from harness.runtime.doctor.judge import judge
     from harness.runtime.doctor.rule import load_rules
-    from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, read_labelled, save_snapshots
+    from harness.runtime.doctor.snapshot import read_labelled, save_snapshots
     from harness.runtime.nodes.survey import Survey
 
     rules, runners = load_rules(project_root()), load_runners(project_root())

@@ -31,7 +31,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
     from harness.core.records import Diagnosis
     from harness.diagnose.diagnosis import project_signatures
-    from harness.runtime.watchdog.command import watch_command
+    from harness.runtime.watch import watch_command
     from harness.runtime.watchdog.describe import describe_verdict
 
     if not (argv := args.command[1:] if args.command[:1] == ["--"] else args.command):

@@ -1,28 +1,65 @@
-"""Where evidence goes: OUT/<file>/<variant>/attempt-N/."""
+"""The folder that one attempt leaves behind: OUT/<file>/<variant>/attempt-N/."""
 
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from harness.core.errors import InfrastructureError
-from harness.core.outputs import make_folder
+from harness.core.files import read_record
+from harness.core.outputs import make_folder, write_json, write_text
+from harness.core.records import Attempt
+
+ATTEMPT_FILE = "attempt.json"
+EP_FILE = "ep.json"
+COMMAND_FILE = "command.sh"
+ENVIRONMENT_FILE = "environment.json"
+VERSIONS_FILE = "versions.json"
+SNAPSHOT_FILE = "host.json"
+NOTES_FILE = "harness.log"
+SERVER_LOG = "server.log"
+OUTPUT_LOG = "output.log"
+FILLER_LOG = "ballast.log"
+MEMORY_TRACE = "nvml.csv"
+
+
+@dataclass(frozen=True)
+class AttemptFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, parent: Path) -> Self:
+        """Make the next attempt's folder in `parent`."""
+        with writing_evidence_to(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            earlier = (path.name.removeprefix("attempt-") for path in parent.glob("attempt-*"))
+            last = max(map(int, filter(str.isdigit, earlier)), default=0)
+            numbers = itertools.count(last + 1)
+            while True:
+                with suppress(FileExistsError):  # another invocation took that number
+                    make_folder(path := parent / f"attempt-{next(numbers)}")
+                    return cls(path)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def read_attempt(self) -> Attempt:
+        return read_record(self.path / ATTEMPT_FILE, Attempt)
+
+    def write_json(self, name: str, content: object) -> None:
+        with writing_evidence_to(self.path):
+            write_json(self.path / name, content)
+
+    def write_text(self, name: str, text: str) -> None:
+        with writing_evidence_to(self.path):
+            write_text(self.path / name, text)
 
 
 def folder_of_test(out: Path, file: str) -> Path:
     """A test outside the root must not lead its evidence outside `out`."""
     return out.joinpath(*(p for p in PurePosixPath(file).with_suffix("").parts if p != ".."))
-
-
-def new_attempt_folder(parent: Path) -> Path:
-    with writing_evidence_to(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        earlier = (path.name.removeprefix("attempt-") for path in parent.glob("attempt-*"))
-        numbers = itertools.count(max(map(int, filter(str.isdigit, earlier)), default=0) + 1)
-        while True:
-            with suppress(FileExistsError):  # another invocation took that number
-                make_folder(folder := parent / f"attempt-{next(numbers)}")
-                return folder
 
 
 @contextmanager

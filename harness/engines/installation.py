@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from harness.core.records import EngineSource
 OLDEST = Version("0.5.12")
 NEWEST = Version("1.0.1")
 PYTHON_VARIABLE = "MOE_HARNESS_ENGINE_PYTHON"
+SGLANG = ("sglang",)
 
 
 class EngineNotFoundError(InputError):
@@ -42,6 +43,7 @@ class Installation:
     versions: Mapping[str, str]
     sglang_folder: str | None
     has_flashmla: bool
+    missing_modules: Sequence[str]  # of those that were asked for
 
     @property
     def has_sglang(self) -> bool:
@@ -94,19 +96,25 @@ def find_python(python: str) -> Path:
     return Path(found).absolute()
 
 
-def look_into(python: str, env: Mapping[str, str], cwd: Path | None = None) -> Installation:
+def look_into(
+    python: str, env: Mapping[str, str], cwd: Path | None = None, modules: Sequence[str] = SGLANG
+) -> Installation:
     executable = find_python(python)
     try:
-        facts = _probe(executable, frozenset(env.items()), cwd)
+        facts = _probe(executable, frozenset(env.items()), cwd, tuple(modules))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise InputError(f"the engine's Python {python} does not run as Python 3") from None
-    return Installation(executable, facts["versions"], facts["sglang"], facts["flashmla"])
+    return Installation(
+        executable, facts["versions"], facts["sglang"], facts["flashmla"], facts["missing"]
+    )
 
 
 @functools.cache
-def _probe(python: Path, env: frozenset[tuple[str, str]], cwd: Path | None) -> Any:
+def _probe(
+    python: Path, env: frozenset[tuple[str, str]], cwd: Path | None, modules: tuple[str, ...]
+) -> Any:
     probe = subprocess.run(
-        [python, "-"],
+        [python, "-", *modules],
         input=Path(__file__).with_name("probe.py").read_bytes(),
         env={**os.environ, **dict(env)},
         cwd=cwd,

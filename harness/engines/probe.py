@@ -1,4 +1,7 @@
-"""Print what is installed, as JSON. Runs in the engine's Python, which may be older than ours."""
+"""Print what is installed, and which of the modules in the arguments are not, as JSON.
+
+It runs in the engine's Python, which may be older than ours.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,11 @@ def folder_of(package: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def has_module(name: str) -> bool:
+    # find_spec raises for a module whose package is missing.
+    return bool(importlib.util.find_spec(name.split(".")[0]) and importlib.util.find_spec(name))
+
+
 def main() -> None:
     versions = {"python": platform.python_version()}
     # By folder name: an engine has hundreds of packages, and their metadata is slow to parse.
@@ -36,7 +44,9 @@ def main() -> None:
     has_flashmla = "sgl-flash-mla" in versions or bool(kernels and any(kernels.glob("flashmla_*")))
     sglang = folder_of("sglang")
     where = str(sglang.absolute()) if sglang else None
-    print(json.dumps({"versions": versions, "sglang": where, "flashmla": has_flashmla}))
+    missing = [name for name in sys.argv[1:] if not has_module(name)]
+    facts = {"versions": versions, "sglang": where, "flashmla": has_flashmla, "missing": missing}
+    print(json.dumps(facts))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,6 @@ from harness.ep.job import EpJob
 from harness.ep.rates import Rates
 from harness.ep.reports import Mismatch, RankProgress, Report, Timeout
 
-RECORD = "ep.json"
-
 
 class CaseTally(msgspec.Struct):
     """Of the suite at one number of ranks, or of the soak. A case has run once all have run it."""

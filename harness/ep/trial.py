@@ -5,22 +5,26 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from harness.core.attempt_folders import new_attempt_folder, writing_evidence_to
-from harness.core.outputs import write_json
+from harness.core.attempt_folders import (
+    EP_FILE,
+    NOTES_FILE,
+    AttemptFolder,
+    writing_evidence_to,
+)
 from harness.core.progress import ProgressFn
 from harness.diagnose.diagnosis import diagnose_files
 from harness.ep.arrangement import EpRequest, arrange
 from harness.ep.blame import describe_mismatches
 from harness.ep.execution import execute
 from harness.ep.interpreter import find_interpreter
-from harness.ep.outcome import RECORD, EpOutcome, tally
+from harness.ep.outcome import EpOutcome, tally
 from harness.ep.rates import describe_slowness, measure
 from harness.ep.reports import Mismatch, Timeout, Timing, Transfer
 from harness.ep.rerun import command_for
 from harness.ep.site import survey
 from harness.runtime.doctor.explain import notes_from_evidence
 from harness.runtime.options import RunOptions
-from harness.runtime.watchdog.failure_analysis import NOTES_FILE, Verdict, add_note
+from harness.runtime.watchdog.failure_analysis import Verdict, add_note
 
 
 def run_trial(
@@ -34,7 +38,8 @@ def run_trial(
     site, options = survey(options, say)
     job, runner = arrange(task, request, site), options.runner
     python = find_interpreter(job.backend, options, say)
-    folder = new_attempt_folder(parent)
+    files = AttemptFolder.create(parent)
+    folder = files.path
     reports, verdict, devices, host_warnings = execute(job, python, options, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]
@@ -73,6 +78,5 @@ def run_trial(
         verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, options.host_rules)
         outcome.diagnosis, outcome.suspects = verdict.diagnosis, verdict.suspects
         outcome.stacks, outcome.has_lost_a_node = verdict.stacks, verdict.has_lost_a_node
-    with writing_evidence_to(folder):
-        write_json(folder / RECORD, outcome)
+    files.write_json(EP_FILE, outcome)
     return outcome

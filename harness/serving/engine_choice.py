@@ -1,7 +1,6 @@
 """Which SGLang a run uses."""
 
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from packaging.version import Version
 from harness.core.progress import ProgressFn
 from harness.engines.installation import (
     NEWEST,
+    SGLANG,
     Engine,
     EngineNotFoundError,
     chosen_python,
@@ -19,6 +19,7 @@ from harness.engines.installation import (
 from harness.runtime.options import RunOptions
 from harness.runtime.provision.cache import is_built
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
+from harness.runtime.provision.python import MissingModulesError, choose_python, cpu_engine_python
 
 
 def uses_own_cpu_engine(options: RunOptions) -> bool:
@@ -31,14 +32,15 @@ def find_engine(options: RunOptions, say: ProgressFn, dry_run: bool = False) -> 
     if named := options.named_python:
         return inspect_engine(named, env, version)
     if uses_own_cpu_engine(options):
-        python = cpu_engine_folder() / "bin/python"
+        python = cpu_engine_python()
         if dry_run and not is_built(cpu_engine_folder()):
             say("the first real run installs this engine")
             return Engine(python, version or NEWEST)
         install_cpu_engine(say)
         return inspect_engine(str(python), {"PYTHONPATH": ""}, version)
-    if engine := _nearby_engine(env, version):
-        return engine
+    with suppress(MissingModulesError):
+        python = choose_python(SGLANG, options.runner, None, say)
+        return inspect_engine(str(python), env, version)
     if not dry_run:
         raise EngineNotFoundError(
             f"neither {sys.executable} nor python3 has SGLang; "
@@ -50,13 +52,9 @@ def find_engine(options: RunOptions, say: ProgressFn, dry_run: bool = False) -> 
 
 def installed_version(python: str | None) -> Version | None:
     """Of the SGLang on this machine, which need not be any runner."""
-    named = chosen_python(python)
-    engine = inspect_engine(named, {}) if named else _nearby_engine({}, None)
-    return engine.version if engine else None
-
-
-def _nearby_engine(env: Mapping[str, str], version: Version | None) -> Engine | None:
-    for python_name in nearby_pythons():
+    if named := chosen_python(python):
+        return inspect_engine(named, {}).version
+    for nearby in nearby_pythons():
         with suppress(EngineNotFoundError):
-            return inspect_engine(python_name, env, version)
+            return inspect_engine(nearby, {}).version
     return None

@@ -1,4 +1,4 @@
-"""The folder that one attempt leaves behind: OUT/<file>/<variant>/attempt-N/."""
+"""The record of one attempt to start a server."""
 
 import platform
 import re
@@ -7,14 +7,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 
-from harness.core.attempt_folders import folder_of_test, new_attempt_folder, writing_evidence_to
-from harness.core.outputs import write_json, write_text
+from harness.core.attempt_folders import (
+    ATTEMPT_FILE,
+    COMMAND_FILE,
+    ENVIRONMENT_FILE,
+    SERVER_LOG,
+    VERSIONS_FILE,
+    AttemptFolder,
+    folder_of_test,
+)
+from harness.core.outputs import write_json
 from harness.core.records import Attempt, Diagnosis, timestamp
 from harness.core.registration import Launch
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
-from harness.runtime.nodes.machines import SERVER_LOG, Launcher, MemoryUse, NodeLease
+from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
 from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.failure_analysis import Verdict, add_note
 from harness.serving.plan import Plan
@@ -33,7 +41,8 @@ class Evidence:
         self.host_rules = options.host_rules
         self._signatures, self._margin_gib = options.signatures, options.runner.margin_gib
         parent = folder_of_test(options.out, launch.file) / launch.variant.name
-        self.folder = new_attempt_folder(parent)
+        self._files = AttemptFolder.create(parent)
+        self.folder = self._files.path
         self.attempt = Attempt(
             launch=launch.id,
             variant=launch.variant.name,
@@ -53,7 +62,7 @@ class Evidence:
         return MemoryLog()
 
     def record_launch(
-        self, plan: Plan, launchers: Sequence[Launcher], leases: Sequence[NodeLease]
+        self, plan: Plan, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]
     ) -> None:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
@@ -61,18 +70,16 @@ class Evidence:
         attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in leases for g in s.gpus]
         attempt.substitutions = list(plan.substitutions)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
-        attempt.commands = [launcher.argv for launcher in launchers]
+        attempt.commands = [process.argv for process in processes]
         environment = {
             name: value
-            if name in launchers[0].env or _RECORDED_VARIABLES.fullmatch(name)
+            if name in processes[0].env or _RECORDED_VARIABLES.fullmatch(name)
             else NOT_RECORDED
-            for name, value in sorted(launchers[0].whole_env().items())
+            for name, value in sorted(processes[0].whole_env().items())
         }
-        with writing_evidence_to(self.folder):
-            script = f"#!/bin/bash\n{as_shell(launchers)}\n"
-            write_text(self.folder / "command.sh", script)
-            write_json(self.folder / "environment.json", {"format": 1, "variables": environment})
-            write_json(self.folder / "versions.json", versions_of(plan, leases))
+        self._files.write_text(COMMAND_FILE, f"#!/bin/bash\n{as_shell(processes)}\n")
+        self._files.write_json(ENVIRONMENT_FILE, {"format": 1, "variables": environment})
+        self._files.write_json(VERSIONS_FILE, versions_of(plan, leases))
         self.save()
 
     def record_memory(self, uses: Sequence[MemoryUse]) -> None:
@@ -111,7 +118,7 @@ class Evidence:
 
     def save(self) -> None:
         with suppress(OSError):  # a full disk must not keep a server from being stopped
-            write_json(self.folder / "attempt.json", self.attempt)
+            write_json(self.folder / ATTEMPT_FILE, self.attempt)
 
     @contextmanager
     def recording(self) -> Iterator[None]:

@@ -9,9 +9,9 @@ from harness.core.errors import InputError, ServerError
 from harness.core.registration import Launch
 from harness.engines.client import Client
 from harness.engines.server_info import layout_of, mode_of
-from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
+from harness.serving.resolved_launch import ResolvedLaunch
 
 
 class ExternalServer:
@@ -37,14 +37,12 @@ class ExternalServer:
         return None
 
     @contextmanager
-    def attach(
-        self, launch: Launch, options: RunOptions, evidence: Evidence
-    ) -> Iterator[LiveServer]:
+    def attach(self, resolved: ResolvedLaunch, evidence: Evidence) -> Iterator[LiveServer]:
         attempt = evidence.attempt
         attempt.external, attempt.url, attempt.mode = True, self._url, self.mode
         attempt.engine_version = self._info.get("version")
         with evidence.recording():
-            server = LiveServer(self._url, launch, options, evidence, self._info["model_path"])
+            server = LiveServer(self._url, resolved, evidence, self._info["model_path"])
             server.generate_first_token(timeout=60)
             attempt.state = "serving"
             yield server

@@ -11,7 +11,6 @@ from harness.core.errors import InputError
 from harness.core.flags import Flags
 from harness.core.lock import Basis, lock_file, read_lock
 from harness.core.records import Fraction
-from harness.core.registration import Launch
 from harness.core.runner import Runner
 from harness.core.secrets import hide
 from harness.engines.command import layout_flags
@@ -19,7 +18,8 @@ from harness.engines.installation import NEWEST
 from harness.engines.memory.deployment import deploy
 from harness.engines.memory.flag_reader import canonical, is_neutral
 from harness.engines.memory.forecast import Forecast, make_forecast
-from harness.runtime.options import RUNNER_PROFILE, RunOptions
+from harness.runtime.options import RunOptions
+from harness.serving.resolved_launch import RUNNER_PROFILE, ResolvedLaunch
 
 LOCK_FILE, PLANNER = "lock file", "planner"
 
@@ -36,19 +36,19 @@ class Choice:
     lock_changes: list[str] = field(default_factory=list)  # why its lock entry is stale
 
 
-def choose_fraction(launch: Launch, options: RunOptions, version: Version | None) -> Choice:
+def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice:
     """With no `version`, the plan is for the newest release and a lock may be of any."""
-    given = options.fraction(launch)
+    launch, options, given = resolved.launch, resolved.options, resolved.given_fraction
     if options.mode != "real" or not options.derives_fraction:
         return Choice(given)
     try:
-        forecast, why_not = _forecast(launch, options, version or NEWEST), ""
+        forecast, why_not = _forecast(resolved, version or NEWEST), ""
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
     # A lock entry describes an idle machine.
     entries = {} if options.free_gib else read_lock(lock_file(options.root, options.runner.name))
     entry = entries.get(launch.id)
-    changes = basis_of(launch, options, version).changes_since(entry.basis) if entry else []
+    changes = basis_of(resolved, version).changes_since(entry.basis) if entry else []
 
     is_blanket = given.source == RUNNER_PROFILE
     candidates = [
@@ -61,11 +61,11 @@ def choose_fraction(launch: Launch, options: RunOptions, version: Version | None
     return Choice(fraction, forecast and forecast.at(fraction.value), why_not, changes)
 
 
-def basis_of(launch: Launch, options: RunOptions, version: Version | None) -> Basis:
-    model, machine = launch.model, machine_of(options)
-    architecture = options.weights(launch).known_architecture()
-    flags = canonical(_flags(launch, options))
-    variables = options.user_env(launch)
+def basis_of(resolved: ResolvedLaunch, version: Version | None) -> Basis:
+    model, machine = resolved.launch.model, machine_of(resolved.options)
+    architecture = resolved.weights.known_architecture()
+    flags = canonical(_flags(resolved))
+    variables = resolved.env
     words = [" ".join([name, *values]) for name, values in flags.items() if not is_neutral(name)]
     words += [
         f"{name}={variables[name]}" for name in filter(_MEMORY_VARIABLES.fullmatch, variables)
@@ -80,17 +80,18 @@ def basis_of(launch: Launch, options: RunOptions, version: Version | None) -> Ba
     )
 
 
-def _forecast(launch: Launch, options: RunOptions, version: Version) -> Forecast:
-    if not (architecture := options.weights(launch).known_architecture()):
-        raise InputError(f"the config of {launch.model.id} is neither shipped nor on disk")
+def _forecast(resolved: ResolvedLaunch, version: Version) -> Forecast:
+    if not (architecture := resolved.weights.known_architecture()):
+        raise InputError(f"the config of {resolved.launch.model.id} is neither shipped nor on disk")
+    options = resolved.options
     machine = machine_of(options)
-    flags, env = _flags(launch, options), os.environ | options.user_env(launch)
+    flags, env = _flags(resolved), os.environ | resolved.env
     deployment = deploy(architecture, flags, env, machine, version, options.free_gib)
     return make_forecast(deployment, machine.margin_gib)
 
 
-def _flags(launch: Launch, options: RunOptions) -> Flags:
-    return layout_flags(launch.variant) | options.user_flags(launch)
+def _flags(resolved: ResolvedLaunch) -> Flags:
+    return layout_flags(resolved.launch.variant) | resolved.flags
 
 
 def machine_of(options: RunOptions) -> Runner:

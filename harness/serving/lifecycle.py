@@ -1,53 +1,81 @@
 """One attempt, from plan to teardown."""
 
+import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from harness.core.errors import ServerError
 from harness.core.progress import ProgressFn
-from harness.core.registration import Launch
-from harness.diagnose.ranks import RankLayout
 from harness.engines.client import Client
-from harness.runtime.options import RunOptions
+from harness.engines.command import no_proxy_with
+from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
+from harness.runtime.nodes.slurm import Allocation
+from harness.runtime.run_job import JobObserver, run_job
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
+from harness.serving.job_spec import job_spec_for
 from harness.serving.live_server import LiveServer
-from harness.serving.placement import place
+from harness.serving.plan import Plan
 from harness.serving.planning import make_plan
 from harness.serving.readiness import wait_until_ready
+from harness.serving.resolved_launch import ResolvedLaunch
 
 
 @contextmanager
-def serve(
-    launch: Launch, options: RunOptions, evidence: Evidence, say: ProgressFn
-) -> Iterator[LiveServer]:
-    with evidence.recording(), ExitStack() as stack:
-        plan = make_plan(launch, options, say)
+def serve(resolved: ResolvedLaunch, evidence: Evidence, say: ProgressFn) -> Iterator[LiveServer]:
+    options = resolved.options
+    with evidence.recording():
+        plan = make_plan(resolved, say)
         for remark in plan.remarks:
             say(remark)
-        machines = stack.enter_context(place(plan, options, evidence, say))
+        spec, recorder = job_spec_for(plan, resolved), _Recorder(plan, evidence)
+        with run_job(spec, options, evidence.folder, say, recorder) as running:
+            head, watchdog = running.leases[0], running.watchdog
+            client = Client(_url_of(head), plan.api_key)
+            _start_up(running.job, watchdog, client, resolved.start_timeout_s, evidence, say)
+            watchdog.start_serving(
+                options.stall_s or options.runner.stall_timeout_s,
+                lambda: client.prove_alive(plan.variant.replicas),
+            )
+            yield LiveServer(
+                client.url, resolved, evidence, plan.model_path, watchdog, plan.api_key
+            )
 
-        leases = machines.leases
-        launchers = plan.launchers(leases)
-        evidence.attempt.url = url = f"http://{leases[0].address}:{leases[0].first_port}"
-        evidence.record_launch(plan, launchers, leases)
-        stack.callback(lambda: evidence.record_memory(machines.memory_use))
-        job = stack.enter_context(machines.run(launchers))
-        runner, layout = options.runner, RankLayout(plan.variant.tp, plan.variant.replicas)
-        stall_s = options.stall_s or runner.startup_stall_timeout_s
-        watchdog = stack.enter_context(
-            Watchdog(job, evidence.folder, options.signatures, stall_s, layout)
-        )
-        client = Client(url, plan.api_key)
-        _start_up(job, watchdog, client, options.start_timeout_of(launch), evidence, say)
-        watchdog.start_serving(
-            options.stall_s or runner.stall_timeout_s,
-            lambda: client.prove_alive(plan.variant.replicas),
-        )
-        yield LiveServer(url, launch, options, evidence, plan.model_path, watchdog, plan.api_key)
+
+@dataclass
+class _Recorder(JobObserver):
+    plan: Plan
+    evidence: Evidence
+
+    def on_allocated(self, allocation: Allocation) -> None:
+        attempt = self.evidence.attempt
+        attempt.slurm_job, attempt.queued_s = allocation.id, allocation.queued_s
+        attempt.nodes = list(allocation.addresses)
+        self.evidence.save()
+
+    def on_host_checked(self, warnings: list[str]) -> None:
+        self.evidence.attempt.host_warnings = warnings
+
+    def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
+        if leases[0].node:
+            # In our own environment, so that a test's HTTP client and its children go there too.
+            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
+        self.evidence.attempt.url = _url_of(leases[0])
+        self.evidence.record_launch(self.plan, processes, leases)
+
+    def on_stopped(self, memory_use: Sequence[MemoryUse]) -> None:
+        self.evidence.record_memory(memory_use)
+
+    def on_released(self, unreleased: Sequence[str]) -> None:
+        self.evidence.record_unreleased(unreleased)
+
+
+def _url_of(lease: NodeLease) -> str:
+    return f"http://{lease.address}:{lease.first_port}"
 
 
 def _start_up(

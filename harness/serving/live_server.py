@@ -5,18 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from harness.core.attempt_folders import writing_evidence_to
+from harness.core.attempt_folders import (
+    AttemptFolder,
+)
 from harness.core.check_results import CheckResults
 from harness.core.errors import InputError, ServerError
-from harness.core.outputs import write_json
 from harness.core.per_runner import PerRunner, pick, runners_named
 from harness.core.registration import Launch
 from harness.core.runner import load_runners, runner_named
 from harness.engines.client import Client
-from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
+from harness.serving.resolved_launch import ResolvedLaunch
 
 T = TypeVar("T")
 
@@ -30,22 +31,22 @@ class LiveServer(Client):
     def __init__(
         self,
         url: str,
-        launch: Launch,
-        options: RunOptions,
+        resolved: ResolvedLaunch,
         evidence: Evidence,
         model_path: str,
         watchdog: Watchdog | None = None,
         api_key: str | None = None,
     ) -> None:
-        super().__init__(url, api_key or options.api_key(launch))
+        super().__init__(url, api_key or resolved.api_key)
+        launch, options = resolved.launch, resolved.options
         self.model = launch.model
         self.variant = launch.variant
-        self.runner = options.target(launch)
+        self.runner = resolved.target
         self.mode = evidence.attempt.mode
         self.model_path = Path(model_path)
         self.evidence_folder = evidence.folder
-        self.has_true_weights = self.mode != "rehearsal" and not options.weights(launch).is_dummy
-        self._weights = options.weights(launch)
+        self.has_true_weights = self.mode != "rehearsal" and not resolved.weights.is_dummy
+        self._weights = resolved.weights
         self.launch_id, self.baseline_id = launch.id, _first_here(launch, self.runner).id
         self.check_results = CheckResults()  # the plugin puts its own here
         self._evidence, self._watchdog, self._root = evidence, watchdog, options.root
@@ -69,8 +70,7 @@ class LiveServer(Client):
         """Save JSON in the attempt's folder, beside any earlier file of that name."""
         names = (f"{name}-{number}.json" for number in itertools.count(1))
         path = next(path for path in map(self.evidence_folder.joinpath, names) if not path.exists())
-        with writing_evidence_to(self.evidence_folder):
-            write_json(path, {"format": 1, **content})
+        AttemptFolder(self.evidence_folder).write_json(path.name, {"format": 1, **content})
         return path
 
     @property

@@ -9,7 +9,7 @@ from harness.core.variant import Variant
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
-from harness.runtime.nodes.machines import Launcher, NodeLease, cuda_env
+from harness.runtime.nodes.machines import NodeLease, ProcessSpec, cuda_env
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +38,12 @@ class Plan:
         """What to tell whoever starts it."""
         return [*self.forecast_notes, *(f"rehearsal {change}" for change in self.substitutions)]
 
-    def launchers(self, leases: Sequence[NodeLease]) -> list[Launcher]:
+    def processes(self, leases: Sequence[NodeLease]) -> list[ProcessSpec]:
         """One for each node, or one for each rank when ranks share GPUs."""
         places = [leases[0]] * self.variant.ranks if self.shares_gpus else leases
-        return [self._launcher(places, index) for index in range(len(places))]
+        return [self._process(places, index) for index in range(len(places))]
 
-    def _launcher(self, leases: Sequence[NodeLease], index: int) -> Launcher:
+    def _process(self, leases: Sequence[NodeLease], index: int) -> ProcessSpec:
         head, lease, gpus = leases[0], leases[index], leases[index].gpus
         # On one machine, gloo carries too little of a GPU run to be worth steering.
         interface = lease.interface if lease.node or not self.gpu_count else None
@@ -60,4 +60,5 @@ class Plan:
         flags |= command.rendezvous_flags(
             self.variant, head.address, head.ports, index, len(leases)
         )
-        return Launcher(command.launch_argv(self.engine.python, flags), env, lease.node, cue)
+        argv = command.launch_argv(self.engine.python, flags)
+        return ProcessSpec(argv, env, lease.node, cue, may_repeat_ranks=self.variant.replicas > 1)

@@ -9,27 +9,29 @@ from harness.core.registration import Launch
 from harness.core.runner import CPU, load_runners
 from harness.runtime.options import RunOptions
 from harness.serving.planning import make_plan
+from harness.serving.resolved_launch import ResolvedLaunch, resolve
 
 
 def prefetch_all(
     launches: Sequence[Launch], options: RunOptions, say: ProgressFn
 ) -> Iterator[tuple[Model, Path | HarnessError]]:
     """Each model once, with its folder or why it has none. One failure stops no other."""
-    distinct = {
-        (launch.model.id, launch.model.revision, options.weights(launch).is_dummy): launch
-        for launch in launches
-    }
-    for launch in distinct.values():
+    distinct = {}
+    for launch in launches:
+        resolved = resolve(launch, options)
+        distinct[launch.model.id, launch.model.revision, resolved.weights.is_dummy] = resolved
+    for resolved in distinct.values():
         try:
-            yield launch.model, _prefetch(launch, options, say)
+            yield resolved.launch.model, _prefetch(resolved, say)
         except HarnessError as error:
-            yield launch.model, error
+            yield resolved.launch.model, error
 
 
-def _prefetch(launch: Launch, options: RunOptions, say: ProgressFn) -> Path:
+def _prefetch(resolved: ResolvedLaunch, say: ProgressFn) -> Path:
+    launch, options = resolved.launch, resolved.options
     if launch.model.id != TINY_MOE:
-        return options.weights(launch).fetch(say, refresh=True)
+        return resolved.weights.fetch(say, refresh=True)
     # The engine that will serve it makes it, so this installs the CPU engine too.
-    if options.target(launch) == CPU:
-        options = replace(options, runner=load_runners(options.root)[CPU])
-    return Path(make_plan(launch, options, say).model_path)
+    if resolved.target == CPU:
+        resolved = resolve(launch, replace(options, runner=load_runners(options.root)[CPU]))
+    return Path(make_plan(resolved, say).model_path)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from harness.core.secrets import hide
 from harness.runtime.host.ports import port_blocks
-from harness.runtime.nodes.machines import Launcher, NodeLease
+from harness.runtime.nodes.machines import NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import salloc_argv, srun_argv
 from harness.runtime.options import RunOptions
 from harness.serving.plan import Plan
 
 
-def as_shell(launchers: Sequence[Launcher]) -> str:
-    lines = [_one_line(launcher) for launcher in launchers]
+def as_shell(processes: Sequence[ProcessSpec]) -> str:
+    lines = [_one_line(process) for process in processes]
     if len(lines) == 1:
         return lines[0]
     return "\n".join(["trap 'kill $(jobs -p)' INT TERM", *(f"{line} &" for line in lines), "wait"])
@@ -23,14 +23,14 @@ def preview_shell(plan: Plan, options: RunOptions) -> str:
     port = port_blocks()[0].start
     if not options.uses_slurm:
         gpus = options.gpus[: plan.gpu_count] if len(options.gpus) >= plan.gpu_count else []
-        return as_shell(plan.launchers([NodeLease(gpus, port)]))
+        return as_shell(plan.processes([NodeLease(gpus, port)]))
     names = [f"NODE{index}" for index in range(plan.node_count)]
     leases = [NodeLease([], port, node=name, address=name, interface=None) for name in names]
     salloc = shlex.join(map(hide, salloc_argv(options.runner, plan.node_count)))
-    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.launchers(leases))}"
+    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.processes(leases))}"
 
 
-def _one_line(launcher: Launcher) -> str:
-    srun = [shlex.join([*srun_argv(launcher.node), "env"])] if launcher.node else []
-    variables = [f"{k}={shlex.quote(hide(v))}" for k, v in launcher.env.items()]
-    return " ".join([*srun, *variables, shlex.join(map(hide, launcher.argv))])
+def _one_line(process: ProcessSpec) -> str:
+    srun = [shlex.join([*srun_argv(process.node), "env"])] if process.node else []
+    variables = [f"{k}={shlex.quote(hide(v))}" for k, v in process.env.items()]
+    return " ".join([*srun, *variables, shlex.join(map(hide, process.argv))])

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from harness.diagnose.signature import load_signatures
+from harness.runtime.watch import watch_command
 from harness.runtime.watchdog import roster, stacks
-from harness.runtime.watchdog.command import watch_command
 
 # Four ranks. One does what the test says, and the others wait for it.
 JOB = """

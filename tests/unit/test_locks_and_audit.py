@@ -21,6 +21,7 @@ from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.fraction import basis_of, choose_fraction
+from harness.serving.resolved_launch import resolve
 from harness.suites.audit.describe import describe_audit
 from harness.suites.audit.rules import apply_rules
 from harness.suites.audit.suite import survey
@@ -54,13 +55,13 @@ def audit(tmp_path):
 
 
 def lock(launch, machine, fraction=0.91):
-    entry = LockEntry(fraction, basis_of(launch, machine, NEW), MEASURED)
+    entry = LockEntry(fraction, basis_of(resolve(launch, machine), NEW), MEASURED)
     update_lock(lock_file(machine.root, H200), launch.id, entry)
 
 
 def test_each_source_of_the_fraction_yields_to_the_one_before(machine):
     def source(launch, **changes):
-        return choose_fraction(launch, replace(machine, **changes), NEW).fraction.source
+        return choose_fraction(resolve(launch, replace(machine, **changes)), NEW).fraction.source
 
     (plain,), (pinned,) = launches(), launches(mem_fraction=0.8)
     (drafted,) = launches(Variant(tp=8, mtp=MTP(), args=["--speculative-draft-model-path=a/b"]))
@@ -69,7 +70,7 @@ def test_each_source_of_the_fraction_yields_to_the_one_before(machine):
     assert source(plain) == "engine default"
     assert source(plain, runner=blanket) == "runner profile"
     lock(plain, machine)
-    assert choose_fraction(plain, machine, NEW).fraction == Fraction(0.91, "lock file")
+    assert choose_fraction(resolve(plain, machine), NEW).fraction == Fraction(0.91, "lock file")
     assert source(plain, runner=blanket) == "lock file"
     assert source(pinned) == "test"
     assert source(pinned, engine_flags={"--mem-fraction-static": ("0.6",)}) == "command line"
@@ -81,13 +82,13 @@ def test_each_source_of_the_fraction_yields_to_the_one_before(machine):
 def test_a_default_that_is_not_predicted_to_fail_is_left_to_sglang(machine, runner):
     machine = replace(machine, runner=RUNNERS[runner])
     (launch,) = launches(DP8_MTP, model="deepseek-ai/DeepSeek-V3", runners=[runner])
-    choice = choose_fraction(launch, machine, NEW)
+    choice = choose_fraction(resolve(launch, machine), NEW)
     assert choice.fraction == Fraction(None, "engine default")
     assert choice.forecast.recommended > choice.forecast.default_fraction + 0.1
 
 
 def test_a_tight_default_is_left_to_sglang_too(machine):
-    choice = choose_fraction(launches(DP8)[0], machine, NEW)
+    choice = choose_fraction(resolve(launches(DP8)[0], machine), NEW)
     assert (choice.forecast.verdict, choice.fraction.value) == ("tight", None)
 
 
@@ -96,7 +97,7 @@ def test_a_tight_default_is_left_to_sglang_too(machine):
     [(DP8_MTP, "pool-too-small", 0.005), (Variant(tp=8, args=LONG_CONTEXT), "oom", -0.005)],
 )
 def test_a_default_that_fails_is_left_by_the_smallest_safe_step(machine, variant, failure, step):
-    choice = choose_fraction(launches(variant)[0], machine, NEW)
+    choice = choose_fraction(resolve(launches(variant)[0], machine), NEW)
     forecast, value = choice.forecast, choice.fraction.value
     assert (choice.fraction.source, forecast.at(None).verdict) == ("planner", failure)
     assert (value - forecast.default_fraction) / step > 0
@@ -116,7 +117,7 @@ def test_the_variables_of_a_launch_reach_the_planner(machine, monkeypatch):
     def verdict(**env):
         variant = Variant(tp=8, dp=8, args=["--moe-a2a-backend=deepep"], env=env)
         (launch,) = launches(variant, mem_fraction=0.85)
-        return choose_fraction(launch, machine, NEW).forecast.verdict
+        return choose_fraction(resolve(launch, machine), NEW).forecast.verdict
 
     assert (verdict(), verdict(**{DISPATCH_TOKENS_VARIABLE: "1024"})) == ("tight", "oom")
     monkeypatch.setenv(DISPATCH_TOKENS_VARIABLE, "1024")  # which a server inherits
@@ -126,7 +127,7 @@ def test_the_variables_of_a_launch_reach_the_planner(machine, monkeypatch):
 def test_an_entry_goes_stale_with_what_it_was_measured_on(machine):
     def changes(version=NEW, gpus=(), model=GLM, **variant):
         (launch,) = launches(Variant(**{"tp": 8, "name": "TP8"} | variant), model=model)
-        choice = choose_fraction(launch, replace(machine, gpus=gpus), version)
+        choice = choose_fraction(resolve(launch, replace(machine, gpus=gpus)), version)
         assert (choice.fraction.source == "lock file") == (not choice.lock_changes)
         return choice.lock_changes
 
@@ -148,9 +149,9 @@ def test_an_entry_goes_stale_when_a_folder_holds_another_model(machine):
     (launch,) = launches(model=".")
     lock(launch, machine)
     file.write_text(json.dumps(config | {"transformers_version": "9"}))
-    assert not choose_fraction(launch, machine, NEW).lock_changes
+    assert not choose_fraction(resolve(launch, machine), NEW).lock_changes
     file.write_text(json.dumps(config | {"num_hidden_layers": 79}))
-    assert choose_fraction(launch, machine, NEW).lock_changes[0].startswith("config was")
+    assert choose_fraction(resolve(launch, machine), NEW).lock_changes[0].startswith("config was")
 
 
 def test_no_secret_reaches_a_lock(machine):

@@ -18,6 +18,7 @@ from harness.runtime.host.leases import Leases
 from harness.runtime.nodes.machines import NodeLease
 from harness.runtime.options import RunOptions
 from harness.serving import planning
+from harness.serving.resolved_launch import resolve
 from support import cache_model, write_model
 
 PORTS = range(20000, 20064)
@@ -37,14 +38,14 @@ def plan(tmp_path, monkeypatch):
         monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
         registration = Registration(Model(model), [variant], ["8-gpu-h200"], "s", 1, of_file)
         launch = Launch("f.py", registration, variant)
-        return planning.make_plan(launch, replace(machine, **options), print, dry_run=True)
+        return planning.make_plan(resolve(launch, replace(machine, **options)), print, dry_run=True)
 
     return make
 
 
 def command(plan):
-    (launcher,) = plan.launchers([NodeLease(GPUS[: plan.gpu_count], PORTS.start)])
-    return " ".join(launcher.argv)
+    (process,) = plan.processes([NodeLease(GPUS[: plan.gpu_count], PORTS.start)])
+    return " ".join(process.argv)
 
 
 @pytest.mark.parametrize(
@@ -124,11 +125,11 @@ def test_the_command_line_beats_any_spelling_of_its_flag(plan):
 
 def test_ranks_that_share_gpus_pose_as_nodes(plan):
     rehearsal = plan(Variant(tp=8, dp=8), rehearse=True, gpus=GPUS[2:4])
-    launchers = rehearsal.launchers([NodeLease(GPUS[2:4], PORTS.start)])
-    flags = [parse_flags(launcher.argv[3:]) for launcher in launchers]
+    processes = rehearsal.processes([NodeLease(GPUS[2:4], PORTS.start)])
+    flags = [parse_flags(process.argv[3:]) for process in processes]
 
-    assert [launcher.env["CUDA_VISIBLE_DEVICES"] for launcher in launchers] == ["2", "3"] * 4
-    assert len({launcher.env["NCCL_HOSTID"] for launcher in launchers}) == 8
+    assert [process.env["CUDA_VISIBLE_DEVICES"] for process in processes] == ["2", "3"] * 4
+    assert len({process.env["NCCL_HOSTID"] for process in processes}) == 8
     assert [f["--node-rank"] for f in flags] == [(str(node),) for node in range(8)]
     assert len({f["--port"] for f in flags}) == 8
     assert {f["--dist-init-addr"] for f in flags} == {("127.0.0.1:20032",)}

@@ -9,17 +9,23 @@ from typing import Any
 import msgspec
 
 from harness.core import secrets
+from harness.core.attempt_folders import (
+    ATTEMPT_FILE,
+    ENVIRONMENT_FILE,
+    EP_FILE,
+    VERSIONS_FILE,
+    AttemptFolder,
+)
 from harness.core.errors import InputError
 from harness.core.files import read_json, read_record
 from harness.core.flags import Flags, parse_flags
 from harness.core.model import Model
-from harness.core.records import Attempt, Diagnosis
+from harness.core.records import Diagnosis
 from harness.core.variant import Variant
 from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
-from harness.ep.outcome import RECORD as EP_RECORD
 from harness.ep.outcome import EpOutcome
 from harness.experiments.repro.guard import policy
 from harness.experiments.repro.hosts import describe_host
@@ -52,12 +58,12 @@ class _Environment(msgspec.Struct, kw_only=True):
 
 def read_original(source: str, signatures: Sequence[Signature]) -> Original:
     path = Path(source)
-    if (path / "attempt.json").is_file():
+    if AttemptFolder(path).has(ATTEMPT_FILE):
         return _from_evidence(path, signatures)
-    if (path / EP_RECORD).is_file():  # not run for the user, since it may name a program
-        command = read_record(path / EP_RECORD, EpOutcome).command
+    if AttemptFolder(path).has(EP_FILE):  # not run for the user, since it may name a program
+        command = read_record(path / EP_FILE, EpOutcome).command
         raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
-    numbered = (p for p in path.glob("attempt-*") if (p / "attempt.json").is_file())
+    numbered = (p for p in path.glob("attempt-*") if AttemptFolder(p).has(ATTEMPT_FILE))
     if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):
         originals = [_from_evidence(folder, signatures) for folder in attempts]
         return ([o for o in originals if o.diagnosis.fingerprint] or originals)[-1]
@@ -65,7 +71,7 @@ def read_original(source: str, signatures: Sequence[Signature]) -> Original:
 
 
 def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
-    attempt = read_record(folder / "attempt.json", Attempt)
+    attempt = AttemptFolder(folder).read_attempt()
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
     flags = parse_flags(attempt.commands[0][3:])
@@ -75,7 +81,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         for name, values in flags.items()
     }
     diagnosis = attempt.diagnosis or attempt.test_diagnosis
-    recorded = folder / "environment.json"
+    recorded = folder / ENVIRONMENT_FILE
     has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
     return Original(
         diagnosis=diagnosis or diagnose_files([folder], signatures).diagnosis,
@@ -88,7 +94,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         was_serving=attempt.startup_s is not None,
         launch_id=attempt.launch,
         cluster=attempt.runner if attempt.nodes else None,
-        host=describe_host(_optional_json(folder / "versions.json")),
+        host=describe_host(_optional_json(folder / VERSIONS_FILE)),
     )
 
 

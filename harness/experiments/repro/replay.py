@@ -25,7 +25,9 @@ from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence, versions_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
+from harness.serving.modes import serving_mode
 from harness.serving.planning import make_plan
+from harness.serving.resolved_launch import resolve
 from harness.serving.shell import preview_shell
 
 
@@ -72,11 +74,12 @@ class Replay:
         variant = replace(original.variant, args=render_flags(flags), env=env)
         registration = Registration(chosen, [variant], [options.runner.name], "repro")
         self._launch = Launch(f"repro/{Path(chosen.id).name or 'model'}.py", registration, variant)
+        self._resolved = resolve(self._launch, self._options)
         self._tests = workload.local_tests(original.launch_id, options.root)
 
     def preview(self) -> Preview:
-        launch, options, notes = self._launch, self._options, list(self.original.notes)
-        plan = make_plan(launch, options, notes.append, dry_run=True)
+        options, notes = self._options, list(self.original.notes)
+        plan = make_plan(self._resolved, notes.append, dry_run=True)
         gpus = options.gpus[: plan.gpu_count]
         lease = NodeLease(gpus, 0, driver_version() if gpus else None)
         here = describe_host(msgspec.to_builtins(versions_of(plan, [lease])))
@@ -92,21 +95,22 @@ class Replay:
             preview_shell(plan, options),
             differences(self.original.host, here),
             self._withheld,
-            variables_left_out(self.original.env, plan.launchers([lease])[0].whole_env()),
+            variables_left_out(self.original.env, plan.processes([lease])[0].whole_env()),
             work,
             [*notes, *plan.substitutions],
         )
 
     def check_possible(self) -> None:
         launch, options = self._launch, self._options
-        if not options.uses_slurm and (needed := options.gpu_count(launch)) > len(options.gpus):
+        needed = serving_mode(options).gpu_count(self._resolved)
+        if not options.uses_slurm and needed > len(options.gpus):
             raise InfrastructureError(
                 f"the launch needs {needed} GPU(s), and this machine shows {len(options.gpus)}; "
                 "--rehearse replays it with a cut-down model"
             )
         if launch.model.id != TINY_MOE and not options.rehearse:
             try:
-                options.weights(launch).check_local_folder()
+                self._resolved.weights.check_local_folder()
             except InputError as error:
                 raise InputError(f"{error}; name this machine's copy with --model") from None
 
@@ -133,7 +137,7 @@ class Replay:
 
     def _attempt(self, evidence: Evidence, say: ProgressFn) -> Diagnosis | None:
         """The original's failure if it came back, or else the server's, or else a test's."""
-        with suppress(ServerError), serve(self._launch, self._options, evidence, say) as server:
+        with suppress(ServerError), serve(self._resolved, evidence, say) as server:
             if self.original.was_serving and self._tests:
                 workload.run_tests(self._tests, self._options.root, server, evidence)
             elif self.original.was_serving:

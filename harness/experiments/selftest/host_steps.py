@@ -1,13 +1,14 @@
 """The steps that need no model: the doctor, and the moving of tokens between GPUs."""
 
+from harness.core.attempt_folders import EP_FILE, SNAPSHOT_FILE
 from harness.core.files import read_record
 from harness.ep.describe import describe_failure
-from harness.ep.outcome import RECORD, EpOutcome
+from harness.ep.outcome import EpOutcome
 from harness.experiments.selftest.commands import Commands
 from harness.experiments.selftest.record import Step
 from harness.runtime.doctor.describe import describe_findings, headline
 from harness.runtime.doctor.judge import judge
-from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, read_snapshots
+from harness.runtime.doctor.snapshot import read_snapshots
 
 
 def check_host(commands: Commands) -> list[Step]:
@@ -26,7 +27,7 @@ def check_host(commands: Commands) -> list[Step]:
 def try_expert_parallel(action: str, commands: Commands) -> list[Step]:
     name = f"ep {action}"
     ending = commands.run(f"ep-{action}", "ep", action, f"--out={commands.folder}")
-    if not (file := next((commands.folder / "ep" / action).rglob(RECORD), None)):
+    if not (file := next((commands.folder / "ep" / action).rglob(EP_FILE), None)):
         return [ending.as_failure(name)]
     outcome = read_record(file, EpOutcome)
     if outcome.outcome != "passed":

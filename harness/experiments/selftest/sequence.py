@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from harness.core.attempt_folders import new_attempt_folder, writing_evidence_to
+from harness.core.attempt_folders import AttemptFolder, writing_evidence_to
 from harness.core.errors import GpuBusyError, InputError
 from harness.core.outputs import write_json, write_text
 from harness.core.progress import ProgressFn
@@ -31,7 +31,7 @@ def run_selftest(
         )
     started_at, began = timestamp(), time.monotonic()
     engine = find_engine(options, say)
-    folder = new_attempt_folder(options.out / "selftest")
+    folder = AttemptFolder.create(options.out / "selftest").path
     steps = list(_steps(Commands(options, server_args, folder, say)))
     record = SelftestRecord(
         runner=runner.name,

@@ -11,6 +11,7 @@ from harness.engines.command import FRACTION_FLAG
 from harness.engines.memory.flag_reader import canonical
 from harness.runtime.options import RunOptions
 from harness.serving.eligibility import check_gpu_count, check_possible, reason_to_skip
+from harness.serving.resolved_launch import ResolvedLaunch, resolve
 
 
 def tunable(
@@ -18,17 +19,18 @@ def tunable(
 ) -> tuple[list[Launch], list[str]]:
     """The launches for this machine, and why the others are not."""
     _check_machine(options)
-    chosen, skipped = [], []
+    chosen: list[ResolvedLaunch] = []
+    skipped = []
     for launch in launches:
         disabled = launch.registration.disabled and f"disabled: {launch.registration.disabled}"
         if reason := disabled or reason_to_skip(launch, options, runners):
             skipped += [f"{launch.id} is skipped: {reason.removesuffix('; try --rehearse')}"]
         else:
-            check_possible(launch, options, runners)
-            chosen += [launch]
+            chosen.append(resolve(launch, options))
+            check_possible(chosen[-1], runners)
     if chosen:
         check_gpu_count(chosen, options)
-    return chosen, skipped
+    return [resolved.launch for resolved in chosen], skipped
 
 
 def _check_machine(options: RunOptions) -> None:

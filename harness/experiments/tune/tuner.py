@@ -22,6 +22,7 @@ from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.plan import Plan
 from harness.serving.planning import make_plan
+from harness.serving.resolved_launch import ResolvedLaunch, resolve
 
 # Where to start when the planner has nothing to recommend.
 BLIND_START = 0.85
@@ -52,8 +53,9 @@ class Tuning:
 
 
 def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) -> Tuning:
-    plan = make_plan(launch, options, say)
-    tuning = Tuning(launch, _goal(launch, options))
+    resolved = resolve(launch, options)
+    plan = make_plan(resolved, say)
+    tuning = Tuning(launch, _goal(resolved))
     total_gib = machine_of(options).gpu_memory_mib / 1024
     fraction: float | None = (plan.forecast and plan.forecast.recommended) or BLIND_START
     while fraction and len(tuning.trials) < max_starts:
@@ -63,18 +65,18 @@ def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) 
         fraction = next_fraction(tuning.trials, tuning.goal, total_gib)
     tuning.is_cut_short = fraction is not None
     if best := tuning.best:
-        _lock(tuning, best, plan, options)
+        _lock(tuning, best, plan, resolved)
     return tuning
 
 
-def _goal(launch: Launch, options: RunOptions) -> Goal:
-    flags = FlagReader(options.user_flags(launch))
-    architecture = options.weights(launch).known_architecture()
+def _goal(resolved: ResolvedLaunch) -> Goal:
+    flags = FlagReader(resolved.flags)
+    architecture = resolved.weights.known_architecture()
     context = flags.count("--context-length")
     if architecture and not context:
         context = architecture.size("max_position_embeddings")
     cap = flags.count("--max-total-tokens")
-    return Goal(options.runner.margin_gib, needed_tokens(context, cap), cap)
+    return Goal(resolved.options.runner.margin_gib, needed_tokens(context, cap), cap)
 
 
 def _try(
@@ -83,15 +85,15 @@ def _try(
     options = replace(options, engine_flags=options.engine_flags | fraction_flags(fraction))
     evidence = Evidence(launch, options)
     # The attempt's record has the failure.
-    with suppress(ServerError), serve(launch, options, evidence, say) as server:
+    with suppress(ServerError), serve(resolve(launch, options), evidence, say) as server:
         if not evidence.memory_log().features_off:  # else it is rejected already
             say("applying the load")
             apply_load(server)
     return judge(fraction, evidence.attempt, evidence.memory_log(), goal)
 
 
-def _lock(tuning: Tuning, best: Trial, plan: Plan, options: RunOptions) -> None:
-    launch = tuning.launch
+def _lock(tuning: Tuning, best: Trial, plan: Plan, resolved: ResolvedLaunch) -> None:
+    launch, options = resolved.launch, resolved.options
     if tuning.is_cut_short:
         tuning.notes += ["a higher fraction may hold too; raise --max-starts"]
     if (last := tuning.trials[-1]).outcome == "unrelated":
@@ -110,5 +112,5 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, options: RunOptions) -> None:
         starts=list(map(str, tuning.trials)),
     )
     tuning.lock = lock_file(options.root, options.runner.name)
-    basis = basis_of(launch, options, plan.engine.version)
+    basis = basis_of(resolved, plan.engine.version)
     update_lock(tuning.lock, launch.id, LockEntry(best.fraction, basis, measured))

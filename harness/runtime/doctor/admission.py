@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.core.attempt_folders import SNAPSHOT_FILE
 from harness.core.errors import InfrastructureError
 from harness.core.files import near
 from harness.core.progress import ProgressFn
@@ -11,7 +12,7 @@ from harness.core.runner import Runner
 from harness.runtime.doctor.describe import describe_findings, headline
 from harness.runtime.doctor.judge import judge
 from harness.runtime.doctor.rule import HostRule, Trait
-from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, Snapshot, save_snapshots
+from harness.runtime.doctor.snapshot import Snapshot, save_snapshots
 
 
 @dataclass(frozen=True)

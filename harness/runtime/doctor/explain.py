@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.core.attempt_folders import SNAPSHOT_FILE
 from harness.core.errors import InputError
 from harness.core.records import Diagnosis
 from harness.runtime.doctor.describe import headline
 from harness.runtime.doctor.judge import judge
 from harness.runtime.doctor.rule import HostRule
-from harness.runtime.doctor.snapshot import SNAPSHOT_FILE, Snapshot, read_snapshots
+from harness.runtime.doctor.snapshot import Snapshot, read_snapshots
 
 
 def host_notes(

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from harness.core.attempt_folders import writing_evidence_to
+from harness.core.attempt_folders import (
+    SNAPSHOT_FILE,
+    writing_evidence_to,
+)
 from harness.core.errors import InputError
 from harness.core.files import read_record, read_toml
 from harness.core.outputs import write_json
 from harness.core.ownership import Kind
 from harness.core.runner import Runner
-
-SNAPSHOT_FILE = "host.json"
 
 Fact = bool | int | float | str
 

@@ -18,6 +18,11 @@ from pathlib import Path
 
 import msgspec
 
+from harness.core.attempt_folders import (
+    FILLER_LOG,
+    MEMORY_TRACE,
+    SERVER_LOG,
+)
 from harness.core.errors import HarnessError
 from harness.core.secrets import learn_values
 from harness.runtime.doctor.gather import gather
@@ -26,7 +31,7 @@ from harness.runtime.host.log_follower import LogFollower
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.address import own_address
 from harness.runtime.nodes.local_machine import LocalMachine, occupy
-from harness.runtime.nodes.machines import FILLER_LOG, MEMORY_TRACE, SERVER_LOG, NodeLease
+from harness.runtime.nodes.machines import NodeLease
 from harness.runtime.watchdog.flight_recorder import FlightRecorder
 from harness.runtime.watchdog.job import LocalJob
 
@@ -103,7 +108,7 @@ class Agent:
         needs = request.needs
         learn_values(map(os.fsdecode, request.secrets))
         interface = None if "GLOO_SOCKET_IFNAME" in os.environ else interface  # the site's own
-        gpus = visible_gpus() if needs.gpu_count else []
+        gpus = visible_gpus() if needs.request.gpu_count else []
         machine = self._held.enter_context(occupy(needs, gpus, self._folder, self._say))
         machine.lease = replace(
             machine.lease, node=self._node, address=address, interface=interface

@@ -8,6 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import NoneType
 
+from harness.core.attempt_folders import (
+    SERVER_LOG,
+)
 from harness.core.errors import NodeLostError
 from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
@@ -17,11 +20,10 @@ from harness.runtime.doctor.snapshot import Snapshot
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.cluster_job import ClusterJob, ask_all
 from harness.runtime.nodes.machines import (
-    SERVER_LOG,
-    Launcher,
     MemoryUse,
     Needs,
     NodeLease,
+    ProcessSpec,
     file_of_node,
 )
 from harness.runtime.nodes.remote import RemoteNode
@@ -55,10 +57,10 @@ class Cluster:
         return [snapshot for answer in answers for snapshot in answer()]
 
     @contextmanager
-    def run(self, launchers: Sequence[Launcher]) -> Iterator[ClusterJob]:
+    def run(self, processes: Sequence[ProcessSpec]) -> Iterator[ClusterJob]:
         nodes = self._nodes
         try:
-            starts = zip(nodes, map(messages.Start, launchers), strict=True)
+            starts = zip(nodes, map(messages.Start, processes), strict=True)
             for answer in [node.ask(start, NoneType) for node, start in starts]:
                 with suppress(NodeLostError):  # the watchdog reports it
                     answer()

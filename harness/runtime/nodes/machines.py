@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Protocol
 
+from harness.core.attempt_folders import (
+    SERVER_LOG,
+)
 from harness.core.runner import Runner
 from harness.engines.command import HOST
 from harness.runtime.doctor.probes.request import ProbeRequest
@@ -15,21 +18,25 @@ from harness.runtime.host.gpus import Gpu
 from harness.runtime.host.ports import PORTS_PER_LEASE
 from harness.runtime.watchdog.job import Job
 
-SERVER_LOG, MEMORY_TRACE, FILLER_LOG = "server.log", "nvml.csv", "ballast.log"
-
 
 @dataclass(frozen=True, kw_only=True)
-class Needs:
-    """What a launch asks of each of its nodes."""
-
+class LeaseRequest:
     holder: str
-    runner: Runner
-    gpu_count: int
-    lease_folder: str
-    lease_timeout_s: float
+    gpu_count: int  # on each node
+    node_count: int = 1
     may_share_gpus: bool = False
     free_gib: float | None = None
-    has_replicas: bool = False
+    awaits_release: bool = True  # of the GPUs' memory, before the lease ends
+
+
+@dataclass(frozen=True)
+class Needs:
+    """All that a node must know to grant its part of a lease."""
+
+    request: LeaseRequest
+    runner: Runner
+    lease_folder: str
+    lease_timeout_s: float
 
 
 @dataclass(frozen=True)
@@ -49,15 +56,22 @@ class NodeLease:
 
 
 @dataclass(frozen=True)
-class Launcher:
-    """One `sglang.launch_server` process."""
+class ProcessSpec:
+    """One process of a job, which may start others."""
 
     argv: list[str]
     env: dict[str, str]  # what it adds to its node's own
     node: str | None = None
     cue: str | None = None  # it starts once the node's other launchers have printed this
+    log: str = SERVER_LOG  # processes with the same name are numbered by `file_of_node`
+    cwd: str | None = None
+    reads_stdin: bool = False
+    is_user_command: bool = False  # and not a server or a rank that the harness has set up
+    may_repeat_ranks: bool = False  # as replicas do, or two servers under one command
 
     def whole_env(self) -> dict[str, str]:
+        if self.is_user_command:
+            return os.environ | self.env
         # Without bytecode on disk, every rank would compile SGLang afresh at every start.
         unwanted = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
@@ -87,7 +101,7 @@ class Machines(Protocol):
 
     def inspect(self, probe_request: ProbeRequest) -> list[Snapshot]: ...
 
-    def run(self, launchers: Sequence[Launcher]) -> AbstractContextManager[Job]:
+    def run(self, processes: Sequence[ProcessSpec]) -> AbstractContextManager[Job]:
         """Leaving the context ends every process."""
 
 
@@ -99,4 +113,7 @@ def cuda_env(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 def file_of_node(name: str, node: int) -> str:
     """server.log is the first launcher's, and server.node1.log the second's."""
-    return str(PurePath(name).with_stem(f"{PurePath(name).stem}.node{node}")) if node else name
+    if node == 0:
+        return name
+    path = PurePath(name)
+    return str(path.with_stem(f"{path.stem}.node{node}"))

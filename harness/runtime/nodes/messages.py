@@ -4,7 +4,7 @@ import msgspec
 
 from harness.diagnose.ranks import RankLayout
 from harness.runtime.doctor.probes.request import ProbeRequest
-from harness.runtime.nodes.machines import Launcher, Needs
+from harness.runtime.nodes.machines import Needs, ProcessSpec
 from harness.runtime.watchdog.roster import Census
 
 # A site's prolog may print to the same stream.
@@ -26,7 +26,7 @@ class Inspect(_Message):
 
 
 class Start(_Message):
-    launcher: Launcher
+    launcher: ProcessSpec
 
 
 class Serve(_Message):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.runner import CPU, Runner
-from harness.engines.installation import chosen_python, nearby_pythons
+from harness.engines.installation import chosen_python
 from harness.runtime.doctor.gather import gather
 from harness.runtime.doctor.probes.request import TIMEOUT_S, ProbeRequest
 from harness.runtime.doctor.snapshot import Snapshot
@@ -15,8 +15,7 @@ from harness.runtime.host.detect import detect_runner
 from harness.runtime.host.leases import LEASE_TIMEOUT_S
 from harness.runtime.nodes.cluster import connect
 from harness.runtime.nodes.slurm import allocate
-from harness.runtime.provision.cache import is_built
-from harness.runtime.provision.cpu_engine import cpu_engine_folder
+from harness.runtime.provision.python import pythons_to_probe
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,8 @@ class Survey:
         return gather(self._probe_request(runner))
 
     def _probe_request(self, runner: Runner) -> ProbeRequest:
-        pythons = nearby_pythons()
-        if runner.name and runner.is_cpu and is_built(cpu_engine_folder()):
-            pythons = [str(cpu_engine_folder() / "bin/python")]
-        if named := chosen_python(self.engine_python) or runner.engine_python:
-            pythons = [named]
+        named = chosen_python(self.engine_python) or runner.engine_python
+        pythons = pythons_to_probe(runner, named)
         timeout_s = self.timeout_s or TIMEOUT_S
         return ProbeRequest(
             env=runner.env, pythons=pythons, engine_env=runner.env, timeout_s=timeout_s

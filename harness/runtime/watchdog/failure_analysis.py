@@ -8,6 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.core.attempt_folders import (
+    NOTES_FILE,
+)
 from harness.core.outputs import write_text
 from harness.core.records import Diagnosis, Suspect
 from harness.diagnose.diagnosis import Reading, diagnose_logs
@@ -22,7 +25,6 @@ from harness.runtime.watchdog.roster import Member
 from harness.runtime.watchdog.suspects import find_suspects
 
 HANGS = ("stall", "collective-timeout", "scheduler-watchdog", "ep-timeout")
-NOTES_FILE = "harness.log"
 RECENT_S = 30
 
 

@@ -65,6 +65,10 @@ class LocalJob:
         self._tree, self._gpus, self._recorder = tree, gpus, FlightRecorder(folder)
         self._roster, self._meter, self._node = Roster(tree, node), WorkMeter(), node
 
+    @property
+    def tree(self) -> ProcessTree:
+        return self._tree
+
     def __enter__(self) -> Self:
         self._xids = XidEvents(self._gpus)
         return self

@@ -17,6 +17,7 @@ from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.eligibility import check_possible
 from harness.serving.fraction import Choice, choose_fraction
+from harness.serving.resolved_launch import ResolvedLaunch, resolve
 from harness.suites.audit.sglang_files import SglangFiles, Surveyor
 from harness.suites.catalog import Catalog
 from harness.suites.sglang.workflows import WorkflowJob, read_jobs
@@ -77,19 +78,20 @@ def survey(
     }
     for launch in (launch for launch in launches if not launch.registration.disabled):
         for options in (machines[name] for name in launch.runners if name in machines):
+            resolved = resolve(launch, options)
             if fetches_configs:
                 with suppress(HarnessError):  # a rule reports the config that is still missing
-                    options.weights(launch).architecture()
-            cases += [_case(launch, options, runners, version)]
+                    resolved.weights.architecture()
+            cases.append(_case(resolved, runners, version))
     return Suite(root, runners, launches, cases, locks, version)
 
 
 def _case(
-    launch: Launch, options: RunOptions, runners: Mapping[str, Runner], version: Version | None
+    resolved: ResolvedLaunch, runners: Mapping[str, Runner], version: Version | None
 ) -> AuditCase:
-    flags = options.user_flags(launch)
+    launch, options, flags = resolved.launch, resolved.options, resolved.flags
     try:
-        check_possible(launch, options, runners)
+        check_possible(resolved, runners)
     except InputError as error:
         return AuditCase(launch, options.runner, flags, None, str(error))
-    return AuditCase(launch, options.runner, flags, choose_fraction(launch, options, version))
+    return AuditCase(launch, options.runner, flags, choose_fraction(resolved, version))

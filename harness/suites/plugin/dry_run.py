@@ -4,6 +4,7 @@ from harness.core.errors import HarnessError
 from harness.core.registration import Launch
 from harness.core.secrets import hide
 from harness.serving.planning import make_plan
+from harness.serving.resolved_launch import resolve
 from harness.serving.shell import preview_shell
 from harness.suites.plugin.context import Context
 from harness.suites.plugin.preflight import Preflight
@@ -33,7 +34,7 @@ class DryRun:
     def _describe(self, launch: Launch) -> str:
         options = self._context.options
         notes = [f"{launch.id} on {options.runner.name}"]
-        plan = make_plan(launch, options, notes.append, dry_run=True)
+        plan = make_plan(resolve(launch, options), notes.append, dry_run=True)
         notes += [f"mem-fraction-static: {plan.fraction}"]
         notes += [f"warning: {warning}" for warning in plan.warnings]
         notes += plan.remarks

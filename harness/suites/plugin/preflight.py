@@ -14,6 +14,7 @@ from harness.results.history.lookup import HistoryLookup
 from harness.serving.eligibility import check_gpu_count, check_possible, reason_to_skip
 from harness.serving.engine_choice import find_engine, uses_own_cpu_engine
 from harness.serving.external import ExternalServer
+from harness.serving.resolved_launch import resolve
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.selection import LaunchSelection
 from harness.suites.plugin.xdist_channel import Manifest
@@ -81,7 +82,7 @@ class Preflight:
         for entry in context.quarantine.entries:
             entry.check_runners(context.runners)
         if url := self._option.moe_server_url:
-            context.external = ExternalServer(url, context.options.api_key(launches[0]))
+            context.external = ExternalServer(url, resolve(launches[0], context.options).api_key)
         many_models = len({launch.model.id for launch in launches}) > 1
         for item, launch in launch_for.items():
             if reason := self._reason_to_skip(launch, many_models):
@@ -109,16 +110,18 @@ class Preflight:
 
     def _check_launches(self) -> None:
         options = self._context.options
+        resolved = []
         for launch in self.runnable:
             with _naming(launch):
-                check_possible(launch, options, self._context.runners)
+                resolved.append(resolve(launch, options))
+                check_possible(resolved[-1], self._context.runners)
         if self._option.moe_keep_server and len(self.runnable) > 1:
             raise InputError(
                 f"--keep-server keeps one server, and {len(self.runnable)} are selected; "
                 f"name one, such as '{self.runnable[0].id}'"
             )
         if not self._option.moe_dry_run:
-            check_gpu_count(self.runnable, options)
+            check_gpu_count(resolved, options)
             if not uses_own_cpu_engine(options):
                 find_engine(options, self._context.progress.say)
 

@@ -23,6 +23,7 @@ from harness.runtime.watchdog.watchdog import TICK_S
 from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.live_server import LiveServer
+from harness.serving.resolved_launch import resolve
 from harness.serving.server import Server
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.interrupts import Interrupts
@@ -73,15 +74,14 @@ class Servers:
         options = context.options
         if context.board.read(Refusal):
             options = options.with_brief_wait()
+        resolved = resolve(launch, options)
         while True:
             evidence = Evidence(launch, context.options)
             attempts.append(evidence)
             try:
                 if context.external:
-                    return stack.enter_context(
-                        context.external.attach(launch, context.options, evidence)
-                    )
-                return stack.enter_context(serve(launch, options, evidence, say))
+                    return stack.enter_context(context.external.attach(resolved, evidence))
+                return stack.enter_context(serve(resolved, evidence, say))
             except HarnessError as error:
                 diagnosis = evidence.attempt.diagnosis
                 is_last = len(attempts) >= (option.moe_max_attempts or MAX_ATTEMPTS)

@@ -2,22 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
+from harness.core.attempt_folders import (
+    AttemptFolder,
+)
 from harness.core.errors import InputError
 from harness.core.progress import ProgressFn
 from harness.core.records import EngineSource
-from harness.engines.installation import find_python, look_into, nearby_pythons
-from harness.runtime.doctor.admission import Admission
-from harness.runtime.doctor.gather import gather
-from harness.runtime.doctor.probes.request import ProbeRequest
-from harness.runtime.doctor.rule import Trait
-from harness.runtime.host.gpu_memory import wait_until_idle
-from harness.runtime.host.local import Command
+from harness.core.runner import Runner
+from harness.engines.installation import SGLANG, look_into
+from harness.runtime.job_spec import HostCheck, JobSpec
+from harness.runtime.nodes.machines import LeaseRequest
 from harness.runtime.options import RunOptions
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, with_shim
-from harness.runtime.watchdog.command import Watch
+from harness.runtime.provision.python import MissingModulesError, choose_python
+from harness.runtime.run_job import run_job
+from harness.runtime.watch import CommandFollower, EchoFn, record_command, user_process
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.serving.engine_choice import find_engine
 from harness.suites.sglang.environment import ci_environment
@@ -29,15 +31,18 @@ PATIENCE_S = 30
 _IMPORTS_SGLANG = re.compile(rb"^(from|import) sglang\b", re.MULTILINE)
 
 
-def choose_python(sources: Iterable[bytes], options: RunOptions, say: ProgressFn) -> str:
-    """The named one; else the first that has SGLang; else, on the CPU, our own engine."""
-    if named := options.named_python:
-        return str(find_python(named))
-    nearby = [str(find_python(python)) for python in reversed(nearby_pythons())]  # as run_suite.py
-    if not any(map(_IMPORTS_SGLANG.search, sources)):
-        return nearby[0]
-    with_sglang = (p for p in nearby if look_into(p, options.runner.env, Path("/")).has_sglang)
-    return next(with_sglang, None) or str(find_engine(options, say).python)
+def python_for_files(sources: Iterable[bytes], options: RunOptions, say: ProgressFn) -> str:
+    """As in run_suite.py, python3 comes first. A named Python is used whatever it has."""
+    named = options.named_python
+    needs_sglang = not named and any(map(_IMPORTS_SGLANG.search, sources))
+    modules = SGLANG if needs_sglang else ()
+    try:
+        python = choose_python(
+            modules, options.runner, named, say, tries_python3_first=True, cwd=Path("/")
+        )
+    except MissingModulesError:
+        python = find_engine(options, say).python  # which words the refusal
+    return str(python)
 
 
 def engine_of_file(argv: list[str], options: RunOptions) -> EngineSource | None:
@@ -49,40 +54,40 @@ def run_file(
     file: FileRegistration,
     argv: list[str],
     cwd: Path,
-    folder: Path,
+    folder: AttemptFolder,
     timeout_s: float,
     options: RunOptions,
     say: ProgressFn,
-    echo: Callable[[bytes], object],
+    echo: EchoFn,
 ) -> Verdict | None:
     """None if it passed. It holds every GPU, since their tests use a fixed port and any GPU."""
     runner, gpus = options.runner, options.gpus
     if options.uses_slurm:
         raise InputError(f"SGLang's own files run on one machine, and {runner.name} is a cluster")
-    # Their helpers start `sglang` and `python3` by name.
-    path = os.pathsep.join([str(Path(argv[0]).parent), os.environ.get("PATH", os.defpath)])
-    env = {**os.environ, **ci_environment(file, runner, folder), **runner.env, "PATH": path}
-    if Path(argv[0]).is_relative_to(cpu_engine_folder()):
-        env["PYTHONPATH"] = with_shim(env.get("PYTHONPATH", ""))
-    command = Command(argv, env, folder / "output.log", cwd=cwd)
-    stall_s = options.stall_s or runner.startup_stall_timeout_s
-    with options.leases.hold([gpu.uuid for gpu in gpus], len(gpus), argv[1], say) as lease:
-        wait_until_idle(gpus, runner.idle_gib, runner.release_timeout_s, say)
-        probe_request = ProbeRequest(
-            env=runner.env, pythons=argv[:1], engine_env=runner.env, out=str(folder)
-        )
-        # Their flags are unknown here, so only what spoils every GPU test stops them.
-        traits: list[Trait] = ["gpu"] if gpus else []
-        admission = Admission(options.host_rules, runner, traits, options.ignores_host)
-        admission.check([gather(probe_request)], folder, say)
-        watch = Watch(
-            options.signatures,
-            gpus,
-            stall_s,
-            echo,
-            PATIENCE_S,
-            timeout_s,
-            lease.locks,
-            may_run_two_servers=True,
-        )
-        return watch.run(command)
+    env = _environment(file, argv[0], runner, folder.path)
+    process = user_process(argv, env, cwd, may_repeat_ranks=True)
+    spec = JobSpec(
+        processes=lambda leases: [process],
+        stall_s=options.stall_s or runner.startup_stall_timeout_s,
+        lease=LeaseRequest(holder=argv[1], gpu_count=len(gpus), awaits_release=False),
+        # Its flags are unknown here, so only what spoils every GPU test stops it.
+        host_check=HostCheck(
+            traits=["gpu"] if gpus else [], python=argv[0], engine_env=runner.env, env=runner.env
+        ),
+        patience_s=PATIENCE_S,
+    )
+    record_command(argv, folder)
+    with run_job(spec, options, folder.path, say) as running:
+        CommandFollower(running, echo, timeout_s).follow_command()
+    return running.watchdog.verdict
+
+
+def _environment(
+    file: FileRegistration, python: str, runner: Runner, folder: Path
+) -> dict[str, str]:
+    # SGLang's test helpers start `sglang` and `python3` by name.
+    path = os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)])
+    env = {**ci_environment(file, runner, folder), **runner.env, "PATH": path}
+    if Path(python).is_relative_to(cpu_engine_folder()):
+        env["PYTHONPATH"] = with_shim((os.environ | env).get("PYTHONPATH", ""))
+    return env

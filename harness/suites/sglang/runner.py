@@ -6,7 +6,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.core.attempt_folders import folder_of_test, new_attempt_folder
+from harness.core.attempt_folders import (
+    OUTPUT_LOG,
+    AttemptFolder,
+    folder_of_test,
+)
 from harness.core.errors import GpuBusyError, InfrastructureError, InputError
 from harness.core.progress import ProgressFn
 from harness.core.quarantine import Quarantine
@@ -20,7 +24,7 @@ from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.describe import describe_verdict
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.suites.sglang.file_output import FileOutcome, MetricLines, ending_in
-from harness.suites.sglang.file_run import choose_python, engine_of_file, run_file
+from harness.suites.sglang.file_run import engine_of_file, python_for_files, run_file
 from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import (
     NO_MAIN,
@@ -58,7 +62,7 @@ class FileRunner:
             (f, FileTally(r)) for f, r in zip(files, results, strict=True) if f.disabled is None
         ]
         sources = (self._tree.sources[file.file] for file, _ in work)
-        python = choose_python(sources, self._options, self._say)
+        python = python_for_files(sources, self._options, self._say)
         saver = Saver(record, self._options.out)
         saver.save()
         if saver.error:
@@ -108,8 +112,9 @@ class FileRunner:
     def _attempt(self, file: FileRegistration, tally: FileTally, python: str) -> bool:
         """Whether this attempt is the last."""
         result, out, root = tally.result, self._options.out, self._tree.root
-        folder = new_attempt_folder(folder_of_test(out, file.file))
-        result.attempt = folder.relative_to(out).as_posix()
+        folder = AttemptFolder.create(folder_of_test(out, file.file))
+        log = folder.path / OUTPUT_LOG
+        result.attempt = folder.path.relative_to(out).as_posix()
         argv = self.command_for(file.file, python)
         cwd = root / "test" if (root / FOLDERS[0]).is_dir() else root  # as their workflows do
         self._say(f"running {shlex.join(argv)}")
@@ -125,9 +130,9 @@ class FileRunner:
         result.seconds = round(tally.last_attempt_s, 3)
         result.metrics = metric_lines.metrics()
         is_dropped = drops_its_verdict(parse(self._tree.sources[file.file], file.file))
-        ending = FileOutcome("failed") if verdict else ending_in(folder / "output.log", is_dropped)
+        ending = FileOutcome("failed") if verdict else ending_in(log, is_dropped)
         if ending.outcome == "failed" and not verdict:
-            verdict = self._verdict_on_exit_0(folder, ending.message)
+            verdict = self._verdict_on_exit_0(log, ending.message)
         result.outcome, result.flaky = ending.outcome, tally.attempts > 1
         result.details = describe_verdict(verdict) if verdict else ""
         result.message = result.details.partition("\n")[0] or ending.message
@@ -140,9 +145,9 @@ class FileRunner:
             return ["it did not test this checkout's SGLang; for that, run `pip install -e python`"]
         return []
 
-    def _verdict_on_exit_0(self, folder: Path, message: str) -> Verdict:
+    def _verdict_on_exit_0(self, log: Path, message: str) -> Verdict:
         signatures = self._options.signatures
-        diagnosis = diagnose_files([folder / "output.log"], signatures).diagnosis
+        diagnosis = diagnose_files([log], signatures).diagnosis
         if diagnosis.category == "none":
             diagnosis = diagnose_failure(message, signatures)
         diagnosis.notes.append(f"it exited 0, but {message}")

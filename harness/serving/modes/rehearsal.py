@@ -7,20 +7,39 @@ from pathlib import Path
 from harness.core.flags import Flags, render_flags
 from harness.core.progress import ProgressFn
 from harness.core.records import Fraction
-from harness.core.registration import Launch
 from harness.engines import command, rehearsal_flags
 from harness.engines.spelling import Spelling
-from harness.runtime.options import RunOptions
 from harness.runtime.provision.cut_model import cut_model
-from harness.serving.eligibility import check_fits_model
+from harness.serving.model_files import check_fits_model
 from harness.serving.plan import Plan
+from harness.serving.resolved_launch import ResolvedLaunch
 
 
-def rehearse(
-    plan: Plan, launch: Launch, options: RunOptions, spelling: Spelling, say: ProgressFn
-) -> Plan:
-    architecture = options.weights(launch).architecture()
-    check_fits_model(launch, options, architecture)
+class RehearsalMode:
+    runs_tests_of_other_runners = True
+    may_share_gpus = True  # a rehearsal is small enough
+
+    def gpu_count(self, resolved: ResolvedLaunch) -> int:
+        options = resolved.options
+        if options.runner.is_cpu:
+            return 0
+        return min(resolved.launch.variant.ranks, len(options.gpus) or 1)
+
+    def prepare(
+        self,
+        plan: Plan,
+        resolved: ResolvedLaunch,
+        spelling: Spelling,
+        say: ProgressFn,
+        dry_run: bool,
+    ) -> Plan:
+        return _cut_down(plan, resolved, spelling, say)
+
+
+def _cut_down(plan: Plan, resolved: ResolvedLaunch, spelling: Spelling, say: ProgressFn) -> Plan:
+    launch, options = resolved.launch, resolved.options
+    architecture = resolved.weights.architecture()
+    check_fits_model(resolved, architecture)
     on_gpu = plan.gpu_count > 0
     model = cut_model(architecture, plan.variant, on_gpu and plan.engine.has_flashmla)
 
@@ -32,7 +51,8 @@ def rehearse(
         dropped.add("--dp-size")
     if on_gpu:
         added |= rehearsal_flags.portable_gpu_flags(model.has_sparse_attention)
-        env |= rehearsal_flags.SPARSE_ATTENTION_ENV if model.has_sparse_attention else {}
+        if model.has_sparse_attention:
+            env |= rehearsal_flags.SPARSE_ATTENTION_ENV
     else:
         added |= command.cpu_flags(plan.variant)
     if plan.shares_gpus or not on_gpu:
@@ -43,15 +63,17 @@ def rehearse(
 
     kept = {name: values for name, values in plan.flags.items() if name not in dropped}
     flags = kept | spelling.apply(added) | spelling.apply(options.engine_flags)
-    fraction = Fraction(float(flags[command.FRACTION_FLAG][0]), "rehearsal")
+    fraction = plan.fraction
+    if command.FRACTION_FLAG not in options.engine_flags:
+        fraction = Fraction(float(flags[command.FRACTION_FLAG][0]), "rehearsal")
     return replace(
         plan,
         model_path=str(model.write(Path(launch.model.id).name, say)),
         flags=flags,
         env=plan.env | env,
-        fraction=plan.fraction if command.FRACTION_FLAG in options.engine_flags else fraction,
+        fraction=fraction,
         substitutions=[
-            _describe_hardware(plan, launch, options),
+            _describe_hardware(plan, resolved),
             *model.substitutions,
             *_describe_flags(plan.flags, flags),
             "variables set: " + " ".join(f"{name}={value}" for name, value in env.items()),
@@ -59,11 +81,15 @@ def rehearse(
     )
 
 
-def _describe_hardware(plan: Plan, launch: Launch, options: RunOptions) -> str:
-    gpu = options.gpus[0].name if options.gpus else "GPU"
-    here = f"{plan.gpu_count} {gpu}" if plan.gpu_count else "the CPU, with gloo,"
-    sharing = "; each rank poses as a node, with NCCL over loopback" if plan.shares_gpus else ""
-    return f"hardware: {plan.variant.ranks} rank(s) on {here} for {options.target(launch)}{sharing}"
+def _describe_hardware(plan: Plan, resolved: ResolvedLaunch) -> str:
+    here = "the CPU, with gloo,"
+    if plan.gpu_count:
+        gpus = resolved.options.gpus
+        here = f"{plan.gpu_count} {gpus[0].name if gpus else 'GPU'}"
+    text = f"hardware: {plan.variant.ranks} rank(s) on {here} for {resolved.target}"
+    if plan.shares_gpus:
+        text += "; each rank poses as a node, with NCCL over loopback"
+    return text
 
 
 def _describe_flags(before: Flags, after: Flags) -> list[str]:

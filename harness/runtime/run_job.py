@@ -1,0 +1,111 @@
+"""The one way to run a job: lease, check the host, start, watch and tear down."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.progress import ProgressFn
+from harness.runtime.host_check import HostChecker
+from harness.runtime.job_spec import JobSpec
+from harness.runtime.nodes.local_machine import occupy, without_lease
+from harness.runtime.nodes.machines import Machines, MemoryUse, Needs, NodeLease, ProcessSpec
+from harness.runtime.nodes.slurm import Allocation, allocate
+from harness.runtime.options import RunOptions
+from harness.runtime.watchdog.job import Job
+from harness.runtime.watchdog.watchdog import Watchdog
+
+
+class JobObserver:
+    """Is told of each step as it happens, so that a job that is killed still leaves a record."""
+
+    def on_allocated(self, allocation: Allocation) -> None:
+        """Slurm has granted the nodes."""
+
+    def on_host_checked(self, warnings: list[str]) -> None:
+        """The doctor has nothing against the machines."""
+
+    def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
+        """The processes are about to start."""
+
+    def on_stopped(self, memory_use: Sequence[MemoryUse]) -> None:
+        """The processes have ended."""
+
+    def on_released(self, unreleased: Sequence[str]) -> None:
+        """The lease has ended. There is a line for each node whose memory did not return."""
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    job: Job
+    watchdog: Watchdog
+    leases: Sequence[NodeLease]
+    host_warnings: list[str]
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.job.exit_codes() == dict.fromkeys(range(len(self.job.logs)), 0)
+
+
+@contextmanager
+def run_job(
+    spec: JobSpec,
+    options: RunOptions,
+    folder: Path,
+    say: ProgressFn,
+    observer: JobObserver | None = None,
+) -> Iterator[RunningJob]:
+    """Leaving the context ends every process. Logs and snapshots go into `folder`."""
+    observer = observer or JobObserver()
+    checker = HostChecker(spec.host_check, options, folder)
+    machines: Machines | None = None
+    with ExitStack() as stack:
+        stack.callback(lambda: observer.on_released(machines.unreleased if machines else []))
+        machines = stack.enter_context(
+            _take_machines(spec, options, folder, checker, say, observer)
+        )
+        processes = spec.processes(machines.leases)
+        host_warnings = checker.admit(machines, processes, say)
+        observer.on_host_checked(host_warnings)
+
+        observer.on_starting(processes, machines.leases)
+        stack.callback(lambda: observer.on_stopped(machines.memory_use))
+        job = stack.enter_context(machines.run(processes))
+        watchdog = Watchdog(
+            job, folder, options.signatures, spec.stall_s, spec.server_layout, spec.patience_s
+        )
+        stack.enter_context(watchdog)
+        yield RunningJob(job, watchdog, machines.leases, host_warnings)
+
+
+@contextmanager
+def _take_machines(
+    spec: JobSpec,
+    options: RunOptions,
+    folder: Path,
+    checker: HostChecker,
+    say: ProgressFn,
+    observer: JobObserver,
+) -> Iterator[Machines]:
+    runner, leases = options.runner, options.leases
+    if not spec.lease:
+        yield without_lease(runner, options.gpus, folder, say)
+        return
+    needs = Needs(spec.lease, runner, str(leases.folder), leases.timeout_s)
+    with ExitStack() as stack:
+        if not options.uses_slurm:
+            with checker.on_refusal():
+                machine = stack.enter_context(occupy(needs, options.gpus, folder, say))
+            yield machine
+            return
+        # Imported late, since most runs have no cluster.
+        from harness.runtime.nodes.cluster import connect
+
+        allocation = stack.enter_context(
+            allocate(runner, spec.lease.node_count, folder, leases.timeout_s, say)
+        )
+        observer.on_allocated(allocation)
+        cluster = stack.enter_context(connect(allocation, runner, folder, say))
+        with checker.on_refusal(cluster):
+            stack.enter_context(cluster.occupy(needs))
+        yield cluster
