@@ -20,8 +20,9 @@ from harness.runtime.provision.cpu_engine import SHIM, cpu_engine_folder
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30
-# On two cores, a reply that loops to the usual 2,048 would outlast its request.
-MAX_TOKENS = 400
+# On two cores, a reply that loops to the usual 2,048 would outlast its request,
+# and so would 30 replies at once.
+MAX_TOKENS, CONCURRENCY = 400, 6
 # The type of the weights, and what the plugin in rounding/ does to the activations.
 PRECISIONS = {
     "float32": ("float32", None),
@@ -47,7 +48,7 @@ GSM8K = """
 import subprocess
 
 def test_gsm8k(server):
-    checks.gsm8k(server, floor=0, questions={questions}, data={data!r}, max_tokens={tokens})
+    checks.gsm8k(server, floor=0, **{options!r})
     server.request("/flush_cache", {{}})
     with open("theirs.txt", "w") as output:
         subprocess.run([*{evaluator!r}, "--base-url", server.url], stdout=output, check=True)
@@ -104,13 +105,19 @@ def parity(project: Path, precisions: list[str], targets: Targets) -> None:
 
 def gsm8k(project: Path, data: str, targets: Targets) -> None:
     evaluator = ["env", f"PYTHONPATH={SHIM}", str(cpu_engine_folder() / "bin/python")]
-    evaluator += ["-m", "sglang.test.run_eval", f"--max-tokens={MAX_TOKENS}"]
+    evaluator += [
+        "-m",
+        "sglang.test.run_eval",
+        f"--max-tokens={MAX_TOKENS}",
+        f"--num-threads={CONCURRENCY}",
+    ]
     evaluator += ["--eval-name=gsm8k", f"--num-examples={QUESTIONS}", f"--gsm8k-data-path={data}"]
-    head = HEAD.format(model=MODEL, args=["--max-total-tokens=32768"], env={})
-    body = GSM8K.format(questions=QUESTIONS, data=data, tokens=MAX_TOKENS, evaluator=evaluator)
+    head = HEAD.format(model=MODEL, args=["--dtype=float32", "--max-total-tokens=8192"], env={})
+    options = {"questions": QUESTIONS, "max_tokens": MAX_TOKENS, "concurrency": CONCURRENCY}
+    body = GSM8K.format(options=options | {"data": data}, evaluator=evaluator)
     (project / "test_a.py").write_text(head + body)
-    harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP2")
-    ours = round(QUESTIONS * results_in(project / "out")["TP2"]["metrics"]["gsm8k_accuracy"])
+    harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP1")
+    ours = round(QUESTIONS * results_in(project / "out")["TP1"]["metrics"]["gsm8k_accuracy"])
     (score,) = re.findall(r"^Score: (\S+)", (project / "theirs.txt").read_text(), re.MULTILINE)
     theirs = round(QUESTIONS * float(score))
     targets.at_most(f"{ours} right against SGLang's {theirs}", abs(ours - theirs), 1, "answers")
