@@ -1,10 +1,7 @@
 """runners/NAME.lock.toml: the fractions that `tune` measured on one type of machine."""
 
-import fcntl
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +11,7 @@ from tomlkit.items import Array, Table
 
 from harness.core.errors import InputError
 from harness.core.files import convert, in_any_case, read_text, read_toml
+from harness.core.locks import lock_folder
 from harness.core.outputs import write_output
 from harness.core.secret_places import HIDDEN
 from harness.core.secrets import hide_within
@@ -96,7 +94,8 @@ def read_lock(path: Path) -> dict[str, LockEntry]:
 
 def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
     path.parent.mkdir(exist_ok=True)
-    with _one_writer(path.parent):
+    # Small launches are tuned side by side. The file gets replaced, so the lock is on its folder.
+    with lock_folder(path.parent):
         read_lock(path)  # what it cannot read is not ours to change
         document = tomlkit.parse(read_text(path) if path.exists() else _HEADER)
         document.setdefault("format", FORMAT)
@@ -107,17 +106,6 @@ def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
         else:
             text = _inserted(document.as_string(), launch_id, values)
         write_output(path, text.encode())
-
-
-@contextmanager
-def _one_writer(folder: Path) -> Iterator[None]:
-    """Small launches are tuned side by side. The file is replaced, so its folder is locked."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:

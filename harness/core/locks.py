@@ -46,6 +46,17 @@ def try_lock_folder(folder: Path) -> Lock | None:
     return _try_flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
+def lock_folder(folder: Path) -> Lock:
+    """Waits until the folder is free."""
+    lock = Lock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    try:
+        fcntl.flock(lock.fd, fcntl.LOCK_EX)
+    except BaseException:
+        lock.release()
+        raise
+    return lock
+
+
 def _try_flock(fd: int) -> Lock | None:
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
