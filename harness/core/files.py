@@ -1,6 +1,5 @@
 """Read the files that people write, and our own records."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import webencodings
 
 from harness.core.errors import InputError, suggest
 
@@ -42,12 +42,12 @@ def read_bytes(path: Path, limit_mib: int) -> bytes:
 
 
 def read_text(path: Path, limit_mib: int = MAX_SETTINGS_MIB) -> str:
-    data = read_bytes(path, limit_mib)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """UTF-8, or what a byte-order mark names. A library that guesses misreads short UTF-8."""
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text, _ = webencodings.decode(read_bytes(path, limit_mib), "utf-8", errors="strict")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Misspelt keys in another project's format, where a key unlike any of ours is no mistake."""
+"""Find misspelt keys in another project's format, where other unknown keys are allowed."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -15,7 +15,6 @@ def check_spelling(keys: Collection[str], known: Collection[str], source: Path |
 
 def _is_typo(typed: str, meant: str) -> bool:
     """At most one letter is added, dropped or changed, or two are swapped."""
-    while typed and typed[:1] == meant[:1]:
-        typed, meant = typed[1:], meant[1:]
-    is_swap = typed[:2] == meant[1::-1] and typed[2:] == meant[2:]
-    return is_swap or typed[1:] in (meant, meant[1:]) or typed == meant[1:]
+    from rapidfuzz.distance import OSA  # takes 25 ms to import, and most commands never get here
+
+    return OSA.distance(typed, meant) <= 1

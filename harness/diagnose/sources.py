@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, cast
 
+import webencodings
+
 from harness.core.errors import InputError
 from harness.core.files import check_size
 
@@ -100,7 +102,7 @@ class LogReader:
         if not head:
             self.notes.append(f"{name} is empty")
         self.has_read_text |= bool(head)
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        decoder = webencodings.IncrementalDecoder(encoding, errors="replace")
         chunk, size_bytes = head.removeprefix(codecs.BOM_UTF8), 0
         # Elsewhere a carriage return redraws a progress bar, and begins no line.
         ends_lines_with_cr = b"\r" in head and b"\n" not in head and b"%" not in head[:200]
@@ -150,12 +152,20 @@ def _may_be_log(path: PurePath) -> bool:
 
 
 def _encoding_of(name: str, head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
+    _, encoding = webencodings.decode(head, _encoding_if_unmarked(head))
+    if encoding.name == "utf-8" and _is_binary(head):
+        raise InputError(f"{name}: binary data, not a log")
+    return str(encoding.name)
+
+
+def _encoding_if_unmarked(head: bytes) -> str:
+    """Not charset-normalizer, which can take a log with one Latin-1 byte for UTF-16."""
+    for encoding, high, low in (("utf-16le", 1, 0), ("utf-16be", 0, 1)):
         if head[high::2].count(0) > len(head) * 0.4 and head[low::2].count(0) < len(head) * 0.05:
             return encoding
-    is_noise = len(head.translate(None, _TEXT_BYTES)) > max(len(head) * 0.03, 2)
-    if is_noise or head.startswith((b"\x7fELF", b"\x80", b"\x89PNG")):
-        raise InputError(f"{name}: binary data, not a log")
     return "utf-8"
+
+
+def _is_binary(head: bytes) -> bool:
+    is_noise = len(head.translate(None, _TEXT_BYTES)) > max(len(head) * 0.03, 2)
+    return is_noise or head.startswith((b"\x7fELF", b"\x80", b"\x89PNG"))

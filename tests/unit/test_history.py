@@ -88,6 +88,26 @@ def test_other_tools_junit_is_understood(tmp_path):
     assert "metric:b" in reader.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("declared", "mark", "encoding"),
+    [
+        ("ISO-8859-1", "", "latin-1"),
+        ("latin-1", "", "latin-1"),
+        ("windows-1252", "", "cp1252"),
+        ("utf-8", "", "utf-8"),
+        ("utf-8", "\ufeff", "utf-8"),
+        ("utf-8", "\ufeff", "utf-16-be"),
+        ("ISO-8859-1", "\ufeff", "utf-16-le"),
+        ("utf-16", "", "utf-16-le"),
+    ],
+)
+def test_junit_is_read_by_its_mark_or_else_its_declaration(tmp_path, declared, mark, encoding):
+    text = f'<?xml version="1.0" encoding="{declared}"?><testsuite><testcase name="é"/></testsuite>'
+    (file := tmp_path / "j.xml").write_text(mark + text, encoding)
+    (entry,) = JunitReader(ImportOrigin("c", "r", 0)).read(file)
+    assert entry.series.test == "é"
+
+
 def test_what_did_not_run_or_broke_as_a_whole_is_no_pass(tmp_path):
     (file := tmp_path / "j.xml").write_text(
         """<?xml version="1.0" encoding="utf-8"?><testsuite name="all"><error>crashed</error>

@@ -65,6 +65,17 @@ def test_every_form_gives_one_verdict(diagnose, content, source):
     assert (found["category"], found["facts"]["requested_gib"]) == ("gpu-oom", 0.1875)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_short_log_is_quoted_as_it_was_written(diagnose, encoding):
+    line = "CUDA out of memory. ✓ 日本"
+    (quote,) = diagnose(f"{line}\n".encode(encoding), "log")["evidence"]
+    assert quote["text"] == line
+
+
+def test_a_byte_that_is_not_utf8_hides_no_failure(diagnose):
+    assert diagnose(b"caf\xe9: CUDA out of memory.\n", "log")["category"] == "gpu-oom"
+
+
 def test_a_cut_archive_is_read_as_far_as_it_goes(diagnose):
     found = diagnose(
         gzip.compress(LOG + random.Random(0).randbytes(5000).hex().encode())[:-999], "log"

@@ -64,6 +64,12 @@ def test_a_project_overrides_a_shipped_profile_key_by_key(content, tmp_path):
     assert (runner.gpus, runner.start_timeout_s, runner.models) == (8, 7, {"a/b": "/weights/b"})
 
 
+@pytest.mark.parametrize("name", ["✓", "日本", "é"])
+def test_short_utf8_is_never_taken_for_another_encoding(name, tmp_path):
+    runners = load(tmp_path, f"gpus=1\ngpu_name='{name}'".encode(), "ours.toml")
+    assert runners["ours"].gpu_name == name
+
+
 def test_a_project_profile_wins_a_tie(tmp_path):
     runners = load(tmp_path, b'gpus = 8\ngpu_name = "NVIDIA H200"', "ours.toml")
     assert detect_runner([gpu.name for gpu in gpus(8)], runners).name == "ours"

@@ -1,11 +1,12 @@
 """The cases of a JUnit file, whoever wrote it. Nothing misspelt may read as a pass."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element, SubElement, XMLParser
+
+import webencodings
 
 from harness.core.errors import InputError
 from harness.core.files import read_bytes
@@ -35,10 +36,11 @@ Case = tuple[Element, dict[str, str]]
 def read_cases(path: Path) -> list[Case]:
     """Each with its properties, and with the time, runner and mode of the suites around it."""
     data = read_bytes(path, MAX_JUNIT_MIB)
-    # An editor that saves as UTF-16 leaves the declaration as it was.
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # An editor that saves as UTF-16 leaves the declaration as it was, so its mark overrules that.
+    _, marked = webencodings.decode(data[:2], "utf-8")
+    parser = XMLParser(encoding=None if marked.name == "utf-8" else marked.name)
     try:
-        root = ElementTree.fromstring(data.decode("utf-16") if is_utf16 else data)
+        root = ElementTree.fromstring(data, parser)
         _normalise(root, path)
         if root.tag not in _SUITES:
             raise InputError(f"{path}: not JUnit: it begins with <{root.tag}>, not <testsuites>")
