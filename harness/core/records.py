@@ -153,6 +153,8 @@ class Result(msgspec.Struct, kw_only=True):
     outcome: Outcome = "not-run"
     message: str = ""
     details: str = ""
+    # Why there is no verdict: the run ended before the test did, or its shard left no results.
+    incomplete: Literal["unfinished", "lost"] | None = None
     seconds: float = 0
     attempt: str | None = None  # Attempt.folder
     engine: EngineSource | None = None
@@ -198,7 +200,7 @@ class ShardPlan(msgspec.Struct, kw_only=True):
 class Run(msgspec.Struct, kw_only=True):
     """results.json."""
 
-    format: int = 1
+    format: int = 2
     runner: str
     mode: Mode
     started_at: str
@@ -209,3 +211,17 @@ class Run(msgspec.Struct, kw_only=True):
     selection: Selection | None = None  # where SGLang's files, a shard or a rerun need it
     plan: ShardPlan | None = None  # if it is a shard, or was merged from shards
     units: list[str] = []  # the launches and files that a shard or a rerun was given
+
+    def __post_init__(self) -> None:
+        if self.format == 1:
+            for result in self.results:
+                _upgrade_from_format_1(result)
+            self.format = 2
+
+
+def _upgrade_from_format_1(result: Result) -> None:
+    """Format 1 had no `incomplete`. These are the messages that it wrote, so they never change."""
+    if result.message == "the run ended before this test finished":
+        result.incomplete = "unfinished"
+    elif result.id == result.launch and result.message.endswith("left no results"):
+        result.incomplete = "lost"

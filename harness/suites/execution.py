@@ -14,9 +14,9 @@ from harness.core.registration import Launch
 from harness.results.history.lookup import HistoryLookup
 from harness.results.report.terminal import closing_report, failure_reports
 from harness.results.runs.results import (
-    UNFINISHED,
     exit_code_of,
     failed_tests,
+    pending_result,
     save_results,
     set_results_aside,
 )
@@ -122,11 +122,7 @@ def _policy(args: Namespace) -> FilePolicy:
 
 
 def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
-    return [
-        Result(id=test, launch=launch.id, message=UNFINISHED)
-        for launch, tests in launches.items()
-        for test in tests
-    ]
+    return [pending_result(test, launch.id) for launch, tests in launches.items() for test in tests]
 
 
 def _carry_on(scope: Scope, earlier: Run, say: ProgressFn) -> Run:

@@ -225,8 +225,8 @@ def test_merge_refuses_what_it_would_spoil(command, tmp_path):
     assert "would be lost" in command("merge", a, "--out=a", code=2)
     (b / "results.json").write_text("[" * 100_000)
     assert "not valid JSON" in command("merge", b, code=2)
-    (b / "results.json").write_text('{"format": 2}')
-    assert "format 2" in command("merge", b, code=2)
+    (b / "results.json").write_text('{"format": 3}')
+    assert "format 3" in command("merge", b, code=2)
 
 
 def test_a_plan_for_one_variant_does_not_fail_for_its_baseline(command, tmp_path):

@@ -8,13 +8,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from harness.core import secrets
 from harness.core.files import read_record
 from harness.core.lock import read_lock
 from harness.core.quarantine import Quarantine
-from harness.core.records import Attempt, ShardPlan
+from harness.core.records import Attempt, Run, ShardPlan
 from harness.core.runner import load_runners
 from harness.diagnose.diagnosis import project_signatures
-from harness.results.runs.results import read_results
+from harness.results.runs.results import is_pending, pending_result, read_results, write_results
 from harness.runtime.doctor.rule import load_rules
 from harness.runtime.doctor.snapshot import read_snapshots
 from support import REPO
@@ -42,8 +43,6 @@ def assert_holds(opened, stored):
 @pytest.mark.parametrize(
     ("file", "read"),
     [
-        ("merged/results.json", read_results),
-        ("shard-0/results.json", read_results),
         ("plan.json", lambda path: read_record(path, ShardPlan)),
         (OOM / "attempt.json", lambda path: read_record(path, Attempt)),
         (OOM / "host.json", lambda path: {"format": 1, "nodes": read_snapshots(path)}),
@@ -58,6 +57,47 @@ def assert_holds(opened, stored):
 def test_a_record_opens_whole(file, read):
     loads = tomllib.loads if str(file).endswith(".toml") else json.loads
     assert_holds(msgspec.to_builtins(read(Path(file))), loads(Path(file).read_text()))
+
+
+@pytest.mark.parametrize("file", ["merged/results.json", "shard-0/results.json"])
+def test_results_open_whole_in_the_newest_format(file):
+    stored = json.loads(Path(file).read_text())
+    assert_holds(msgspec.to_builtins(read_results(Path(file))), stored | {"format": 2})
+
+
+@pytest.mark.parametrize(
+    ("message", "incomplete", "code"),
+    [
+        ("the run ended before this test finished", "unfinished", 1),
+        ("shard 0 of 2 left no results", "lost", 1),
+        ("no GPU is free", None, 3),
+    ],
+)
+def test_only_format_1_keeps_a_results_state_in_its_message(command, message, incomplete, code):
+    file = Path("shard-0/results.json")
+    stored = json.loads(file.read_text())
+    (result,) = stored["results"]
+    result |= {"id": result["launch"], "outcome": "error", "message": message}
+    stored["units"] = []
+    merge = "merge", "shard-0", "shard-1", "--out=merged"
+
+    file.write_text(json.dumps(stored))
+    assert read_record(file, Run).results[0].incomplete == incomplete
+    command(*merge, code=code)
+    merged = json.loads(Path("merged/results.json").read_text())
+    assert merged["format"] == 2
+    assert {each["incomplete"] for each in merged["results"]} == {incomplete, None}
+
+    file.write_text(json.dumps(stored | {"format": 2}))
+    assert read_record(file, Run).results[0].incomplete is None
+    command(*merge, code=3)
+
+
+def test_a_password_does_not_hide_a_results_state(tmp_path):
+    secrets.learn({"DB_PASSWORD": "unfinished"})
+    run = Run(runner="cpu", mode="cpu", started_at="", results=[pending_result("a.py", "a.py")])
+    write_results(run, tmp_path)
+    assert is_pending(read_results(tmp_path).results[0])
 
 
 def test_a_quarantine_and_a_rule_open_whole():
@@ -80,7 +120,7 @@ def test_the_history_gives_the_same_alerts_and_takes_more(command):
 def test_shards_merge_as_they_did(command):
     before = json.loads(Path("merged/results.json").read_text())
     command("merge", "--plan=plan.json", "shard-0", "shard-1", "--out=merged")
-    assert_holds(json.loads(Path("merged/results.json").read_text()), before)
+    assert_holds(json.loads(Path("merged/results.json").read_text()), before | {"format": 2})
 
 
 def test_an_attempt_keeps_its_fingerprint_and_can_be_replayed(command):

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from harness.core.errors import InputError
 from harness.core.records import Result, Run, ShardPlan
 
-_NO_RESULTS = "left no results"
-
 
 def common_plan(runs: Sequence[Run], given: ShardPlan | None) -> ShardPlan | None:
     plans = [plan for plan in (given, *(run.plan for run in runs)) if plan]
@@ -22,9 +20,9 @@ def lost_results(plan: ShardPlan, run: Run) -> Iterator[Result]:
     covered = {*run.units, *(result.launch for result in run.results)}
     for index, partition in enumerate(plan.partitions):
         for unit in (unit for unit in partition.tests if unit not in covered):
-            message = f"shard {index} of {len(plan.partitions)} {_NO_RESULTS}"
-            yield Result(id=unit, launch=unit, outcome="error", message=message)
+            message = f"shard {index} of {len(plan.partitions)} left no results"
+            yield Result(id=unit, launch=unit, outcome="error", message=message, incomplete="lost")
 
 
 def is_lost(result: Result) -> bool:
-    return result.id == result.launch and result.message.endswith(_NO_RESULTS)
+    return result.incomplete == "lost"

@@ -9,7 +9,7 @@ from harness.core.progress import ProgressFn
 from harness.core.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
 from harness.core.runner import CPU
 from harness.results.runs.lost import common_plan, is_lost, lost_results
-from harness.results.runs.results import UNFINISHED, exit_code_of, read_results, results_file
+from harness.results.runs.results import exit_code_of, read_results, results_file
 from harness.results.runs.settle import settle_parity
 from harness.results.runs.stale import why_stale
 
@@ -62,7 +62,7 @@ def merge_runs(
 
 def merged_exit_code(run: Run) -> ExitCode:
     """A shard that is missing or was cut short is a failure, whoever's fault that was."""
-    is_partial = any(is_lost(result) or result.message == UNFINISHED for result in run.results)
+    is_partial = any(result.incomplete for result in run.results)
     return ExitCode.FAILED if is_partial else exit_code_of(run)
 
 

@@ -15,14 +15,18 @@ from harness.core.records import Attempt, Result, Run
 from harness.results.runs.disk_reserve import write_with_reserve
 from harness.results.runs.junit import render_junit
 
-UNFINISHED = "the run ended before this test finished"
-
 _JOURNAL = "results.journal"
 _FILES = {"results.json": Kind.RESULTS, "junit.xml": Kind.JUNIT}
 
 
+def pending_result(id: str, launch: str | None) -> Result:
+    """A test's result until it has a verdict. Whoever gives it one clears `incomplete`."""
+    message = "the run ended before this test finished"
+    return Result(id=id, launch=launch, message=message, incomplete="unfinished")
+
+
 def is_pending(result: Result) -> bool:
-    return result.outcome == "not-run" and result.message == UNFINISHED
+    return result.outcome == "not-run" and result.incomplete == "unfinished"
 
 
 def failed_tests(run: Run) -> frozenset[str]:
@@ -77,7 +81,7 @@ def read_results(path: Path) -> Run:
             newer[result.id] = result
     run.results = [newer.get(result.id, result) for result in run.results]
     for result in run.results:
-        if result.message == UNFINISHED:
+        if result.incomplete == "unfinished":
             result.outcome = "not-run"
     return _as_if_ended(run)
 

@@ -6,7 +6,7 @@ from harness.core.records import FAILURES, Outcome, Result, Run, timestamp
 from harness.diagnose.diagnosis import failure_diagnoser
 from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
-from harness.results.runs.results import UNFINISHED, is_pending
+from harness.results.runs.results import is_pending, pending_result
 from harness.results.runs.saver import Saver
 from harness.results.runs.settle import settle_parity
 from harness.suites.plugin.context import Context
@@ -50,8 +50,7 @@ class Recorder:
         )
         self._live.runner, self._live.mode = manifest.runner, manifest.mode
         self._results = {result.id: result for result in self._live.results} | {
-            test: Result(id=test, launch=launch, message=UNFINISHED)
-            for test, launch in manifest.launches.items()
+            test: pending_result(test, launch) for test, launch in manifest.launches.items()
         }
         self._live.results = list(self._results.values())
         saver = Saver(self._live, self._context.out)
@@ -80,6 +79,7 @@ class Recorder:
         if is_pending(result) or is_worse or (has_failed and result.outcome not in FAILURES):
             result.quarantine = finding.quarantine
             result.outcome, result.message = _verdict(report, finding)
+            result.incomplete = None
             result.details = str(report.longrepr) if has_failed else ""
             for parity in result.parities:
                 parity.is_waiting &= not has_failed

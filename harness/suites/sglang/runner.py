@@ -14,7 +14,7 @@ from harness.core.records import Result, Run
 from harness.diagnose.diagnosis import diagnose_failure, diagnose_files
 from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
-from harness.results.runs.results import UNFINISHED, failed_tests
+from harness.results.runs.results import failed_tests, pending_result
 from harness.results.runs.saver import Saver
 from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.describe import describe_verdict
@@ -73,6 +73,7 @@ class FileRunner:
         for _, tally in work:
             if tally.result.outcome == "not-run":
                 tally.result.message = "not run: an earlier file failed"
+                tally.result.incomplete = None
         saver.save(results)
         return [tally for _, tally in work]
 
@@ -88,6 +89,7 @@ class FileRunner:
         except (InputError, InfrastructureError) as error:
             result.outcome = "failed" if isinstance(error, InputError) else "error"
             result.message = result.details = str(error)
+            result.incomplete = None
             result.diagnosis = diagnose_failure(result.message, options.signatures)
             if were_gpus_busy := isinstance(error, GpuBusyError):
                 self._options = options.with_brief_wait()
@@ -131,6 +133,7 @@ class FileRunner:
         result.outcome, result.flaky = ending.outcome, tally.attempts > 1
         result.details = describe_verdict(verdict) if verdict else ""
         result.message = result.details.partition("\n")[0] or ending.message
+        result.incomplete = None
         result.diagnosis = verdict.diagnosis if verdict else None
         return not verdict or not self._policy.retries(verdict.diagnosis, tally.attempts)
 
@@ -150,9 +153,10 @@ class FileRunner:
 
 
 def _before_its_run(file: FileRegistration) -> Result:
-    result = Result(id=file.file, launch=file.file, message=UNFINISHED)
+    result = pending_result(file.file, file.file)
     if file.disabled is not None:
         result.outcome, result.message = "skipped", f"disabled: {file.disabled}"
+        result.incomplete = None
     return result
 
 
