@@ -54,16 +54,20 @@ class Architecture:
     @property
     def quantization_method(self) -> str | None:
         method = self.quantization.get("quant_algo") or self.quantization.get("quant_method")
-        return str(method).lower() if method else None
+        if not method:
+            return None
+        return str(method).lower()
 
     @property
     def text_config(self) -> dict[str, Any]:
         """Multimodal models nest their sizes."""
         nested = self.config.get("text_config")
-        return self.config | nested if isinstance(nested, dict) else self.config
+        if isinstance(nested, dict):
+            return self.config | nested
+        return self.config
 
     def digest(self) -> str:
-        """Changes with the model's sizes. A shipped config and its original have the same."""
+        """A hash of the model's sizes. It is the same for a shipped config and its original."""
         sizes = {key: self.size(key) for key in SIZE_KEYS}
         identity = [self.config.get("architectures"), self.quantization_method, sizes]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
@@ -81,7 +85,9 @@ class Architecture:
     def objection_to(self, variant: Variant, has_draft_model: bool = False) -> str | None:
         """Why SGLang could not serve this model as `variant`, if the config shows a reason."""
         attention_tp = variant.tp // variant.dp
-        split = f"tp={variant.tp}" if variant.dp == 1 else f"tp/dp={attention_tp}"
+        split = f"tp/dp={attention_tp}"
+        if variant.dp == 1:
+            split = f"tp={variant.tp}"
         heads, kv_heads = self.size("num_attention_heads"), self.size("num_key_value_heads")
         if heads and heads % attention_tp:
             return f"{heads} attention heads are not divisible by {split}"

@@ -6,7 +6,7 @@ from harness.core.records import Parity
 
 @dataclass
 class CheckResults:
-    """What the running test's checks found, and what they may know of other tests."""
+    """What the running test's checks found, and what they can look up about other tests."""
 
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -16,7 +16,7 @@ class CheckResults:
     baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 
     def take(self) -> "CheckResults":
-        """Hands over what has been written, and goes on blank."""
+        """Return a copy, and clear the metrics, notes and parities for the next test."""
         written = replace(self)
         self.metrics, self.notes, self.parities = {}, [], []
         return written

@@ -8,7 +8,7 @@ from statistics import fmean
 from harness.core.records import Parity, Sample
 
 NOISE_MULTIPLE = 3
-# A change of kernels may take a healthy layout this far, however close it used to be.
+# After a change of kernels, a healthy layout can differ by this many times the noise.
 HEALTHY_MULTIPLE = 1.5
 # Under coarse rounding a healthy layout stays below the noise, and a broken model is not far above.
 MOST_ABOVE_NOISE = 0.1
@@ -16,7 +16,7 @@ MOST_ABOVE_NOISE = 0.1
 LEAST_LIMIT = 0.001
 # For a baseline that was stored without its noise.
 FIXED_LIMIT = 0.1
-# In limits. The limit is on a mean, and two single errors can add up to several of it.
+# As a multiple of the limit. The limit is on a mean, and one token's gap can be much larger.
 NEAR_TIE = 5
 NO_PARITY = "no parity with"
 
@@ -28,7 +28,7 @@ class Comparison:
 
 
 def compare(parity: Parity, baseline: Sequence[Sample], noise: float | None = None) -> Comparison:
-    """`noise` is the baseline's."""
+    """`noise` is the rounding noise that was measured on the baseline."""
     limit, source = _limit(parity, noise)
     differences, faults = [], []
     for number, (ours, theirs) in enumerate(zip(parity.samples, baseline, strict=True), start=1):
@@ -57,15 +57,19 @@ def compare(parity: Parity, baseline: Sequence[Sample], noise: float | None = No
         faults.insert(
             0, f"log-probabilities differ by {mean:.3g} on average, over {limit:.3g}{source}"
         )
-    return Comparison(
-        {"parity_logprob_error": round(mean, 6)} if math.isfinite(mean) else {},
-        f"{NO_PARITY} {parity.baseline}: {'; '.join(faults[:4])}" if faults else None,
-    )
+    metrics = {}
+    if math.isfinite(mean):
+        metrics["parity_logprob_error"] = round(mean, 6)
+    if not faults:
+        return Comparison(metrics, None)
+    return Comparison(metrics, f"{NO_PARITY} {parity.baseline}: {'; '.join(faults[:4])}")
 
 
 def gap(one: float | None, other: float | None) -> float:
     """SGLang sends null for a NaN, which agrees with nothing."""
-    return math.inf if one is None or other is None else abs(one - other)
+    if one is None or other is None:
+        return math.inf
+    return abs(one - other)
 
 
 def _limit(parity: Parity, noise: float | None) -> tuple[float, str]:

@@ -20,13 +20,17 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 def in_any_case(path: Path) -> Path:
     """The file of that name however it is capitalised, or else `path` itself."""
+    if path.exists():
+        return path
     namesakes = (p for p in sorted(path.parent.glob("*")) if p.name.lower() == path.name.lower())
-    return path if path.exists() else next(namesakes, path)
+    return next(namesakes, path)
 
 
 def check_size(source: Path | str, size_bytes: int, limit_mib: int) -> None:
     if size_bytes > limit_mib << 20:
-        limit = f"{limit_mib} MiB" if limit_mib < 1024 else f"{limit_mib >> 10} GiB"
+        limit = f"{limit_mib} MiB"
+        if limit_mib >= 1024:
+            limit = f"{limit_mib >> 10} GiB"
         raise InputError(f"{source}: larger than the limit of {limit}")
 
 
@@ -79,7 +83,7 @@ def convert(data: Mapping[str, Any], shape: type[Shape], source: Path | str) -> 
 
 
 def read_record(path: Path, shape: type[Shape]) -> Shape:
-    """One of our own JSON files, unless a later release wrote it."""
+    """Read one of our own JSON files. A format from a later release is refused."""
     data = read_json(path, MAX_RECORD_MIB)
     (newest,) = (field.default for field in msgspec.structs.fields(shape) if field.name == "format")
     if isinstance(found := data.get("format"), int) and found > newest:
@@ -88,5 +92,7 @@ def read_record(path: Path, shape: type[Shape]) -> Shape:
 
 
 def near(path: Path) -> Path:
-    """`path` as short as it can be shown."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    """`path` relative to the current folder, if it is inside it."""
+    if path.is_relative_to(Path.cwd()):
+        return path.relative_to(Path.cwd())
+    return path

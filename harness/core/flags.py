@@ -38,8 +38,10 @@ def render_flags(flags: Mapping[str, Sequence[str]]) -> list[str]:
     words = []
     for name, values in flags.items():
         # argparse would take a separate value that starts with a dash for a flag.
-        needs_joining = len(values) == 1 and values[0].startswith("-")
-        words += [f"{name}={values[0]}"] if needs_joining else [name, *values]
+        if len(values) == 1 and values[0].startswith("-"):
+            words.append(f"{name}={values[0]}")
+        else:
+            words += [name, *values]
     return words
 
 
@@ -49,8 +51,10 @@ def _words(args: Sequence[str]) -> Iterator[str]:
             yield arg
             continue
         name, rest = [*arg.split(maxsplit=1), ""][:2]
+        if rest.startswith(("{", "[")):  # shell splitting would strip the quotes from JSON
+            yield from (name, rest)
+            continue
         try:
-            # A JSON value would lose its quotes to the shell's rules.
-            yield from [name, rest] if rest.startswith(("{", "[")) else shlex.split(arg)
+            yield from shlex.split(arg)
         except ValueError as error:
             raise InputError(f"cannot split the value of {name}: {error}") from None

@@ -13,7 +13,7 @@ def commit_of(root: Path) -> str | None:
 
 
 def commit_holding(file: Path) -> str | None:
-    """Only if git tracks it: a virtual environment may lie inside any checkout."""
+    """None unless git tracks the file, since a virtual environment can be inside any checkout."""
     with suppress(OSError, subprocess.SubprocessError):
         argv = ["git", "-C", str(file.parent), "ls-files", "--error-unmatch", file.name]
         subprocess.run(argv, capture_output=True, check=True)

@@ -23,7 +23,7 @@ _ENTRY_HEADER = re.compile(r"^(?:#.*\n)*(\[launch\..*)", re.MULTILINE)
 
 
 class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a measurement depends on. None stands for what cannot be known here."""
+    """What a measurement depends on. A field is None if it cannot be known on this machine."""
 
     model: str
     config: str | None = None  # a digest of its sizes
@@ -39,18 +39,19 @@ class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             if name == "flags" and (differing := _differing(old, new)):
                 changes += [f"{'added' if f in new else 'dropped'} {f}" for f in differing]
             elif name != "flags" and None not in (old, new) and old != new:
-                changes += [f"{name} was {old} and is {new}"]
+                changes.append(f"{name} was {old} and is {new}")
         return changes
 
 
 def _differing(old: list[str], new: list[str]) -> list[str]:
-    """A value that was hidden as a secret, on either side, may have been any."""
+    """The flags that only one side has. A value that was hidden as a secret matches any value."""
 
-    def has_its_like(flag: str, others: list[str]) -> bool:
+    def has_match(flag: str, others: list[str]) -> bool:
         return any(_may_be(flag, other) or _may_be(other, flag) for other in others)
 
-    dropped = [flag for flag in old if not has_its_like(flag, new)]
-    return sorted([*dropped, *(flag for flag in new if not has_its_like(flag, old))])
+    dropped = [flag for flag in old if not has_match(flag, new)]
+    added = [flag for flag in new if not has_match(flag, old)]
+    return sorted(dropped + added)
 
 
 def _may_be(masked: str, flag: str) -> bool:
@@ -81,7 +82,7 @@ def lock_file(root: Path, runner: str) -> Path:
 
 
 def read_lock(path: Path) -> dict[str, LockEntry]:
-    """By launch id."""
+    """The file's entries, by launch id."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a plain file")
     if not path.exists() or not (data := read_toml(path)):
@@ -96,8 +97,11 @@ def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
     path.parent.mkdir(exist_ok=True)
     # Small launches are tuned side by side. The file gets replaced, so the lock is on its folder.
     with lock_folder(path.parent):
-        read_lock(path)  # what it cannot read is not ours to change
-        document = tomlkit.parse(read_text(path) if path.exists() else _HEADER)
+        read_lock(path)  # raises, so that a damaged file is never rewritten
+        text = _HEADER
+        if path.exists():
+            text = read_text(path)
+        document = tomlkit.parse(text)
         document.setdefault("format", FORMAT)
         values = hide_within(msgspec.to_builtins(entry))
         if table := document.get("launch", {}).get(launch_id):
@@ -109,7 +113,7 @@ def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
 
 
 def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:
-    """In the order of their ids, and not between another entry and the comment above it."""
+    """Add an entry in order of id, without parting another entry from the comment above it."""
     new = tomlkit.dumps({"launch": {launch_id: _new_table(entry)}}).strip()
     for header in _ENTRY_HEADER.finditer(text):
         if next(iter(tomlkit.parse(header[1]).unwrap()["launch"])) > launch_id:
@@ -128,7 +132,7 @@ def _new_table(entry: Mapping[str, Any]) -> Table:
 
 
 def _update(table: Any, values: Mapping[str, Any]) -> None:
-    """Value by value, so that the comments beside them stay."""
+    """Change one value at a time, so that the user's comments beside them stay."""
     for key, value in values.items():
         if isinstance(value, dict):
             _update(table[key], value)
@@ -151,5 +155,6 @@ def _update_list(array: Any, values: list[str]) -> None:
 
 def _item(value: object) -> Any:
     item = tomlkit.item(value)
-    # A line for each item, as a review wants.
-    return item.multiline(True) if isinstance(item, Array) else item
+    if isinstance(item, Array):
+        item.multiline(True)  # a line for each item keeps a diff readable
+    return item

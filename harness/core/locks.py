@@ -1,4 +1,4 @@
-"""File locks that die with their last holder, and that a child process can be handed.
+"""File locks that end with their last holder, and that can be passed to a child process.
 
 flock belongs to the open file, not to a process id, so it holds across containers. A lock is
 released by closing it, never by unlocking, which would also take it from the child.

@@ -1,4 +1,4 @@
-"""Write and delete outputs, so that a kill leaves no half of one and nobody's file is lost."""
+"""Write and delete outputs. A kill never leaves half a file, and a user's file is never lost."""
 
 import errno
 import os
@@ -19,7 +19,7 @@ _NOTES_SUFFIXES = ("", ".md", ".markdown", ".txt", ".log")
 
 
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path] = ()) -> None:
-    """Refuse a path at which writing would lose something. A link stands for its target."""
+    """Refuse a path where writing would lose something. A link is judged by its target."""
     _check_not_read(path, inputs)
     if not path.exists() or _is_stream(path) or (path.is_file() and not path.stat().st_size):
         return
@@ -52,7 +52,7 @@ def check_notes(path: Path, inputs: Iterable[Path] = ()) -> None:
 def write_output(
     path: Path, content: bytes, kind: Kind | None = None, append: bool = False
 ) -> None:
-    """Give the `kind` wherever the user chose the path, and none within a folder of ours."""
+    """Pass `kind` if the user chose the path. Leave it out for a file in a folder of ours."""
     if kind:
         check_output(path, kind)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,7 +85,7 @@ def encode_json(value: object) -> bytes:
 
 
 def make_folder(path: Path) -> None:
-    """A new folder, which `delete_folder` will know for ours."""
+    """Make a folder and mark it as ours, so that `delete_folder` accepts it."""
     path.mkdir(parents=True)
     (path / MARKER_FILE).touch()
 
@@ -106,7 +106,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _descriptor_of(path: Path) -> int | None:
-    """Whatever it leads to, someone has opened it for us, and may go on writing to it."""
+    """The open descriptor that `path` names. Its owner may still write to it, so we only append."""
     if match := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", str(path)):
         return int(match[1])
     return {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))

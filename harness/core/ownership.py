@@ -1,4 +1,4 @@
-"""What is ours. Nothing else is ever replaced or deleted, and a name proves nothing."""
+"""Tell by its content whether we wrote a file. Nothing else is ever replaced or deleted."""
 
 import re
 from collections.abc import Callable
@@ -45,14 +45,14 @@ def is_ours(path: Path, kind: Kind) -> bool:
 
 
 def _is_our_folder(folder: Path) -> bool:
-    # An attempt's record proves as much, and outlives an upload that leaves hidden files out.
+    # An upload can leave out the hidden marker, so an attempt's record counts as proof too.
     if (folder / MARKER_FILE).is_file() or _is_record(folder / "attempt.json", Attempt):
         return True
     return _has_keys(folder / "ep.json", {"outcome", "runner", "job", "evidence"})
 
 
 def _is_record(path: Path, shape: type[msgspec.Struct]) -> bool:
-    """By its keys alone, so that a later format is ours too."""
+    """Checks only the keys, so that a file of a later format also counts as ours."""
     return _has_keys(path, {f.name for f in msgspec.structs.fields(shape) if f.required})
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 _MARKS = ("pytest.ini", "registered")
-# Too common a name to go by in the folders above.
+# These names are too common to mark a project from one of its subfolders.
 _OWN_FOLDERS = ("runners", "signatures", "doctor")
 
 
@@ -17,16 +17,18 @@ def project_root() -> Path:
 
 
 def as_typed(model: str) -> str:
-    """A path on the command line is from the current folder, and one in a test from the root."""
-    is_elsewhere = Path(model).exists() and project_root() != Path.cwd()
-    return str(Path(model).absolute()) if is_elsewhere else model
+    """Make a model's path absolute if needed, since a relative one is read from the root."""
+    if Path(model).exists() and project_root() != Path.cwd():
+        return str(Path(model).absolute())
+    return model
 
 
 def shipped(relative: str) -> Path:
     """A path that the wheel holds inside the package, and a checkout beside it."""
     package = Path(__file__).parent.parent
-    root = package / "shipped"
-    return (root if root.is_dir() else package.parent) / relative
+    if (package / "shipped").is_dir():
+        return package / "shipped" / relative
+    return package.parent / relative
 
 
 def cache_folder() -> Path:

@@ -24,8 +24,9 @@ def pick(setting: PerRunner[T], runner: str) -> T | None:
 
 def env_by_runner(env: Env) -> Mapping[str, Any]:
     """An environment is a mapping already, so only a mapping of mappings is per runner."""
-    is_per_runner = isinstance(env, Mapping) and any(isinstance(v, Mapping) for v in env.values())
-    return env if is_per_runner else {DEFAULT: env}
+    if isinstance(env, Mapping) and any(isinstance(value, Mapping) for value in env.values()):
+        return env
+    return {DEFAULT: env}
 
 
 def runners_named(*settings: object) -> set[str]:
@@ -34,7 +35,10 @@ def runners_named(*settings: object) -> set[str]:
 
 
 def check_each(setting: object, check: Callable[[Any], object]) -> None:
-    for value in setting.values() if isinstance(setting, Mapping) else [setting]:
+    if not isinstance(setting, Mapping):
+        check(setting)
+        return
+    for value in setting.values():
         check(value)
 
 

@@ -9,7 +9,7 @@ ProgressFn = Callable[[str], None]
 
 
 class Progress:
-    """Timed lines on the real standard error, past pytest's capture and from xdist workers."""
+    """Timestamped lines on the real standard error, which pytest and xdist do not capture."""
 
     def __init__(self) -> None:
         self._fd = os.dup(2)

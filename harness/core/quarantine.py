@@ -47,7 +47,7 @@ class QuarantineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def cause(self) -> str:
-        """Empty in an entry of format 1, which could name none."""
+        """Empty for an entry of format 1, which had no way to name a cause."""
         return " ".join(filter(None, (self.category, self.fingerprint)))
 
     def names(self, diagnosis: Diagnosis) -> bool:
@@ -56,8 +56,9 @@ class QuarantineEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return bool(self.cause) and is_category and is_fingerprint
 
     def __str__(self) -> str:
-        state = "quarantine expired on" if self.has_expired else "quarantined until"
-        return f"{state} {self.expires}: {self.reason} ({self.link})"
+        if self.has_expired:
+            return f"quarantine expired on {self.expires}: {self.reason} ({self.link})"
+        return f"quarantined until {self.expires}: {self.reason} ({self.link})"
 
 
 class _QuarantineFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -65,8 +66,8 @@ class _QuarantineFile(msgspec.Struct, forbid_unknown_fields=True):
     quarantine: list[QuarantineEntry] = []
 
     def __post_init__(self) -> None:
-        for entry in self.quarantine if self.format > 1 else ():
-            if not entry.cause:
+        for entry in self.quarantine:
+            if self.format > 1 and not entry.cause:
                 raise InputError(f"the entry for {entry.test} needs a `category` or `fingerprint`")
 
 
@@ -83,19 +84,21 @@ class Quarantine:
     @classmethod
     def of_project(cls, root: Path) -> "Quarantine":
         path = in_any_case(root / FILE_NAME)
-        return cls(
-            convert(read_toml(path), _QuarantineFile, path).quarantine if path.exists() else []
-        )
+        if not path.exists():
+            return cls([])
+        return cls(convert(read_toml(path), _QuarantineFile, path).quarantine)
 
     def rule_on(
         self, test: str, runner: str, launch: str | None, failure: Diagnosis | None
     ) -> Ruling:
-        """For a test that did not fail, the excuse is one that it could have used."""
+        """If the test did not fail, `excuse` is an entry that would have covered a failure."""
         entries = [e for e in self.entries if runner in e.runners and covers(e.test, test, launch)]
         in_force = [e for e in entries if not e.has_expired and (not failure or e.names(failure))]
         if in_force:
             return Ruling(str(max(in_force, key=lambda entry: entry.expires)))
-        return Ruling(notes=[_why_not(entry, failure) for entry in entries] if failure else [])
+        if not failure:
+            return Ruling()
+        return Ruling(notes=[_why_not(entry, failure) for entry in entries])
 
 
 def _why_not(entry: QuarantineEntry, failure: Diagnosis) -> str:
@@ -105,7 +108,7 @@ def _why_not(entry: QuarantineEntry, failure: Diagnosis) -> str:
         found = f"{failure.category} {failure.fingerprint}"
         return f"not excused: its quarantine is for {entry.cause}, and this is {found}"
     line = f'category = "{failure.category}"'
-    if failure.category == "unknown":  # which is no one cause
+    if failure.category == "unknown":  # this category covers many causes
         line = f'fingerprint = "{failure.fingerprint}"'
     return (
         f"not excused: the entry for {entry.test} in {FILE_NAME} names no cause. "

@@ -32,7 +32,9 @@ class Fraction(msgspec.Struct, frozen=True):
     source: str
 
     def __str__(self) -> str:
-        return f"{self.value:g} ({self.source})" if self.value else self.source
+        if not self.value:
+            return self.source
+        return f"{self.value:g} ({self.source})"
 
 
 class EngineSource(msgspec.Struct, frozen=True):
@@ -43,8 +45,13 @@ class EngineSource(msgspec.Struct, frozen=True):
     commit: str | None = None  # if that folder is in a checkout
 
     def __str__(self) -> str:
-        name = f"SGLang {self.version}" if self.version else "SGLang"
-        return f"{name} from {self.folder}" + (f" at {self.commit[:10]}" if self.commit else "")
+        words = ["SGLang"]
+        if self.version:
+            words.append(self.version)
+        words.append(f"from {self.folder}")
+        if self.commit:
+            words.append(f"at {self.commit[:10]}")
+        return " ".join(words)
 
 
 class Quote(msgspec.Struct, frozen=True):
@@ -133,16 +140,16 @@ class Sample(msgspec.Struct):
 
 
 class Parity(msgspec.Struct):
-    """One call of `checks.parity`, whole enough to be judged elsewhere."""
+    """One call of `checks.parity`, with all that another process needs to judge it."""
 
     baseline: str  # a launch's id
     probe: str  # a digest of the prompts
     tolerance: float  # the most that the mean gap may be
     samples: list[Sample]
     is_waiting: bool = False
-    follows_noise: bool = False  # then the baseline's noise sets a lower limit
-    usual_limit: float | None = None  # and so may its own past runs
-    noise: float | None = None  # a baseline's, unless it was too high to go by
+    follows_noise: bool = False  # whether the baseline's noise may tighten the limit
+    usual_limit: float | None = None  # from this test's past runs, which may tighten it too
+    noise: float | None = None  # set on a baseline, unless it was too high to trust
 
 
 class Result(msgspec.Struct, kw_only=True):

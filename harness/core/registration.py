@@ -43,8 +43,9 @@ class Registration:
         return self.model.id != NO_MODEL
 
     def _check_variants(self) -> None:
-        variants = self.variants if isinstance(self.variants, list | tuple) else []
-        if not variants or not all(isinstance(variant, Variant) for variant in variants):
+        variants = self.variants
+        is_list = isinstance(variants, list | tuple)
+        if not (is_list and variants and all(isinstance(each, Variant) for each in variants)):
             raise InputError("variants must be a list, such as [Variant(tp=8)]")
         names = [variant.name for variant in variants]
         for variant in variants:

@@ -70,7 +70,7 @@ class Runner(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return max(self.nvlink_domain_gpus, self.gpus, 1)
 
     def nodes_for(self, ranks: int) -> int:
-        """The fewest nodes that hold an equal share each. On CPUs, the most."""
+        """The fewest nodes that can share the ranks equally. On CPUs, the most."""
         counts = [n for n in range(1, self.nodes + 1) if ranks % n == 0]
         if self.is_cpu:
             return counts[-1]

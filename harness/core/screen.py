@@ -32,7 +32,7 @@ class FilteredStream(io.TextIOBase):
         self.unfiltered.flush()
 
     def close(self) -> None:
-        with suppress(OSError, ValueError):  # whoever read it has gone
+        with suppress(OSError, ValueError):  # the reader has closed the pipe
             self.unfiltered.write(self._secrets.finish())
             self.unfiltered.flush()
 

@@ -1,4 +1,4 @@
-"""Tell a secret by where it stands: under its name, in a URL, in a header or in JSON."""
+"""Recognise a secret by its position: after its name, in a URL, in a header or in JSON."""
 
 import re
 import string
@@ -17,9 +17,9 @@ _ALWAYS = re.compile(
     r"( |$)|(api|access|private|account) ?keys?( |$)|. pwd$|(ssh|db|smtp)pass$|jwt$"
 )
 _SOMETIMES = re.compile(r"\w*tokens?|key|auth|pass|pat")
-# In a log, `token=Paris` is a model's, and these make a token or a key an account's.
+# In a log, `token=Paris` is a model's output. After one of these words it is a credential.
 _ACCOUNT_QUALIFIERS = re.compile(r"access|auth|api|admin|hf|hub|refresh|session|github|private|id")
-# Before "token" or "key", these name something of a model's or a program's own.
+# After one of these words, "token" or "key" belongs to a model or a program, and is no secret.
 _HARMLESS_QUALIFIERS = re.compile(
     r"[be]os|pad|unk|sep|cls|mask|stop|start|end|special|image|video|audio|per|first|last|next|new"
     r"|cached|max|min|num|draft|input|output|metric|sort|cache|jit|primary|foreign|public|label"
@@ -80,7 +80,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def is_plain(value: str) -> bool:
-    """Whether it reads as words or a path, as nothing that was drawn at random does."""
+    """Whether it looks like words or a path, which a random key does not."""
     return all(_PLAIN_PIECE.fullmatch(piece) for piece in re.split(r"[\W_]", value))
 
 
@@ -90,7 +90,7 @@ def secret_spans(text: str) -> list[Span]:
 
 
 def may_be_cut_in_a_secret(line: str) -> bool:
-    """Whether more text could make a secret of the end of an unfinished line."""
+    """Whether the end of an unfinished line could turn out to be the start of a secret."""
     tail = line[-4096:]
     if re.search(r"://[^\s/]*$", tail):
         return True
@@ -150,8 +150,9 @@ def _named_values(text: str) -> Iterator[Span]:
         if (certainty := _certainty_in_text(named)) == "never":
             continue
         for start, end in _values_after(named):
-            # Past a long value too, or a line without spaces would be read again and again.
-            position = end if end - start > _MAX_NAME_LENGTH else position
+            # Skip a long value, or a line without spaces would be read again and again.
+            if end - start > _MAX_NAME_LENGTH:
+                position = end
             if _is_code_or_prose(text[start:end], named):
                 continue
             if _holds_secret(certainty, text[start:end]):
@@ -160,7 +161,7 @@ def _named_values(text: str) -> Iterator[Span]:
 
 
 def _certainty_in_text(named: re.Match[str]) -> Certainty:
-    """Prose, code and models' output speak of keys and tokens too, so a name proves less."""
+    """Stricter than `_certainty`, since prose, code and model output also mention keys."""
     name, mark = named["name"], (named["mark"] or named["sign"]).strip()
     before = named.string[max(named.start() - 3, 0) : named.start()]
     is_header = name.lower() in ("authorization", "cookie") or "-" in name[1:].lstrip("-")
@@ -175,7 +176,9 @@ def _certainty_in_text(named: re.Match[str]) -> Certainty:
     if re.search(r"\.\w{1,4}$|^[Tt]est", name) or not (is_header or named["sign"] != ":"):
         return "never"  # as in secrets.py:12, or a test's name
     is_in_a_sentence = name.isalpha() and re.search(r"[a-z] $", before)
-    return "unless-plain" if is_in_a_sentence and not is_header else certainty
+    if is_in_a_sentence and not is_header:
+        return "unless-plain"
+    return certainty
 
 
 def _is_in_a_query(named: re.Match[str]) -> bool:
@@ -194,7 +197,9 @@ def _values_after(named: re.Match[str]) -> Iterator[Span]:
         if not value["quote"]:
             end = next(_END_OF_WORD.finditer(text, start)).start()
     elif not value["quote"]:
-        found = re.split(r"[&#]", value["bare"])[0] if _is_in_a_query(named) else value["bare"]
+        found = value["bare"]
+        if _is_in_a_query(named):
+            found = re.split(r"[&#]", found)[0]
         end = start + len(found.rstrip(",;)]}.`"))
     yield start, end
     while value["list"] and (comma := _NEXT_ITEM.match(text, end)):
@@ -220,15 +225,19 @@ def _is_code_or_prose(value: str, named: re.Match[str]) -> bool:
 
 
 def _credentials(text: str) -> Iterator[Span]:
-    for url in _URL_USER.finditer(text) if "://" in text else ():
-        if url["password"] or not is_plain(url["user"]):  # ssh://git@ is no secret
-            yield url.start("user"), url.end() - 1
-    for curl in _CURL_USER.finditer(text) if "-u" in text else ():
-        is_docker_group = _NUMBER.fullmatch(curl["secret"]) or curl["secret"] == curl["user"]
-        if not is_docker_group:
-            yield curl.span("secret")
-    for bearer in _BEARER.finditer(text) if "Bearer" in text else ():
-        if not re.fullmatch(r"[a-z]{1,14}\.?", bearer["secret"]):  # the next word of a sentence
-            yield bearer.span("secret")
+    # Each `in` test is much faster than the pattern that it guards.
+    if "://" in text:
+        for url in _URL_USER.finditer(text):
+            if url["password"] or not is_plain(url["user"]):  # ssh://git@ is no secret
+                yield url.start("user"), url.end() - 1
+    if "-u" in text:
+        for curl in _CURL_USER.finditer(text):
+            is_docker_group = _NUMBER.fullmatch(curl["secret"]) or curl["secret"] == curl["user"]
+            if not is_docker_group:
+                yield curl.span("secret")
+    if "Bearer" in text:
+        for bearer in _BEARER.finditer(text):
+            if not re.fullmatch(r"[a-z]{1,14}\.?", bearer["secret"]):  # a sentence's next word
+                yield bearer.span("secret")
     if any(prefix in text for prefix in ("hf_", "gh", "github_", "AKIA")):
         yield from (key.span() for key in _ISSUED_KEY.finditer(text))

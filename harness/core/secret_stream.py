@@ -43,7 +43,7 @@ class SecretStream:
         self._shown = text[-_CONTEXT_CHARACTERS:].rpartition("\n")[2].rpartition("\r")[2]
         hidden = hide_secrets(text)
         if hidden != text and len(known_values()) <= MAX_KNOWN_VALUES:
-            # A key that has shown in its place may be printed alone next.
+            # Remember these keys, since the job may next print one without its name.
             keys = (text[start:end] for start, end in secret_spans(text))
             learn_values(k for k in keys if len(k) >= _MIN_LEARNT_LENGTH and not is_plain(k))
             hidden = hide_secrets(text)

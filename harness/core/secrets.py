@@ -1,7 +1,7 @@
 """The one filter that all output passes, on the screen and on disk.
 
 A process learns the secrets in the variables and arguments that it meets, and from then on
-hides those values in any quoting. Others it knows by their place in the text.
+hides those values in any quoting. It recognises other secrets by their position in the text.
 """
 
 import html
@@ -19,7 +19,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from harness.core.secret_places import HIDDEN, is_plain, is_secret, secret_spans
 
-# Hiding a shorter text wherever it occurs would shred a log.
+# A shorter text occurs by chance all over a log, so hiding it would make the log unreadable.
 _MIN_LENGTH = 4
 _MIN_END_LENGTH = 8
 # A password such as "test" is hidden only where it is a word of its own.
@@ -68,7 +68,9 @@ def learn(*tables: Mapping[str, str | Sequence[str]]) -> None:
     found: set[str] = set()
     for table in tables:
         for name, values in table.items():
-            for value in [values] if isinstance(values, str) else values:
+            if isinstance(values, str):
+                values = [values]
+            for value in values:
                 found.update(_secrets_in(name, value))
     learn_values(found)
 
@@ -90,7 +92,7 @@ def learn_values(values: Iterable[str]) -> None:
 
 
 def known_values() -> list[str]:
-    """For another process of ours."""
+    """The secrets learnt so far, to pass to another process of ours."""
     return sorted(_known.values)
 
 
@@ -153,7 +155,9 @@ def unfinished_secret_length(text: str) -> int:
 def _hide_value(key: str, value: str, known: _Known) -> str:
     if key in _IDENTIFIERS:
         return _hide_in_id(value, known)
-    return HIDDEN if is_secret(key, value) else hide(value)
+    if is_secret(key, value):
+        return HIDDEN
+    return hide(value)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -164,7 +168,7 @@ def _hide_in_id(id: str, known: _Known) -> str:
         hidden += _hide_places(_hide_values(parameters, known.forms))
     else:
         hidden += _hide_values(parameters, known.unlike_words)
-    if hidden != id and "::" in name:  # or one test's pass could stand for another's failure
+    if hidden != id and "::" in name:  # keep apart two tests that differ only in a secret
         hidden += f"~{zlib.crc32(_encodable(id).encode()) % (1 << 20):05x}"
     return _encodable(hidden)
 

@@ -24,7 +24,9 @@ def t_above(t: float, freedom: int) -> float:
         series += term
         term *= cosine**2 * (power + 1) / (power + 2)
     within = math.sin(angle) * series
-    return (1 - (2 / math.pi * (angle + within) if is_odd else within)) / 2
+    if is_odd:
+        within = 2 / math.pi * (angle + within)
+    return (1 - within) / 2
 
 
 def t_with_tail(tail: float, freedom: int) -> float:
@@ -35,5 +37,8 @@ def solve(is_too_low: Callable[[float], bool], high: float = 1.0) -> float:
     low = 0.0
     for _ in range(40):
         middle = (low + high) / 2
-        low, high = (middle, high) if is_too_low(middle) else (low, middle)
+        if is_too_low(middle):
+            low = middle
+        else:
+            high = middle
     return low

@@ -72,4 +72,6 @@ class Variant:
         """The parallel layout, such as TP8+DP8+MTP."""
         sizes = {"DP": self.dp, "EP": self.ep, "R": self.replicas}
         parts = [f"TP{self.tp}", *(f"{label}{n}" for label, n in sizes.items() if n > 1)]
-        return "+".join([*parts, "MTP"] if self.mtp else parts)
+        if self.mtp:
+            parts.append("MTP")
+        return "+".join(parts)
