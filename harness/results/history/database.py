@@ -33,7 +33,7 @@ MIGRATIONS = [
 
 @contextmanager
 def transaction(path: Path | None, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """All of it happens or none. Writing creates the file; no path is a history in memory."""
+    """One atomic transaction. Writing creates the file. With no path, the history is in memory."""
     if path and not path.is_file():
         if path.exists():
             raise InputError(f"{path}: not a file")
@@ -45,7 +45,8 @@ def transaction(path: Path | None, *, write: bool = False) -> Iterator[sqlite3.C
         raise InputError(f"{path}: file is not a database")
     try:
         # No write-ahead log: this way the history is one file, to copy or to keep on NFS.
-        db = sqlite3.connect(path.absolute() if path else ":memory:", LOCK_TIMEOUT_S)
+        location = path.absolute() if path else ":memory:"
+        db = sqlite3.connect(location, LOCK_TIMEOUT_S)
         with closing(db), db:
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             _migrate(db, path)
@@ -74,5 +75,6 @@ def _migrate(db: sqlite3.Connection, path: Path | None) -> None:
 
 
 def _explain(error: sqlite3.DatabaseError, path: Path | None) -> HarnessError:
-    is_machine = error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR"))
-    return (InfrastructureError if is_machine else InputError)(f"{path}: {error}")
+    if error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")):
+        return InfrastructureError(f"{path}: {error}")
+    return InputError(f"{path}: {error}")

@@ -35,7 +35,7 @@ MAX_VALUE = 1e100  # its square must be finite too
 
 @dataclass(frozen=True)
 class ImportOrigin:
-    """What the user says of the files. A file's own mode stands, so that modes cannot mix."""
+    """What the user says about the files. A file's own mode wins, so that modes cannot mix."""
 
     commit: str
     runner: str | None = None
@@ -53,28 +53,22 @@ class JunitReader:
 
     def read(self, path: Path) -> list[StoredResult]:
         """`path` may be a run's folder."""
-        path = path / "junit.xml" if path.is_dir() else path
+        if path.is_dir():
+            path /= "junit.xml"
         cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
         try:
             entries = [self._entry(case, facts, path) for case, facts in cases]
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        self.warnings += [] if entries else [f"{path} holds no test"]
+        if not entries:
+            self.warnings.append(f"{path} holds no test")
         return entries
 
     def _entry(self, case: Element, facts: Mapping[str, str], path: Path) -> StoredResult:
         origin = self._origin
         if not (runner := origin.runner or facts.get("runner")):
             raise InputError("it names no runner; give --runner")
-        at = origin.at
-        if at is None:
-            at = parse_time(facts["timestamp"]) if "timestamp" in facts else origin.default_at
-        if at is None:
-            raise InputError("it has no timestamp; give --at")
-        if at > latest_credible_time():
-            raise InputError(f"{day_of(at)} is in the future; give the run's true time with --at")
-        if (mode := facts.get("mode", "").lower()) not in get_args(Mode):  # as another tool's
-            mode = origin.mode or ("cpu" if runner == "cpu" else "real")
+        at, mode = self._time(facts), self._mode(facts, runner)
         test = hide_in_id(facts.get("id") or _node_id(case))
         status, fault = _status(case, facts)
         failure, fingerprint = None, None
@@ -85,6 +79,27 @@ class JunitReader:
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
         series, launch = Series(test, runner, mode), facts.get("launch")
         return StoredResult(series, point, seconds, metrics, failure, launch, _fraction(facts))
+
+    def _time(self, facts: Mapping[str, str]) -> int:
+        if self._origin.at is not None:
+            at = self._origin.at
+        elif "timestamp" in facts:
+            at = parse_time(facts["timestamp"])
+        elif self._origin.default_at is not None:
+            at = self._origin.default_at
+        else:
+            raise InputError("it has no timestamp; give --at")
+        if at > latest_credible_time():
+            raise InputError(f"{day_of(at)} is in the future; give the run's true time with --at")
+        return at
+
+    def _mode(self, facts: Mapping[str, str], runner: str) -> str:
+        # Another tool may have a `mode` property that means something else.
+        if (mode := facts.get("mode", "").lower()) in get_args(Mode):
+            return mode
+        if self._origin.mode:
+            return self._origin.mode
+        return "cpu" if runner == "cpu" else "real"
 
     def _metrics(self, facts: Mapping[str, str], test: str) -> dict[str, float]:
         metrics = {}
@@ -104,15 +119,18 @@ class JunitReader:
         message = hide(facts.get("message") or fault.get("message") or "") or details or "failed"
         category, fingerprint = facts.get("category"), facts.get("fingerprint")
         if not fingerprint:
-            diagnosis = self._diagnose(
-                message if " " in message else details or message
-            )  # "Failed"
+            text = message
+            if details and " " not in message:  # one word, such as "Failed", names no cause
+                text = details
+            diagnosis = self._diagnose(text)
             category, fingerprint = category or diagnosis.category, diagnosis.fingerprint
         failure = StoredFailure(
             category=category or "unknown",
             message=message.strip().partition("\n")[0][:MAX_MESSAGE],
-            details=details if len(details) <= MAX_DETAILS else f"...{details[-MAX_DETAILS:]}",
+            details=details,
         )
+        if len(details) > MAX_DETAILS:
+            failure.details = f"...{details[-MAX_DETAILS:]}"
         notes = (facts.get(key, "") for key in ("advice", "precedent", "quarantine"))
         failure.notes = [note for note in map(hide, notes) if note not in details]
         if "evidence" in facts:
@@ -120,25 +138,30 @@ class JunitReader:
             failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
             if "mem_fraction_source" in facts:  # so the harness started the server
                 failure.commands.append(shlex.join(["moe-harness", "repro", failure.evidence]))
-        program = ["moe-harness", "run"] if "id" in facts else ["pytest"]
-        if "id" in facts or ".py" in test:
-            failure.commands.append(shlex.join([*program, test]))
+        if "id" in facts:
+            failure.commands.append(shlex.join(["moe-harness", "run", test]))
+        elif ".py" in test:
+            failure.commands.append(shlex.join(["pytest", test]))
         return failure, fingerprint
 
 
 def _fraction(facts: Mapping[str, str]) -> str | None:
-    source, value = facts.get("mem_fraction_source"), _number(facts.get("mem_fraction_static", ""))
-    return str(Fraction(value, source)) if source else None
+    if not (source := facts.get("mem_fraction_source")):
+        return None
+    return str(Fraction(_number(facts.get("mem_fraction_static", "")), source))
 
 
 def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | None]:
-    failure, error, skip = (case.find(tag) for tag in ("failure", "error", "skipped"))
-    if (fault := error if failure is None else failure) is not None:
-        # Anyone else's <error> is a fixture that failed, and not the machine.
-        return Status.ERROR if facts.get("outcome") == "error" else Status.FAILED, fault
-    if skip is not None:
-        is_quarantined = facts.get("outcome") == "quarantined"
-        return (Status.FAILED, skip) if is_quarantined else (Status.SKIPPED, None)
+    for tag in ("failure", "error"):
+        if (fault := case.find(tag)) is not None:
+            # Only our own files blame the machine. Another tool's <error> is a failed fixture.
+            if facts.get("outcome") == "error":
+                return Status.ERROR, fault
+            return Status.FAILED, fault
+    if (skip := case.find("skipped")) is not None:
+        if facts.get("outcome") == "quarantined":
+            return Status.FAILED, skip
+        return Status.SKIPPED, None
     status = stated_status(case)
     if status in (Status.FAILED, Status.ERROR):
         return status, Element("failure", message=f"its status is {status.name.lower()}")
@@ -146,7 +169,7 @@ def _status(case: Element, facts: Mapping[str, str]) -> tuple[Status, Element | 
 
 
 def _is_blank(case: Element) -> bool:
-    """pytest leaves one for the test that Ctrl-C interrupted."""
+    """pytest writes an empty case for the test that Ctrl-C interrupted."""
     has_verdict = any(child.tag in ("failure", "error", "skipped") for child in case)
     return set(case.attrib) <= {"time"} and not has_verdict
 
@@ -158,17 +181,20 @@ def _node_id(case: Element) -> str:
         raise InputError("a <testcase> has no name")
     if not owner and case.find("error[@message='collection failure']") is not None:
         return name.replace(".", "/") + ".py"
+    if not owner:
+        return name
     parts = owner.split(".")
     modules = [
         n for n, part in enumerate(parts, 1) if part.startswith("test_") or part.endswith("_test")
     ]
     if not modules or "/" in owner:  # as in a Go package's path
-        return f"{owner}::{name}" if owner else name
+        return f"{owner}::{name}"
     return "::".join(["/".join(parts[: modules[-1]]) + ".py", *parts[modules[-1] :], name])
 
 
 def _number(text: str) -> float | None:
     try:
-        return value if abs(value := float(text)) < MAX_VALUE else None
+        value = float(text)
     except ValueError:
         return None
+    return value if abs(value) < MAX_VALUE else None

@@ -1,4 +1,4 @@
-"""The cases of a JUnit file, whoever wrote it. Nothing misspelt may read as a pass."""
+"""Read the cases of any tool's JUnit file. A misspelt name must never make a failure a pass."""
 
 import re
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def stated_status(case: Element) -> Status:
-    """What the case's attributes say. Its children may know better."""
+    """The status in the case's attributes. A child such as <failure> overrules it."""
     words = (case.get(key, "").strip() for key in ("status", "result", "outcome"))
     for word in filter(None, words):
         if (status := _STATUSES.get(re.sub(r"[\W_]", "", word.lower()))) is None:
@@ -63,7 +63,7 @@ def stated_status(case: Element) -> Status:
 
 
 def _normalise(root: Element, path: Path) -> None:
-    """To lower case, and without any namespace."""
+    """Put tags and attribute names in lower case, and drop namespaces."""
     shapes = set()
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
@@ -71,7 +71,8 @@ def _normalise(root: Element, path: Path) -> None:
         shapes.add((element.tag, *element.attrib))
     for tag, *attributes in sorted(shapes):
         check_spelling([tag], _TAGS, path)
-        check_spelling(attributes if tag in _TAGS else [], _ATTRIBUTES, path)
+        if tag in _TAGS:
+            check_spelling(attributes, _ATTRIBUTES, path)
 
 
 def _cases(node: Element, outer: dict[str, str], path: Path) -> Iterator[Case]:
@@ -80,9 +81,11 @@ def _cases(node: Element, outer: dict[str, str], path: Path) -> Iterator[Case]:
         yield node, outer | own
         return
     shared: dict[str, str] = {key: own[key] for key in ("runner", "mode") if key in own}
-    shared |= {"timestamp": stamp} if (stamp := node.get("timestamp")) else {}
-    if faults := [child for child in node if child.tag in ("failure", "error")]:  # of no one case
-        (whole := Element("testcase", name=node.get("name") or node.tag)).extend(faults)
+    if stamp := node.get("timestamp"):
+        shared["timestamp"] = stamp
+    if faults := [child for child in node if child.tag in ("failure", "error")]:  # the suite's own
+        whole = Element("testcase", name=node.get("name") or node.tag)
+        whole.extend(faults)
         yield whole, outer | shared
     elif _hides_failures(node):
         whole = Element("testcase", name=node.get("name") or node.tag)

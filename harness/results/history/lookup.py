@@ -14,7 +14,9 @@ BASELINE_RUNS = 20
 
 def history_path(option: str | None) -> Path | None:
     chosen = option or os.environ.get("MOE_HARNESS_HISTORY")
-    return Path(chosen).expanduser().absolute() if chosen else None
+    if not chosen:
+        return None
+    return Path(chosen).expanduser().absolute()
 
 
 class HistoryLookup:
@@ -22,7 +24,7 @@ class HistoryLookup:
         self._path, self._say = history_path(option), say
 
     def check_opens(self) -> None:
-        """Before the run, or a slip in its name would pass for a history that knows nothing."""
+        """Call before the run, so that a mistyped path is not taken for an empty history."""
         if self._path:
             with open_history(self._path):
                 pass

@@ -58,7 +58,7 @@ class Record:
 
     @property
     def is_flaky(self) -> bool:
-        """One blip may be a bug and its fix. Two, or one without a change of code, are not."""
+        """One short spell may be a bug and its fix. Two, or one with no new commit, is flaky."""
         is_unsteady = len(self.blips) > 1 or any(same_commit for _, same_commit in self.blips)
         return is_unsteady and len(self.streak) <= MAX_BLIP_RUNS
 
@@ -67,5 +67,6 @@ class Record:
             return False
         pairs = itertools.pairwise(self.points[:RECENT_RUNS])
         gaps = sorted(later.at - earlier.at for later, earlier in pairs) or [WEEK_S]
-        # A long gap that recurs is a weekend. One alone is an outage.
-        return silence > SILENCE_IN_GAPS * gaps[-2 if len(gaps) > 3 else -1]
+        # A long gap that recurs is a weekend. A single one is an outage, and is ignored.
+        usual_gap = gaps[-2] if len(gaps) > 3 else gaps[-1]
+        return silence > SILENCE_IN_GAPS * usual_gap

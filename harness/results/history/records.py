@@ -14,7 +14,7 @@ DAY_S = 24 * 3600
 
 
 class Status(IntEnum):
-    """Stored as these numbers. When one run has a test twice, the higher stands."""
+    """Stored as these numbers. If one run has a test twice, the higher number wins."""
 
     SKIPPED = 0
     ERROR = 1  # the machine's fault, so no verdict on the test
@@ -29,8 +29,9 @@ class Series(NamedTuple):
 
     @property
     def machine(self) -> str:
-        is_plain = self.mode in ("real", self.runner)
-        return self.runner if is_plain else f"{self.runner} ({self.mode})"
+        if self.mode in ("real", self.runner):
+            return self.runner
+        return f"{self.runner} ({self.mode})"
 
 
 class Point(NamedTuple):
@@ -57,7 +58,7 @@ class StoredFailure(msgspec.Struct, kw_only=True):
     message: str
     details: str = ""
     notes: list[str] = []
-    commands: list[str] = []  # that bring it back
+    commands: list[str] = []  # that reproduce it
     evidence: str | None = None  # the attempt's folder, where it was when it was added
     timeline: Timeline | None = None
 
@@ -92,6 +93,12 @@ def iso_time(at: int) -> str:
 
 def day_of(at: int) -> str:
     return iso_time(at)[:10]
+
+
+def last_runs(count: int) -> str:
+    if count > 1:
+        return f"its last {count} runs"
+    return "its last run"
 
 
 def short(commit: str) -> str:

@@ -19,7 +19,8 @@ def recovery_from(failure: Point, series: Series, history: History) -> Recovery 
     point, every = later[-1], history.results_after(series, -1)
     had_passed = any(p.status == Status.PASSED and p.at < failure.at for p in every)
     text = f"{'Passed again' if had_passed else 'First passed'} on {day_of(point.at)}"
-    text += f" at {short(point.commit)}" if point.commit else ""
+    if point.commit:
+        text += f" at {short(point.commit)}"
     before, after = (history.fraction(series, each) for each in (failure, point))
     if before and after and before != after:
         text += f", when the fraction went from {before} to {after}"

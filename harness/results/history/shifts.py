@@ -60,7 +60,10 @@ def standing(shifts: Sequence[Shift]) -> list[Shift]:
         slack = abs(shift.after - shift.before) / 3
         undone = (n for n, old in enumerate(kept) if abs(shift.after - old.before) < slack)
         first_undone = next(undone, None)
-        kept = [*kept, shift] if first_undone is None else kept[:first_undone]
+        if first_undone is None:
+            kept.append(shift)
+        else:
+            del kept[first_undone:]
     return kept
 
 
@@ -70,7 +73,8 @@ def direction(metric: str, shift: Shift) -> str:
     wants_less, wants_more = bool(words & _LOWER_IS_BETTER), bool(words & _HIGHER_IS_BETTER)
     if wants_less == wants_more:
         return "changed"
-    return "better" if (shift.after > shift.before) == wants_more else "worse"
+    has_risen = shift.after > shift.before
+    return "better" if has_risen == wants_more else "worse"
 
 
 def _jumps(values: Sequence[float]) -> tuple[list[float], float]:
@@ -81,7 +85,7 @@ def _jumps(values: Sequence[float]) -> tuple[list[float], float]:
 
 
 def _without_blips(values: Sequence[float]) -> Sequence[float]:
-    """One or two wild values give way to the median around them, which leaves a step as it is."""
+    """Replace one or two outliers by the median around them. A lasting step is not changed."""
     jumps, limit = _jumps(values)
     if max(jumps) <= limit:
         return values
@@ -107,19 +111,23 @@ def _steps(values: Sequence[float], offset: int = 0) -> list[int]:
     if not _is_real(best, variance, count) and not _is_masked(best, variance, values):
         return []
     step = explained.index(best) + 1
-    lasting = [offset + step] if MIN_RUNS <= step <= count - MIN_RUNS else []
-    return [*_steps(values[:step], offset), *lasting, *_steps(values[step:], offset + step)]
+    steps = _steps(values[:step], offset)
+    if MIN_RUNS <= step <= count - MIN_RUNS:
+        steps.append(offset + step)
+    return steps + _steps(values[step:], offset + step)
 
 
 def _is_real(explained: float, variance: float, count: int) -> bool:
-    t = math.sqrt(explained / variance) if variance > 0 else math.inf
-    # A longer series has more places where chance can fake a step, and power to spare.
+    t = math.inf
+    if variance > 0:
+        t = math.sqrt(explained / variance)
+    # A longer series has more places where chance can look like a step, so its limit is stricter.
     limit = MAX_P_VALUE * min(1, SHORT_SERIES_RUNS / count) ** 2
     return t > 3 and 2 * t_above(t, count - 2) < limit
 
 
 def _is_masked(explained: float, variance: float, values: Sequence[float]) -> bool:
-    """Other steps count as variance, and can hide this one. They barely touch the jumps."""
+    """Other steps inflate the variance and can hide this one, so take the noise from the jumps."""
     if len(values) < SHORT_SERIES_RUNS:
         return False
     jumps, limit = _jumps(values)

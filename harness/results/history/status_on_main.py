@@ -3,15 +3,17 @@
 import itertools
 
 from harness.results.history.patterns import Record
-from harness.results.history.records import Point, Series, Status, day_of, short
+from harness.results.history.records import Point, Series, Status, day_of, last_runs, short
 from harness.results.history.store import History
 
 
 def describe_status_on_main(history: History, series: Series, fingerprint: str | None) -> str:
     twins = history.on_every_runner(series)
     others = [twin.runner for twin in twins if twin != series and _passes(history, twin)]
-    elsewhere = f"; it passes on {', '.join(others)}" if others else ""
-    return _on_this_runner(history, series, fingerprint) + elsewhere
+    status = _on_this_runner(history, series, fingerprint)
+    if others:
+        return f"{status}; it passes on {', '.join(others)}"
+    return status
 
 
 def _on_this_runner(history: History, series: Series, fingerprint: str | None) -> str:
@@ -24,14 +26,14 @@ def _on_this_runner(history: History, series: Series, fingerprint: str | None) -
         return f"main has no result for this test on {series.machine}"
     latest, recent = record.points[0], len(record.points)
     if same := list(itertools.takewhile(is_same, record.points)):
-        runs = f"its last {len(same)} runs" if len(same) > 1 else "its last run"
-        return f"main already fails this way: in {runs}, since {_when(same[-1])}"
+        return f"main already fails this way: in {last_runs(len(same))}, since {_when(same[-1])}"
     if times := sum(map(is_same, record.points)):
         return (
             f"main failed this way in {times} of its last {recent} runs, though not in the latest"
         )
     if record.streak:
-        cause = failure.category if (failure := history.failure(series, latest)) else "unknown"
+        failure = history.failure(series, latest)
+        cause = failure.category if failure else "unknown"
         return f"main fails too, but in another way ({cause}) at {_when(latest)}"
     return f"this failure is new: main passed at {_when(latest)}"
 

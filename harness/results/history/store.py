@@ -41,7 +41,7 @@ def open_history(path: Path | None, *, write: bool = False) -> Iterator["History
 class History:
     """Verdicts and metrics from before a series was reset are kept, but not given out.
 
-    Neither are those that are dated in the future, which would pass for the latest for ever.
+    Neither are those that are dated in the future, which would always count as the latest.
     """
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -69,10 +69,9 @@ class History:
                 text = encode_json(failure).decode()
                 run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
             for name, value in metrics.items():
-                # Or one slow start would be an alert for each of its tests.
-                owner = (
-                    series._replace(test=launch) if launch and name in LAUNCH_METRICS else series
-                )
+                owner = series
+                if launch and name in LAUNCH_METRICS:  # one alert for a slow start, not one a test
+                    owner = series._replace(test=launch)
                 row = self._id(owner), name, point.at, point.commit, value
                 run("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, ?, ?)", row)
         return added
@@ -130,12 +129,10 @@ class History:
     def failure(self, series: Series, point: Point) -> StoredFailure | None:
         query = "SELECT json FROM failures WHERE (series, at, sha) = (?, ?, ?)"
         row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        if not row:
+            return None
         # Filtered again, for secrets that were not known when it was added.
-        return (
-            msgspec.convert(hide_within(msgspec.json.decode(row[0])), StoredFailure)
-            if row
-            else None
-        )
+        return msgspec.convert(hide_within(msgspec.json.decode(row[0])), StoredFailure)
 
     def fraction(self, series: Series, point: Point) -> str | None:
         query = "SELECT fraction FROM results WHERE (series, at, sha) = (?, ?, ?)"
@@ -186,5 +183,7 @@ class History:
         if series not in self._keys:
             query = "SELECT id, reset_at FROM series WHERE (test, runner, mode) = (?, ?, ?)"
             id, reset_at = self._db.execute(query, series).fetchone() or (0, None)
-            self._keys[series] = id, reset_at if reset_at and reset_at <= self._horizon else _EVER
+            if not reset_at or reset_at > self._horizon:
+                reset_at = _EVER
+            self._keys[series] = id, reset_at
         return self._keys[series]

@@ -27,7 +27,9 @@ def read_timeline(folder: Path) -> Timeline | None:
         gpu = min(traces, key=lambda gpu: min(free for _, _, free in traces[gpu]))
     except (InputError, KeyError, TypeError, ValueError, csv.Error):
         return None
-    phases = attempt.phases_s | ({"serving": attempt.startup_s} if attempt.startup_s else {})
+    phases = dict(attempt.phases_s)
+    if attempt.startup_s:
+        phases["serving"] = attempt.startup_s
     _, used, free = traces[gpu][0]
     points = [(seconds, round(used, 2)) for seconds, used, _ in traces[gpu]]
     return Timeline(gpu, round(used + free, 2), _thinned(points), phases)

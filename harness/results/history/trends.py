@@ -1,4 +1,4 @@
-"""The alerts that stand in a history today."""
+"""Find the alerts that a history calls for today."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,7 +10,15 @@ import msgspec
 from harness.core.ids import file_of, is_launch_id
 from harness.results.history import shifts
 from harness.results.history.patterns import RECENT_RUNS, Record
-from harness.results.history.records import Point, Series, Status, day_of, iso_time, short
+from harness.results.history.records import (
+    Point,
+    Series,
+    Status,
+    day_of,
+    iso_time,
+    last_runs,
+    short,
+)
 from harness.results.history.store import History
 
 Kind = Literal["never-passed", "newly-failing", "flaky", "not-run", "metric-shift"]
@@ -89,7 +97,7 @@ def _verdicts(history: History, series: Series, every: Sequence[Series]) -> Iter
 
 
 def _tests_of(file: Series, every: Sequence[Series]) -> list[Series]:
-    """Of a file or a launch's file, on the same machine. `every` is sorted."""
+    """The tests in a file, or in a launch's file, on the same machine. `every` is sorted."""
     first, last = (bisect_left(every, (file_of(file.test) + end,)) for end in ("::", ":;"))
     return [other for other in every[first:last] if other[1:] == file[1:]]
 
@@ -97,7 +105,7 @@ def _tests_of(file: Series, every: Sequence[Series]) -> list[Series]:
 def _never_judged(history: History, series: Series, every: Sequence[Series]) -> Iterator[Alert]:
     """As when CI kills the job during this test every night, or the runner never came online."""
     if is_launch_id(series.test) and _tests_of(series, every):
-        return  # they speak for themselves
+        return  # each of its tests gets its own alert
     if len(errors := list(history.errors(series))) > 1:
         first = errors[-1]
         message = f"an error cut short all {len(errors)} runs, since {day_of(first.at)}"
@@ -120,7 +128,7 @@ def _failing(history: History, series: Series, record: Record) -> Alert | None:
         message = f"failed or needed a retry in {len(bad)} of the last {len(recent)} runs"
     elif streak and good:
         kind, first, bad = "newly-failing", streak[-1], streak
-        runs = f"its last {len(bad)} runs" if len(bad) > 1 else "its last run"
+        runs = last_runs(len(bad))
         message = f"failed in {runs}, since {day_of(first.at)}; {_span(good.commit, first.commit)}"
     elif len(streak) > 1:
         kind, first, bad = "never-passed", streak[-1], streak
@@ -128,8 +136,11 @@ def _failing(history: History, series: Series, record: Record) -> Alert | None:
     else:
         return None
     alert = _alert(kind, series, first.at, first.commit, message)
-    alert.last_good_commit, alert.fingerprint = good.commit if good else None, bad[0].fingerprint
-    alert.category = failure.category if (failure := history.failure(series, bad[0])) else None
+    alert.fingerprint = bad[0].fingerprint
+    if good:
+        alert.last_good_commit = good.commit
+    if failure := history.failure(series, bad[0]):
+        alert.category = failure.category
     return alert
 
 
@@ -137,8 +148,10 @@ def _shifted(series: Series, name: str, rows: Sequence[tuple[int, str, float]]) 
     for shift in shifts.standing(shifts.find_shifts([row[2] for row in rows])):
         (_, good, _), (at, commit, _) = rows[shift.start - 1 : shift.start + 1]
         direction, (_, before, after) = shifts.direction(name, shift), shift
-        size = f"{(after - before) / abs(before):+.1%}, " if before else ""
-        message = f"{name} went from {before:.5g} to {after:.5g} ({size}{direction})"
+        change = direction
+        if before:
+            change = f"{(after - before) / abs(before):+.1%}, {direction}"
+        message = f"{name} went from {before:.5g} to {after:.5g} ({change})"
         message += f" on {day_of(at)}, between {short(good)} and {short(commit)}"
         facts = {"metric": name, "before": before, "after": after, "direction": direction}
         yield _alert("metric-shift", series, at, commit, message, last_good_commit=good, **facts)

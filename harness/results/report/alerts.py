@@ -6,14 +6,23 @@ from harness.results.history.trends import Alert, Trends
 def describe_trends(trends: Trends) -> str:
     lines = []
     for cause, alerts in by_cause(trends):
-        lines += [cause] if cause else []
-        indent = "  " if cause else ""
+        indent = ""
+        if cause:
+            lines.append(cause)
+            indent = "  "
         for alert in alerts:
-            lines += [f"{indent}{alert.kind}  {alert.test} on {alert.series.machine}"]
-            lines += [f"{indent}  {explain(alert)}"]
-        lines += [""]
-    count = len(trends.alerts)
-    return "\n".join([*lines, f"{count or 'no'} alert{'' if count == 1 else 's'}"])
+            lines.append(f"{indent}{alert.kind}  {alert.test} on {alert.series.machine}")
+            lines.append(f"{indent}  {explain(alert)}")
+        lines.append("")
+    return "\n".join([*lines, _count(len(trends.alerts))])
+
+
+def _count(alerts: int) -> str:
+    if alerts == 0:
+        return "no alerts"
+    if alerts == 1:
+        return "1 alert"
+    return f"{alerts} alerts"
 
 
 def by_cause(trends: Trends) -> list[tuple[str, list[Alert]]]:
@@ -22,9 +31,12 @@ def by_cause(trends: Trends) -> list[tuple[str, list[Alert]]]:
         (f"{g.category}, fingerprint {g.fingerprint}", [trends.alerts[n] for n in g.alerts])
         for g in trends.groups
     ]
-    others = [alert for alert in trends.alerts if not alert.fingerprint]
-    return [*groups, ("", others)] if others else groups
+    if others := [alert for alert in trends.alerts if not alert.fingerprint]:
+        groups.append(("", others))
+    return groups
 
 
 def explain(alert: Alert) -> str:
-    return alert.message + (f"; passes on {', '.join(alert.passes_on)}" if alert.passes_on else "")
+    if alert.passes_on:
+        return f"{alert.message}; passes on {', '.join(alert.passes_on)}"
+    return alert.message

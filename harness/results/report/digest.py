@@ -61,15 +61,16 @@ class Metric:
 class Digest:
     days: list[str]
     rows: list[Row]  # the troubled ones first
-    incidents: list[Incident]  # those that still stand first
+    incidents: list[Incident]  # the current ones first
     metrics: list[Metric]  # those with a change point first
     trends: Trends | None  # a single run has none
 
     @property
     def tally(self) -> str:
         """Each test's latest result."""
-        alerts = self.trends.alerts if self.trends else []
-        stopped = {alert.series for alert in alerts if alert.kind == "not-run"}
+        stopped = set()
+        if self.trends:
+            stopped = {alert.series for alert in self.trends.alerts if alert.kind == "not-run"}
         latest = [
             row.latest.status for row in self.rows if row.latest and row.series not in stopped
         ]
@@ -104,7 +105,8 @@ def _digest(history: History, nights: int, trends: Trends | None) -> Digest:
         if values := history.measurements(series, name, WINDOW_RUNS):
             metrics.append(Metric(series, name, values, find_shifts([v for _, _, v in values])))
     troubled = {row.series.test for row in rows if not row.is_green}
-    troubled |= {alert.test for alert in trends.alerts} if trends else set()
+    if trends:
+        troubled |= {alert.test for alert in trends.alerts}
     return Digest(
         sorted({day for row in rows for day in row.cells}),
         sorted(rows, key=lambda row: row.series.test not in troubled),
@@ -124,10 +126,12 @@ def _row(
     own: dict[str | None, Incident] = {}
     by_day: dict[str, list[Cell]] = defaultdict(list)
     for point in points:  # the latest first
-        incident = own.get(point.fingerprint) if point.fingerprint else None
+        incident = None
+        if point.fingerprint:
+            incident = own.get(point.fingerprint)
         has_failed = point.status in (Status.FAILED, Status.ERROR)
         if has_failed and not incident and (failure := history.failure(series, point)):
-            # A failed start is one failure, however many tests it takes with it.
+            # A failed start is one failure, however many tests it fails.
             key = (
                 series.runner,
                 series.mode,

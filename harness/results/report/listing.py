@@ -11,14 +11,16 @@ from harness.core.tables import table
 
 def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) -> dict[str, Any]:
     """Without a runner, the estimate is that of the slowest."""
+    runners = [runner] if runner else launch.runners
+    registration = launch.registration
     return {
         "id": launch.id,
         "file": launch.file,
         "variant": launch.variant.name,
-        "suite": launch.registration.suite,
-        "est_time": max(map(launch.est_time, [runner] if runner else launch.runners)),
-        "disabled": launch.registration.disabled,
-        "model": launch.model.id if launch.registration.has_model else None,
+        "suite": registration.suite,
+        "est_time": max(map(launch.est_time, runners)),
+        "disabled": registration.disabled,
+        "model": launch.model.id if registration.has_model else None,
         "revision": launch.model.revision,
         "runners": list(launch.runners),
         "ranks": launch.variant.ranks,
@@ -27,11 +29,11 @@ def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) ->
 
 
 def partition_table(plan: ShardPlan) -> str:
-    rows = (
-        ["", "", test] if n else [index, f"{partition.seconds / 60:.0f}", test]
-        for index, partition in enumerate(plan.partitions)
-        for n, test in enumerate(partition.tests or ["(nothing)"])
-    )
+    rows: list[Sequence[object]] = []
+    for index, partition in enumerate(plan.partitions):
+        first, *others = partition.tests or ["(nothing)"]
+        rows.append([index, f"{partition.seconds / 60:.0f}", first])
+        rows += (["", "", test] for test in others)
     return table(("shard", "minutes", "launch"), rows)
 
 
@@ -42,16 +44,11 @@ def actions_matrix(plan: ShardPlan) -> dict[str, object]:
 
 
 def launch_table(entries: Sequence[Mapping[str, Any]]) -> str:
-    rows = (
-        [
-            entry["id"],
-            entry["suite"],
-            f"disabled: {entry['disabled']}"
-            if entry["disabled"] is not None
-            else " ".join(entry["runners"]),
-            len(entry["items"]),
-            f"{entry['est_time']:g} s",
-        ]
-        for entry in entries
-    )
+    rows = []
+    for entry in entries:
+        runners = " ".join(entry["runners"])
+        if entry["disabled"] is not None:
+            runners = f"disabled: {entry['disabled']}"
+        estimate = f"{entry['est_time']:g} s"
+        rows.append([entry["id"], entry["suite"], runners, len(entry["items"]), estimate])
     return table(("launch", "suite", "runners", "tests", "estimate"), rows)

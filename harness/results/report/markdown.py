@@ -67,13 +67,14 @@ def _mended_last_night(digest: Digest) -> Iterator[list[str]]:
 def _incident(incident: Incident) -> str:
     failure = incident.failure
     details = failure.details or failure.message
-    details = details if len(details) <= MAX_DETAILS else f"...{details[-MAX_DETAILS:]}"
-    return "\n\n".join(
-        [
-            f"#### {prose(failure.category)} on {code(incident.series.machine)}",
-            "\n".join(f"- {code(test)}" for test in incident.tests),
-            fenced(details),
-            *map(prose, failure.notes),
-            *([fenced("\n".join(failure.commands))] if failure.commands else []),
-        ]
-    )
+    if len(details) > MAX_DETAILS:
+        details = f"...{details[-MAX_DETAILS:]}"
+    blocks = [
+        f"#### {prose(failure.category)} on {code(incident.series.machine)}",
+        "\n".join(f"- {code(test)}" for test in incident.tests),
+        fenced(details),
+        *map(prose, failure.notes),
+    ]
+    if failure.commands:
+        blocks.append(fenced("\n".join(failure.commands)))
+    return "\n\n".join(blocks)

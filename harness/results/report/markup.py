@@ -1,4 +1,4 @@
-"""Anyone's text as Markdown that shows it and does nothing else."""
+"""Escape untrusted text, so that Markdown shows it as it is."""
 
 import re
 from collections.abc import Iterable
@@ -13,11 +13,13 @@ def table(headings: list[str], rows: Iterable[list[str]]) -> str:
     text = "\n".join(
         f"| {' | '.join(c.replace('|', chr(92) + '|') for c in row)} |" for row in shown
     )
-    return text + (f"\n\nAnd {left_out} more." if left_out > 0 else "")
+    if left_out > 0:
+        text += f"\n\nAnd {left_out} more."
+    return text
 
 
 def prose(text: str) -> str:
-    """A joiner keeps GitHub from reading a mention or a link into it."""
+    """A word joiner (U+2060) keeps GitHub from turning the text into a mention or a link."""
     escaped = re.sub(
         r"([\\`*_\[\]<>&#~$!])|^([-+=])|(?<=\d)([.)])(?= )", r"\\\g<0>", _one_line(text)
     )

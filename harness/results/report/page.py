@@ -7,7 +7,7 @@ from harness.results.report import alerts, plots
 from harness.results.report.digest import Digest
 from harness.results.runs.visible import visible
 
-# What a browser opens in a moment. The troubled come first, and the page says what it left out.
+# So that a browser opens the page quickly. Failures come first, and the page says what it left out.
 LIMITS = {"rows": 2000, "incidents": 300, "plots": 500, "values": 2000, "alerts": 500}
 
 

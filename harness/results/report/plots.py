@@ -49,8 +49,11 @@ class _Scale:
 
     def __call__(self, x: float, y: float, label: str = "") -> Mark:
         frame, span = self.frame, self.high - self.low
-        across = x / self.last_x if self.last_x else 0.5
-        up = (y - self.low) / span if 0 < span < float("inf") else 0.5
+        across = up = 0.5
+        if self.last_x:
+            across = x / self.last_x
+        if 0 < span < float("inf"):
+            up = (y - self.low) / span
         return Mark(
             round(frame.left + across * (frame.right - frame.left), 1),
             round(frame.bottom - up * (frame.bottom - frame.top), 1),
@@ -63,9 +66,10 @@ def metric_plot(metric: Metric) -> Plot:
     at = _Scale(PlotArea(380, 130), len(rows) - 1, min(values), max(values))
     starts = [0, *(shift.start for shift in metric.shifts), len(rows)]
     levels = []
-    for start, end in itertools.pairwise(starts if metric.shifts else []):
-        level = fmean(values[start:end])
-        levels.append((at(start, level), at(end - 1, level)))
+    if metric.shifts:
+        for start, end in itertools.pairwise(starts):
+            level = fmean(values[start:end])
+            levels.append((at(start, level), at(end - 1, level)))
     return Plot(
         at.frame,
         [at(n, v, f"{v:g} on {day_of(t)}, {short(sha)}") for n, (t, sha, v) in enumerate(rows)],

@@ -26,7 +26,7 @@ class PrunableAttempt:
 
     @property
     def may_be_in_use(self) -> bool:
-        """A killed run leaves the same state behind, so silence ends the doubt."""
+        """A killed run also looks unfinished, so a day without a write counts as ended."""
         return self.state in _UNFINISHED and self.age_s < DAY_S
 
 
@@ -44,7 +44,7 @@ def find_evidence(root: Path, now: float) -> Iterator[PrunableAttempt]:
 def choose_to_delete(
     found: Sequence[PrunableAttempt], max_age_s: float, max_bytes: float | None
 ) -> list[PrunableAttempt]:
-    """The old, then more until the rest fits: clean attempts before the others, oldest first."""
+    """All that are too old, then more until the rest fits: clean ones first, and oldest first."""
     idle = [each for each in found if not each.may_be_in_use]
     idle.sort(key=lambda each: (each.age_s <= max_age_s, each.state != "stopped", -each.age_s))
     chosen, left_bytes = [], sum(each.size_bytes for each in found)

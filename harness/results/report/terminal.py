@@ -47,37 +47,41 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
         if first.attempt:
             attempt = run.attempts.get(first.attempt)
             folder = shlex.quote(str(near(Path(os.path.normpath(out / first.attempt)))))
-            body += [
-                f"moe-harness repro {folder}"
-                if attempt and attempt.commands
-                else f"evidence: {folder}"
-            ]
+            if attempt and attempt.commands:
+                body.append(f"moe-harness repro {folder}")
+            else:
+                body.append(f"evidence: {folder}")
         heading = "\n".join(result.id for result in results)
         yield f"{heading}\n{textwrap.indent(chr(10).join(body), '  ')}\n"
 
 
 def _notes(results: Iterable[Result]) -> Iterator[str]:
     for result in results:
-        is_mended = result.quarantine and result.outcome == "passed"
-        if notes := [
-            *result.notes,
-            *([f"passed, though {result.quarantine}"] if is_mended else []),
-        ]:
+        notes = list(result.notes)
+        if result.quarantine and result.outcome == "passed":
+            notes.append(f"passed, though {result.quarantine}")
+        if notes:
             yield from (result.id, *(f"  {note}" for note in notes), "")
 
 
 def _row(name: str, results: Sequence[Result], run: Run) -> list[str]:
     worst = min(results, key=lambda result: _WORST_FIRST.index(result.outcome))
-    remark = "flaky" if worst.flaky else worst.diagnosis and worst.diagnosis.category
-    verdict = f"{worst.outcome} ({remark})" if remark else worst.outcome
+    verdict: str = worst.outcome
+    if worst.flaky:
+        verdict += " (flaky)"
+    elif worst.diagnosis and worst.diagnosis.category:
+        verdict += f" ({worst.diagnosis.category})"
     attempts = [run.attempts[r.attempt] for r in results if r.attempt in run.attempts]
-    return [name, verdict, _tally(results), *_start_columns(attempts[-1] if attempts else None)]
+    return [name, verdict, _tally(results), *_start_columns(attempts)]
 
 
-def _start_columns(attempt: Attempt | None) -> list[str]:
-    if not attempt or not attempt.commands:
+def _start_columns(attempts: Sequence[Attempt]) -> list[str]:
+    if not attempts or not attempts[-1].commands:
         return ["", ""]
-    start = f"{attempt.startup_s:.0f} s" if attempt.startup_s else attempt.state
+    attempt = attempts[-1]
+    start: str = attempt.state
+    if attempt.startup_s:
+        start = f"{attempt.startup_s:.0f} s"
     return [start, str(attempt.fraction)]
 
 

@@ -24,7 +24,7 @@ def claim_out_folder(out: Path, is_chosen: bool) -> Path:
 
 
 def _claim(folder: Path) -> bool:
-    # The first write names a folder that is unusable, and some file systems cannot lock one.
+    # Errors are ignored: the first write reports a bad folder, and some file systems cannot lock.
     with suppress(OSError):
         if (folder := folder.resolve()) not in _claims:
             if not folder.exists():

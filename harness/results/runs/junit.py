@@ -33,10 +33,9 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
     # Named as pytest names them: the file as a dotted path, then any classes.
     path, bracket, parameters = hide_in_id(result.id).partition("[")
     file, *names = path.split("::")
-    names = [
-        file.removesuffix(".py").replace("/", "."),
-        *(names or ["server" if bracket else file.rpartition("/")[2]]),
-    ]
+    if not names:
+        names = ["server" if bracket else file.rpartition("/")[2]]
+    names.insert(0, file.removesuffix(".py").replace("/", "."))
     name, classname = names[-1] + bracket + parameters, ".".join(names[:-1])
     case = Element(
         "testcase", name=visible(name), classname=visible(classname), time=str(result.seconds)
@@ -67,7 +66,9 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
         facts["flaky"] = "true"
     facts |= {"outcome": result.outcome, "quarantine": result.quarantine}
     facts |= {"precedent": result.status_on_main}
-    metrics = (attempt.metrics if attempt else {}) | result.metrics
+    metrics = result.metrics
+    if attempt:
+        metrics = attempt.metrics | metrics
     facts |= {METRIC_PREFIX + name: value for name, value in metrics.items()}
     _add_properties(case, facts)
 

@@ -41,7 +41,7 @@ def merge_runs(
     if plan and plan.runner not in (None, runs[0].runner) and runs[0].mode != "rehearsal":
         raise InputError(f"the plan is for {plan.runner}, and these ran on {runs[0].runner}")
     merged = Run(runner=runs[0].runner, mode=runs[0].mode, started_at=runs[0].started_at)
-    merged.selection = plan.selection if plan else _common_selection(runs)
+    merged.selection = _common_selection(runs)
     merged.commit = runs[0].commit
     merged.finished = all(run.finished for run in runs)
     results: dict[str, Result] = {}
@@ -49,43 +49,51 @@ def merge_runs(
         merged.attempts |= run.attempts
         merged.units += [unit for unit in run.units if unit not in merged.units]
         for result in run.results:
-            if result.launch and result.launch != result.id and _tells(result):
+            if result.launch and result.launch != result.id and _conclusiveness(result):
                 results.pop(result.launch, None)  # an earlier error of the launch as a whole
-            results[result.id] = _stands(results.get(result.id), result)
+            results[result.id] = _result_to_keep(results.get(result.id), result)
     merged.results, merged.plan = [r for r in results.values() if not is_lost(r)], plan
-    merged.results += list(lost_results(plan, merged)) if plan else []
+    planned = None
+    if plan:
+        merged.selection = plan.selection
+        merged.results += list(lost_results(plan, merged))
+        planned = {unit for part in plan.partitions for unit in part.tests}
     # A plan for one variant alone, as in /rerun-test, was never meant to have its baseline.
-    planned = {unit for part in plan.partitions for unit in part.tests} if plan else None
     settle_parity(merged.results, diagnose, lambda launch: planned is None or launch in planned)
     return merged
 
 
 def merged_exit_code(run: Run) -> ExitCode:
     """A shard that is missing or was cut short is a failure, whoever's fault that was."""
-    is_partial = any(result.incomplete for result in run.results)
-    return ExitCode.FAILED if is_partial else exit_code_of(run)
+    if any(result.incomplete for result in run.results):
+        return ExitCode.FAILED
+    return exit_code_of(run)
 
 
 def _common_selection(runs: Sequence[Run]) -> Selection | None:
     first = runs[0].selection
-    return first if all(run.selection == first for run in runs) else None
+    if all(run.selection == first for run in runs):
+        return first
+    return None
 
 
-def _stands(earlier: Result | None, later: Result) -> Result:
-    """A rerun replaces the first run unless it tells less. A pass after a failure is flaky."""
+def _result_to_keep(earlier: Result | None, later: Result) -> Result:
+    """A rerun wins unless it is less conclusive. A pass after a failure is flaky."""
     if earlier is None:
         return later
-    if _tells(later) < _tells(earlier):
+    if _conclusiveness(later) < _conclusiveness(earlier):
         return earlier
     has_failed = earlier.outcome in ("failed", "quarantined") and not earlier.is_waiting
     later.flaky |= has_failed and (later.outcome == "passed" or later.is_waiting)
     return later
 
 
-def _tells(result: Result) -> int:
+def _conclusiveness(result: Result) -> int:
     if result.is_waiting or result.outcome in ("passed", "failed", "quarantined"):
         return 2
-    return result.outcome == "error"
+    if result.outcome == "error":
+        return 1
+    return 0
 
 
 def _read(path: Path, out: Path) -> Run:
@@ -98,5 +106,6 @@ def _read(path: Path, out: Path) -> Run:
         attempt.folder = moved(attempt.folder)
     run.attempts = {attempt.folder: attempt for attempt in run.attempts.values()}
     for result in run.results:
-        result.attempt = result.attempt and moved(result.attempt)
+        if result.attempt:
+            result.attempt = moved(result.attempt)
     return run

@@ -54,15 +54,19 @@ def write_results(run: Run, out: Path) -> None:
 
 def add_to_journal(result: Result, out: Path) -> None:
     """Unlike a save, this takes the same time however many tests the run has."""
-    heading = b"" if (out / _JOURNAL).exists() else JOURNAL_HEADING.encode()
-    write_output(out / _JOURNAL, heading + encode_json(result) + b"\n", Kind.JOURNAL, append=True)
+    text = encode_json(result) + b"\n"
+    if not (out / _JOURNAL).exists():
+        text = JOURNAL_HEADING.encode() + text
+    write_output(out / _JOURNAL, text, Kind.JOURNAL, append=True)
 
 
 def results_file(path: Path) -> Path:
     """`path` may be a run's folder, or its junit.xml."""
     if path.suffix == ".xml":
         return path.with_name("results.json")
-    return path / "results.json" if path.is_dir() else path
+    if path.is_dir():
+        return path / "results.json"
+    return path
 
 
 def is_folder_of(folder: Path, run: Path) -> bool:
@@ -97,7 +101,7 @@ def check_results_folder(out: Path) -> None:
 
 
 def set_results_aside(out: Path) -> None:
-    """Or a run that never gets to a test would leave the last run's pass for CI to find."""
+    """Rename the last results, so that CI cannot take them for those of a run that ends early."""
     for name, kind in _FILES.items():
         previous = out / f"{name}.previous"
         if is_ours(out / name, kind) and (not previous.exists() or is_ours(previous, kind)):
@@ -114,13 +118,16 @@ def exit_code_of(run: Run) -> ExitCode:
         return ExitCode.INFRASTRUCTURE
     if "failed" in outcomes:
         return ExitCode.FAILED
-    has_run = outcomes & {"passed", "quarantined"} or any(r.is_waiting for r in run.results)
-    return ExitCode.OK if has_run else ExitCode.NOTHING_SELECTED
+    if outcomes & {"passed", "quarantined"} or any(result.is_waiting for result in run.results):
+        return ExitCode.OK
+    return ExitCode.NOTHING_SELECTED
 
 
 def _with_engine(result: Result, run: Run) -> Result:
     attempt = run.attempts.get(result.attempt or "")
-    return replace(result, engine=attempt.engine) if attempt and attempt.engine else result
+    if attempt and attempt.engine:
+        return replace(result, engine=attempt.engine)
+    return result
 
 
 def _as_if_ended(run: Run) -> Run:

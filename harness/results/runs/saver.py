@@ -1,4 +1,4 @@
-"""Keep a run's results on disk as they arrive, at a cost in step with their number."""
+"""Keep a run's results on disk as they arrive, at a cost that grows linearly with their number."""
 
 import threading
 import time
@@ -36,14 +36,14 @@ class Saver:
             self._results[result.id] = _copy(result)
             allowed_s = FREE_SECONDS + SHARE_OF_RUN * (time.monotonic() - self._started)
             if self._spent_s > allowed_s:
-                with suppress(OSError, InputError):  # a save has room in reserve, and reports
+                with suppress(OSError, InputError):  # else save, which can use the disk reserve
                     add_to_journal(result, self._out)
                     self._save_soon()
                     return
         self.save()
 
     def save(self, results: Iterable[Result] = ()) -> None:
-        """Now, and with `results`, which must not change afterwards."""
+        """Save now, adding `results`. They are not copied, so they must not change afterwards."""
         with self._lock:
             self._results |= {result.id: result for result in results}
             if self._timer:

@@ -25,9 +25,10 @@ def settle_parity(
                 comparison = compare(parity, baseline.samples, baseline.noise)
                 parity.is_waiting = False
                 result.metrics |= comparison.metrics
-                faults += [comparison.fault] if comparison.fault else []
+                if comparison.fault:
+                    faults.append(comparison.fault)
             elif is_overdue(parity.baseline):
-                faults += [f"no parity baseline: {parity.baseline} has no result for this check"]
+                faults.append(f"no parity baseline: {parity.baseline} has no result for this check")
         if faults:
             if result.is_waiting:  # its quarantine is for a loss of parity, not of the baseline
                 result.quarantine = None

@@ -1,4 +1,4 @@
-"""Runs that were left in place by an earlier night, and must not stand in for a missing shard."""
+"""Find runs left over from an earlier night, which must not replace a missing shard."""
 
 from collections.abc import Sequence
 
@@ -20,8 +20,9 @@ def _why_stale(run: Run, plan: ShardPlan, commit: str | None, began: str) -> str
     if not run.plan:  # a rerun, which may well be of a later commit
         if run.commit not in (None, commit) and run.started_at < began:
             return f"it ran at commit {str(run.commit)[:10]}, before the shards"
-        is_older = plan.made_at and run.started_at[:19] < plan.made_at[:19]
-        return "it ran before the plan was written" if is_older else None
+        if plan.made_at and run.started_at[:19] < plan.made_at[:19]:
+            return "it ran before the plan was written"
+        return None
     if commit and run.commit not in (None, commit):
         return f"it ran at commit {str(run.commit)[:10]}, and the latest shard at {commit[:10]}"
     if plan.made_at and run.plan.made_at != plan.made_at:
