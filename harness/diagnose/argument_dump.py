@@ -31,18 +31,24 @@ def parse_dump(launch: bytes) -> dict[str, Setting]:
 
 def count(settings: Mapping[str, Setting], name: str) -> int:
     value = settings.get(name)
-    return value if type(value) is int and value > 0 else 1
+    if type(value) is int and value > 0:
+        return value
+    return 1
 
 
 def attention_dp(settings: Mapping[str, Setting]) -> int:
-    old_style = count(settings, "dp_size") if settings.get("enable_dp_attention") else 1
-    return max(old_style, count(settings, "attn_dp_size"))
+    size = count(settings, "attn_dp_size")
+    if settings.get("enable_dp_attention"):  # the older way to ask for it
+        return max(size, count(settings, "dp_size"))
+    return size
 
 
 def layout_in(settings: Mapping[str, Setting]) -> RankLayout:
     if "tp_size" not in settings:
         return RankLayout()
-    replicas = count(settings, "dp_size") if attention_dp(settings) == 1 else 1
+    replicas = 1
+    if attention_dp(settings) == 1:
+        replicas = count(settings, "dp_size")
     return RankLayout(count(settings, "tp_size"), replicas, count(settings, "pp_size"))
 
 
@@ -51,4 +57,6 @@ def _value(text: str) -> Setting:
         return _WORDS[text]
     if text[0] in "'\"":
         return text[1:-1]
-    return int(text) if text.lstrip("-").isdigit() else float(text)
+    if text.lstrip("-").isdigit():
+        return int(text)
+    return float(text)

@@ -1,4 +1,4 @@
-"""Which rank is at fault. One that only reported the fault never is."""
+"""Find the rank at fault. A rank that only reported the fault is never blamed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _MAX_RANKS = 1 << 16
 
 
 def reporters(hits: Sequence[Hit]) -> list[str]:
-    """The ranks that complained of someone else."""
+    """The ranks that reported a fault in another rank."""
     complaints = (h for h in hits if h.signature.blames == "peer" and h.signature.role != "support")
     labels = (hit.label for hit in complaints if hit.signature.role not in ("observed", "death"))
     return list(dict.fromkeys(filter(None, labels)))
@@ -25,16 +25,19 @@ def named_culprit(hit: Hit, hits: Sequence[Hit]) -> str | None:
         return str(facts["culprit_label"])
     if isinstance(local := facts.get("local_culprit"), int):  # torchrun gives the rank elsewhere
         same = (h.facts for h in hits if h.quote.source == hit.quote.source)
-        return (
-            f"rank {next((f['global_rank'] for f in same if f.get('local_rank') == local), local)}"
-        )
-    return f"rank {facts['culprit']}" if isinstance(facts.get("culprit"), int) else None
+        rank = next((f["global_rank"] for f in same if f.get("local_rank") == local), local)
+        return f"rank {rank}"
+    if isinstance(facts.get("culprit"), int):
+        return f"rank {facts['culprit']}"
+    return None
 
 
 def blame(cause: Hit, hits: Sequence[Hit], layout: RankLayout) -> tuple[str | None, Hit | None]:
     """The label of the rank at fault, and the hit that shows it if that is not `cause`."""
     if cause.signature.blames == "reporter":
-        return (cause.label, None) if cause.label else _aborted(cause, hits)
+        if cause.label:
+            return cause.label, None
+        return _aborted(cause, hits)
     if label := named_culprit(cause, hits):
         return label, None
     if cause.signature.role == "observed" and "pid" in cause.facts:  # a process that is no rank
@@ -57,7 +60,9 @@ def _aborted(cause: Hit, hits: Sequence[Hit]) -> tuple[str | None, Hit | None]:
         for hit in hits:
             if hit.quote.source == cause.quote.source and hit.facts.get("exit_code") == -SIGABRT:
                 label = named_culprit(hit, hits)
-                return (label, hit) if label not in reporters(hits) else (None, None)
+                if label in reporters(hits):
+                    return None, None
+                return label, hit
     return None, None
 
 
@@ -70,6 +75,8 @@ def _straggler(hits: Sequence[Hit]) -> Hit | None:
     for ranks in groups.values():
         behind = sorted(ranks.values(), key=lambda entry: entry[0])
         if len(behind) > 1 and behind[0][0] < behind[1][0]:
-            label = behind[0][1].label
-            return None if label in reporters(hits) else behind[0][1]
+            _, last = behind[0]
+            if last.label in reporters(hits):
+                return None
+            return last
     return None

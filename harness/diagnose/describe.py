@@ -13,14 +13,18 @@ def describe_diagnosis(
 ) -> str:
     label = diagnosis.rank_label
     headline = f"{diagnosis.category}{circumstances}"
-    headline += f", rank {label.removeprefix('rank ')}" if label else ""
+    if label:
+        headline += f", rank {label.removeprefix('rank ')}"
     lines = [f"{headline}: {diagnosis.summary}", *findings]
     if diagnosis.reported_by:
-        lines += [f"reported by {', '.join(diagnosis.reported_by[:16])}"]
+        lines.append(f"reported by {', '.join(diagnosis.reported_by[:16])}")
     for quote in diagnosis.evidence:
-        text = quote.text[:MAX_QUOTE] + ("..." if len(quote.text) > MAX_QUOTE else "")
+        text = quote.text
+        if len(text) > MAX_QUOTE:
+            text = f"{text[:MAX_QUOTE]}..."
         source = quote.source.removeprefix(f"{Path.cwd()}/")
         lines += [f"{source}:{quote.line}", f"  {text}"]
     lines += [diagnosis.advice, *diagnosis.notes]
-    lines += [f"fingerprint {diagnosis.fingerprint}"] if diagnosis.fingerprint else []
+    if diagnosis.fingerprint:
+        lines.append(f"fingerprint {diagnosis.fingerprint}")
     return "\n".join(filter(None, lines))

@@ -18,7 +18,7 @@ from harness.diagnose.verdict import explain, fingerprint_of, layout_of, root_ca
 
 
 class DiagnosedError(HarnessError):
-    """A failure that has no server's attempt to explain it, and so explains itself."""
+    """A failure that carries its own diagnosis, since no server's attempt holds one."""
 
     def __init__(self, message: str, diagnosis: Diagnosis) -> None:
         super().__init__(message)
@@ -33,8 +33,10 @@ class Reading:
 
 
 def project_signatures(root: Path, extra: Iterable[str | Path] | None = None) -> list[Signature]:
-    folder = root / "signatures"
-    return load_signatures([*map(Path, extra or ()), *([folder] if folder.is_dir() else [])])
+    paths = [Path(path) for path in extra or ()]
+    if (root / "signatures").is_dir():
+        paths.append(root / "signatures")
+    return load_signatures(paths)
 
 
 def diagnose_files(
@@ -45,7 +47,7 @@ def diagnose_files(
 ) -> Reading:
     reader = LogReader()
     reading = diagnose_logs(reader.logs(map(str, names)), signatures, layout)
-    if needs_text and not reader.has_read_text:  # or nothing at all would read as nothing wrong
+    if needs_text and not reader.has_read_text:  # an empty log must not count as a healthy one
         raise InputError(f"nothing to diagnose: {'; '.join(reader.notes)}")
     reading.diagnosis.notes += reader.notes
     return reading
@@ -61,7 +63,7 @@ def failure_diagnoser(signatures: Sequence[Signature]) -> Callable[[str], Diagno
     rules = cache(lambda: Rules(signatures))
 
     def diagnose(message: str) -> Diagnosis:
-        message = hide(message)  # before any cut can halve a secret
+        message = hide(message)  # first, since half of a secret would not be recognised
         for text in (message, f"Exception: {message[:200]}"):
             if (found := _diagnose_message(text, rules())).fingerprint:
                 return found

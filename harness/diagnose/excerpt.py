@@ -82,7 +82,8 @@ class Excerpt:
     @cached_property
     def traceback(self) -> Traceback | None:
         """The traceback that this line ends. For chained exceptions, the head of the chain."""
-        if not _EXCEPTION.search(self.unwrapped[0] if self.unwrapped else self.line):
+        line = self.unwrapped[0] if self.unwrapped else self.line
+        if not _EXCEPTION.search(line):
             return None
         window, earliest = self._window, max(self.start - CONTEXT_BYTES, 0)
         if (at := window.rfind(_TRACEBACK, earliest, self.end)) < 0:
@@ -95,7 +96,9 @@ class Excerpt:
                 break
             at = outer
         start, end = self._line_around(at)
-        before = window[slice(*self._line_around(start - 1))] if start else b""
+        before = b""
+        if start:
+            before = window[slice(*self._line_around(start - 1))]
         outermost = _FRAME.search(_decode(window[at : at + MAX_LINE_BYTES]))
         was_caught = bool(outermost and outermost[2] not in _ENTRY_POINTS)
         return Traceback(_decode(window[start:end]), _decode(before), site, was_caught)
@@ -123,7 +126,9 @@ class Excerpt:
         low, high = max(offset - MAX_LINE_BYTES, 0), offset + MAX_LINE_BYTES
         end = self._window.find(b"\n", offset, high)
         start = max(self._window.rfind(b"\n", low, offset) + 1, low)
-        return start, end if end >= 0 else min(high, len(self._window))
+        if end < 0:
+            end = min(high, len(self._window))
+        return start, end
 
 
 def _may_continue(line: bytes, following: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Numbers and names out of a message, and into advice."""
+"""Parse numbers and names out of a message, and fill them into advice."""
 
 import math
 import re
@@ -20,7 +20,9 @@ def parse_fact(name: str, text: str) -> Fact:
             gib = float(size[1]) * 1024 ** (" KMGT".index(size[2].upper() or " ") - 3)
             return float(f"{gib:.6g}")
         if re.fullmatch(r"-?\d{1,18}(\.\d+)?(e-\d+)?", text) and name != "detail":
-            return int(text) if text.lstrip("-").isdigit() else float(text)
+            if text.lstrip("-").isdigit():
+                return int(text)
+            return float(text)
     except ValueError:
         pass
     return text.strip()[:300]
@@ -51,4 +53,6 @@ def fill(template: str, facts: Mapping[str, Fact]) -> str | None:
 def _show(name: str, value: Fact) -> str:
     if isinstance(value, str) or not name.endswith("_gib"):
         return str(value)
-    return f"{value:.2f} GiB" if abs(value) >= 1 else f"{value * 1024:.4g} MiB"
+    if abs(value) >= 1:
+        return f"{value:.2f} GiB"
+    return f"{value * 1024:.4g} MiB"

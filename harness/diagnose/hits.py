@@ -61,24 +61,29 @@ def confirm(signature: Signature, excerpt: Excerpt, source: str, line: int) -> H
     match = match or next(filter(None, map(signature.search, excerpt.unwrapped)), None)
     if not match or not _fits_traceback(signature, excerpt):
         return None
-    match = signature.search(hide(match.string)) or match  # before any cut can halve a secret
-    traceback = excerpt.traceback
+    # Hide secrets before the text is cut, since half of one would not be recognised.
+    match = signature.search(hide(match.string)) or match
+    header, site, spawned = "", None, None
+    if traceback := excerpt.traceback:
+        header, site = traceback.header, traceback.site
+        spawned = _SPAWNED.search(traceback.line_before)
     # From the start of the message to just past the match, which may itself hold a label.
-    heads = [match.string[: match.end() + 20], traceback.header if traceback else ""]
-    times = next(filter(None, map(_TIME.findall, heads)), None)
+    heads = [match.string[: match.end() + 20], header]
+    time = None
+    if times := next(filter(None, map(_TIME.findall, heads)), None):
+        time = "".join(times[-1])
     label = next(filter(None, map(label_in_prefix, heads)), None)
-    spawned = traceback and _SPAWNED.search(traceback.line_before)
+    if spawned and not label:
+        label = f"rank {spawned[1]}"
     return Hit(
         signature,
         Quote(source, line, _quote(match)),
         _own_message(match),
         _facts(signature, match, excerpt),
-        label=label or (f"rank {spawned[1]}" if spawned else None),
-        time="".join(times[-1]) if times else None,
-        site=traceback.site if traceback else None,
-        ended_a_rank=bool(
-            traceback and (spawned or _is_crash(heads[1]) or label_in_prefix(heads[1]))
-        ),
+        label=label,
+        time=time,
+        site=site,
+        ended_a_rank=bool(spawned or _is_crash(header) or label_in_prefix(header)),
     )
 
 
@@ -87,7 +92,9 @@ def _fits_traceback(signature: Signature, excerpt: Excerpt) -> bool:
         return False
     if not signature.within:
         return True
-    file = excerpt.traceback.site.partition(":")[0] if excerpt.traceback else ""
+    file = ""
+    if excerpt.traceback:
+        file = excerpt.traceback.site.partition(":")[0]
     return any(fnmatch(file, pattern) for pattern in signature.within)
 
 
@@ -110,7 +117,8 @@ def _own_message(match: re.Match[str]) -> str:
     text, at = match.string, match.start()
     start = max((m.start() for m in _NEW_MESSAGE.finditer(text, 0, at)), default=0)
     following = _NEW_MESSAGE.search(text, at + 1) or _LOG_LEVEL.search(text, at + 1)
-    return text[max(start, at - MAX_QUOTE) : following.start() if following else at + MAX_QUOTE]
+    end = following.start() if following else at + MAX_QUOTE
+    return text[max(start, at - MAX_QUOTE) : end]
 
 
 def _quote(match: re.Match[str]) -> str:

@@ -7,6 +7,8 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import cache
+
+# A private API, since `re` has no public parser and Hyperscan's own prefilter is half as fast.
 from re import _parser as parser  # type: ignore[attr-defined]
 from typing import Any
 
@@ -38,7 +40,10 @@ def _required(sequence: Any) -> set[str]:
 
 def _ungrouped(sequence: Any) -> Iterator[tuple[Any, Any]]:
     for kind, value in sequence:
-        yield from _ungrouped(value[-1]) if kind is parser.SUBPATTERN else [(kind, value)]
+        if kind is parser.SUBPATTERN:
+            yield from _ungrouped(value[-1])
+        else:
+            yield kind, value
 
 
 def _rarity(keywords: set[str]) -> tuple[int, int, int]:

@@ -39,6 +39,6 @@ def _keywords(signature: Signature) -> Iterator[tuple[str, bool]]:
         is_caseless = bool(re.search(r"\(\?[a-z]*i", pattern))
         for keyword in keywords_of(pattern):
             yield keyword, is_caseless
-            # Logs are scanned without their line breaks, and a wrap at a space eats that space.
+            # Logs are scanned without line breaks, and wrapping at a space removes that space.
             for space in re.finditer(r"(?<=\S) (?=\S)", keyword):
                 yield keyword[: space.start()] + keyword[space.end() :], is_caseless

@@ -15,13 +15,16 @@ def label_in_prefix(text: str) -> str | None:
     """The last label in `text`: another process's output may be glued on before it."""
     if labels := _ENGINE_PREFIX.findall(text):
         return " ".join(re.findall(_PART, labels[-1]))
-    return f"rank {ranks[-1]}" if (ranks := _TORCH_PREFIX.findall(text)) else None
+    if ranks := _TORCH_PREFIX.findall(text):
+        return f"rank {ranks[-1]}"
+    return None
 
 
 def label_in_title(title: str) -> str | None:
     """The label in a process title such as sglang::scheduler_DP1_TP1_EP1."""
-    parts = _PARTS.search(title)
-    return " ".join(re.findall(_PART, parts[0])) if parts else None
+    if parts := _PARTS.search(title):
+        return " ".join(re.findall(_PART, parts[0]))
+    return None
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class RankLayout:
 
     @property
     def size(self) -> int | None:
-        return self.tp and self.tp * (self.replicas or 1) * self.pp
+        if self.tp is None:
+            return None
+        return self.tp * (self.replicas or 1) * self.pp
 
     def global_rank(self, label: str | None) -> int | None:
         if not label:
@@ -45,7 +50,9 @@ class RankLayout:
         dp, pp, tp = index.get("DP", 0), index.get("PP", 0), index.get("TP")
         # Under DP attention the TP index is global already, and never below the DP index.
         is_replica = (self.replicas or 1) > 1 or (self.replicas is None and (tp or 0) < dp)
-        group = dp * self.pp + pp if is_replica else pp
+        group = pp
+        if is_replica:
+            group += dp * self.pp
         width = 1 if tp is None else self.tp
         if group and not width:
             return None

@@ -9,7 +9,7 @@ from harness.diagnose.matcher import Matcher
 from harness.diagnose.signature import EXCUSES, PHASES, STRENGTH, Signature
 from harness.diagnose.window import Window
 
-# Enough for every rank of a large job to be heard.
+# Enough for a hit from every rank of a large job.
 MAX_HITS_PER_SIGNATURE = 512
 
 
@@ -36,10 +36,13 @@ class Scanner:
         self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
 
     def feed(self, data: bytes, is_live: bool = False) -> None:
-        """A live log is scanned to its last whole line; any other keeps context in hand."""
+        """Scan a live log to its last whole line. Of any other, the end waits for more context."""
         self._window.add(data)
         text = self._window.text
-        self._scan(max(text.rfind(b"\n") + 1 if is_live else 0, len(text) - CONTEXT_BYTES))
+        limit = max(len(text) - CONTEXT_BYTES, 0)
+        if is_live:
+            limit = max(limit, text.rfind(b"\n") + 1)
+        self._scan(limit)
 
     def finish(self) -> list[Hit]:
         self._scan(len(self._window.text))
@@ -62,7 +65,7 @@ class Scanner:
                     self._consider(signature, excerpt, line)
 
     def _candidates(self) -> Iterator[tuple[int, Signature]]:
-        """Leaves out, unparsed, the many alarms of a start-up that ended well."""
+        """Skips, without parsing them, the errors that a successful start-up has printed."""
         matcher, joined = self._rules.findings, self._window.joined
         waiting: list[tuple[int, Signature]] = []
         for end, index in matcher.scan(joined):
@@ -107,13 +110,14 @@ class Scanner:
         elif signature.role == "shutdown":
             self._is_stopping = True
             self._is_over |= signature.fatal
-        elif not self._has_failed:  # it is up, so it survived all that
+        elif not self._has_failed:  # the server is up, so the errors so far were harmless
             self._is_serving = True
             self._counts.subtract(hit.signature.id for hit in failures)
-            self.hits = [hit for hit in self.hits if hit not in failures] if failures else self.hits
+            if failures:
+                self.hits = [hit for hit in self.hits if hit not in failures]
 
     def _forget_errors_of_tests(self) -> None:
-        """Tests that all passed had provoked those errors, or outlived them."""
+        """All the tests passed, so the errors during them were expected or harmless."""
         if (kept := self._before_tests) is None:
             return
         self._counts.subtract(hit.signature.id for hit in self.hits if hit not in kept)
@@ -134,7 +138,8 @@ class Scanner:
         if signature.role == "error" and is_explained_better(excerpt, self._rules.findings):
             return
         # A dump is large, and only a signature's first few hits can be the cause.
-        hit.launch = b"" if self._counts[signature.id] > 8 else self.launch
+        if self._counts[signature.id] <= 8:
+            hit.launch = self.launch
         hit.was_serving = self._is_serving
         self._counts[signature.id] += 1
         self._has_failed |= signature.fatal

@@ -76,7 +76,7 @@ def load_signatures(own: Iterable[Path] = ()) -> list[Signature]:
     """The user's files and folders, then the shipped ones. An id that is taken is replaced."""
     signatures: dict[str, Signature] = {}
     for path in own:
-        for file in sorted(path.glob("*.[tT][oO][mM][lL]")) if path.is_dir() else [path]:
+        for file in _toml_files(path):
             for signature in _read(file):
                 check_signature(signature, file)
                 vars(signature)["is_own"] = True
@@ -110,6 +110,12 @@ def check_signature(signature: Signature, file: Path) -> None:
         )
     if missed:
         raise InputError(f"{file}: {signature.id} does not match its example {missed[0]!r}")
+
+
+def _toml_files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(path.glob("*.[tT][oO][mM][lL]"))
+    return [path]
 
 
 def _read(file: Path) -> list[Signature]:

@@ -40,12 +40,17 @@ class LogReader:
     def logs(self, names: Iterable[str]) -> Iterator[Log]:
         """Each log's name and chunks. Finish one before asking for the next."""
         for name in names:
-            path, count = Path(name), 0
-            for log in self._folder(path) if path.is_dir() else self._file(name):
+            count = 0
+            for log in self._file_or_folder(name):
                 count += 1
                 yield log
             if not count:
                 raise InputError(f"{name}: holds no log")
+
+    def _file_or_folder(self, name: str) -> Iterator[Log]:
+        if Path(name).is_dir():
+            return self._folder(Path(name))
+        return self._file(name)
 
     def _file(self, name: str) -> Iterator[Log]:
         try:
@@ -107,9 +112,13 @@ class LogReader:
         # Elsewhere a carriage return redraws a progress bar, and begins no line.
         ends_lines_with_cr = b"\r" in head and b"\n" not in head and b"%" not in head[:200]
         while True:
-            self._check_size(name, size_bytes := size_bytes + len(chunk))  # a stream's shows late
-            text = chunk if encoding == "utf-8" else decoder.decode(chunk).encode()
-            yield text.replace(b"\r", b"\n") if ends_lines_with_cr else text
+            size_bytes += len(chunk)
+            self._check_size(name, size_bytes)  # a stream's size is known only as it is read
+            if encoding != "utf-8":
+                chunk = decoder.decode(chunk).encode()
+            if ends_lines_with_cr:
+                chunk = chunk.replace(b"\r", b"\n")
+            yield chunk
             try:
                 chunk = self._read(name, file, CHUNK_BYTES)
             except _READ_ERRORS as error:

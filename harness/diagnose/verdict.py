@@ -41,14 +41,17 @@ def root_cause(logs: Sequence[Sequence[Hit]], layout: RankLayout) -> Hit | None:
     if not firsts:
         return None
     best = [hit for strength, hit in firsts if strength == min(s for s, _ in firsts)]
-    return min(best, key=lambda hit: hit.time or "") if all(h.time for h in best) else best[0]
+    if all(hit.time for hit in best):
+        return min(best, key=lambda hit: hit.time or "")
+    return best[0]
 
 
 def _strength(hit: Hit, follows_an_error: bool) -> int:
     role = hit.signature.role
     # A rank that dies makes the others time out, and the other way round: the earlier wins.
-    is_rank_lost = hit.ended_a_rank if role == "error" else role == "death" and not follows_an_error
-    return STRENGTH["timeout" if is_rank_lost else role]
+    if (role == "error" and hit.ended_a_rank) or (role == "death" and not follows_an_error):
+        return STRENGTH["timeout"]
+    return STRENGTH[role]
 
 
 def explain(cause: Hit, hits: Sequence[Hit], layout: RankLayout, launch: bytes) -> Diagnosis:
@@ -90,7 +93,8 @@ def fingerprint(cause: Hit) -> str:
 
 def fingerprint_of(category: str, signature: str, detail: str, site: str | None = None) -> str:
     # A short detail is a name, whose digits mean something: Xid 79, mlx5.
-    detail = _INCIDENTAL.sub("#", detail) if " " in detail or "/" in detail else detail
+    if " " in detail or "/" in detail:
+        detail = _INCIDENTAL.sub("#", detail)
     parts = (category, signature, detail, site)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 

@@ -22,10 +22,14 @@ class Window:
 
     def add(self, data: bytes) -> None:
         data = self._unfinished + data
-        self._unfinished = tail[0] if (tail := _UNFINISHED.search(data[-32:])) else b""
+        self._unfinished = b""
+        if tail := _UNFINISHED.search(data[-32:]):
+            self._unfinished = tail[0]
         data = data.removesuffix(self._unfinished)
-        data = _ESCAPE.sub(b"", data) if b"\x1b" in data else data
-        data = data.replace(_NO_BREAK_SPACE, b" ") if b"\xc2" in data else data
+        if b"\x1b" in data:
+            data = _ESCAPE.sub(b"", data)
+        if b"\xc2" in data:
+            data = data.replace(_NO_BREAK_SPACE, b" ")
         first, last = data.find(b"\n"), data.rfind(b"\n")  # a look at every line would be slow
         if first > 0 and b"\r" in data[first - 1 : first] + data[last - 1 : last]:
             data = data.replace(b"\r\n", b"\n")
@@ -53,4 +57,6 @@ class Window:
         while step:
             breaks = self.text.count(b"\n", self._offset, self._offset + step)
             self._offset, self._line, step = self._offset + step, self._line + breaks, breaks
-        return (self._offset - 1, self._line) if self._offset > self._old else None
+        if self._offset <= self._old:
+            return None
+        return self._offset - 1, self._line
