@@ -34,7 +34,9 @@ class Client:
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = url.rstrip("/")
         self.api_key = api_key
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers = {}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
 
     def request(self, path: str, body: object = None, timeout: float = REQUEST_TIMEOUT_S) -> Any:
         with self._exchange(path, body, timeout) as reply:
@@ -86,7 +88,7 @@ class Client:
 
     def prove_alive(self, replicas: int) -> None:
         """Returns once the server has done some work."""
-        if replicas == 1:  # free when it is busy: any token for anyone will do
+        if replicas == 1:  # costs a busy server nothing, since any request's token counts
             self.request("/health_generate")
             return
         for replica in range(replicas):  # one healthy replica would answer for all
@@ -140,8 +142,7 @@ class Client:
             raise self._failure(f"POST {path} returned {hide(str(reply))[:300]!r}") from None
 
     def _generation(self, reply: Any) -> Generation:
-        meta = reply.get("meta_info") if isinstance(reply, dict) else None
-        if not meta:
+        if not isinstance(reply, dict) or not (meta := reply.get("meta_info")):
             raise self._failure(f"POST /generate returned {hide(str(reply))[:300]!r}")
         if (finish := meta.get("finish_reason") or {}).get("type") == "abort":
             raise self._failure(f"the server aborted a request: {finish.get('message')}")

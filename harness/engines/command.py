@@ -23,7 +23,7 @@ SHARED_MEMORY = (
     "/dev/shm/nccl-*",
 )
 
-# Given by hand, these would put the server at odds with its lease or its name.
+# If the user gave these, the server would no longer match its lease or its variant's name.
 _ADVICE_ON_OWNED_FLAGS = {
     "use Variant(tp=)": "--tp --tp-size --tensor-parallel-size",
     "use Variant(dp=) or Variant(replicas=)": (
@@ -62,14 +62,16 @@ def layout_flags(variant: Variant) -> Flags:
 
 
 def fraction_flags(fraction: float | None) -> Flags:
-    return {FRACTION_FLAG: (f"{fraction:g}",)} if fraction else {}
+    if not fraction:
+        return {}
+    return {FRACTION_FLAG: (f"{fraction:g}",)}
 
 
 def address_flags(variant: Variant, host: str, ports: range, node: int) -> Flags:
     """HTTP ports come from the first half of `ports`, and all others from the second."""
     args = [f"--host={host}", f"--port={ports[node]}"]
     if variant.replicas == 1:  # replicas each need their own, which SGLang picks
-        args += [f"--nccl-port={ports[-1]}"]
+        args.append(f"--nccl-port={ports[-1]}")
     return parse_flags(args)
 
 
@@ -77,7 +79,7 @@ def rendezvous_flags(variant: Variant, host: str, ports: range, node: int, nodes
     """`host` and `ports` are the first node's."""
     args = []
     if variant.dp > 1 or nodes > 1:  # else SGLang would take --port plus 233, outside the lease
-        args += [f"--dist-init-addr={host}:{ports[len(ports) // 2]}"]
+        args.append(f"--dist-init-addr={host}:{ports[len(ports) // 2]}")
     if nodes > 1:
         args += [f"--nnodes={nodes}", f"--node-rank={node}"]
     return parse_flags(args)
@@ -93,11 +95,13 @@ def no_proxy_with(host: str) -> str:
 
 
 def address_env(host: str, interface: str | None) -> dict[str, str]:
-    return {
+    env = {
         "SGLANG_HOST_IP": host,  # else it probes an outside address
         "no_proxy": no_proxy_with(host),  # its warm-up calls itself
-        **({"GLOO_SOCKET_IFNAME": interface} if interface else {}),
     }
+    if interface:
+        env["GLOO_SOCKET_IFNAME"] = interface
+    return env
 
 
 def store_env(folder: Path) -> dict[str, str]:
@@ -108,7 +112,7 @@ def store_env(folder: Path) -> dict[str, str]:
 def cpu_flags(variant: Variant) -> Flags:
     args = ["--device=cpu", "--attention-backend=torch_native"]
     if variant.mtp:
-        args += ["--speculative-draft-attention-backend=intel_amx"]
+        args.append("--speculative-draft-attention-backend=intel_amx")
     return parse_flags(args)
 
 

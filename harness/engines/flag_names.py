@@ -4,7 +4,7 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-# Close enough for two slips in a long name, and one in a short one.
+# Allows for two typos in a long name, and one in a short one.
 _LIKENESS = 0.88
 
 
@@ -15,7 +15,7 @@ def known_flags() -> frozenset[str]:
 
 @cache
 def meanings_of(flag: str) -> list[str]:
-    """SGLang takes any prefix for the flag that it begins, if there is only one."""
+    """The flags that `flag` could stand for. SGLang accepts any prefix that fits only one."""
     if flag in known_flags():
         return [flag]
     return sorted(name for name in known_flags() if name.startswith(flag))
@@ -31,5 +31,6 @@ def misspelling(flag: str) -> str | None:
     if meanings_of(flag):
         return None
     typed = flag.lower().replace("_", "-")
-    close = get_close_matches(typed, known_flags(), n=1, cutoff=_LIKENESS)
-    return f"SGLang has no flag {flag}; did you mean {close[0]}?" if close else None
+    if close := get_close_matches(typed, known_flags(), n=1, cutoff=_LIKENESS):
+        return f"SGLang has no flag {flag}; did you mean {close[0]}?"
+    return None

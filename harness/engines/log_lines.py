@@ -30,8 +30,8 @@ _CRASH_REPORTS = (
     r"error while attempting to bind on address",
     r"(sglang serve|(python[\d.]* -m )?(sglang\.)?launch_server(\.py)?): error: ",
 )
-# A report begins its line, but for a progress bar, times, ranks and a level. A line that only
-# holds those words, such as a logged prompt, is none.
+# A report starts its line, after any progress bar, time, rank and log level. The same words later
+# in a line, as in a logged prompt, do not count.
 _LINE_PREFIX = (
     r"([^'\"\r\n]{0,200}\d%\|[^\]\r\n]{0,400}\])?"
     r"(\x1b\[[\d;]*m|\[[^\]'\"\r\n]{0,200}\]:? *|(ERROR|CRITICAL|RuntimeError):? +)*+"

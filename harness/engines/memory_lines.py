@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 _FREE_BEFORE_LOAD = re.compile(r"Load weight begin\. avail mem=(\d+(?:\.\d+)?)")
 _FREE_AFTER_LOAD = re.compile(r"Load weight end\..* avail mem=(\d+(?:\.\d+)?)")
 _KV_TOKENS = re.compile(r"max_total_num_tokens=(\d+)")
-# What SGLang gives up for want of memory, to carry on as if nothing had happened.
-_SACRIFICES = {
+# The features that SGLang turns off when memory is short, without failing.
+_OPTIONAL_FEATURES = {
     "prefill graphs": re.compile(
         r"Disabling auto-selected prefill CUDA graph: only (?P<free>\d+\.\d+) GiB"
         r".* at least (?P<needed>\d+\.\d+) GiB"
@@ -47,15 +47,22 @@ def read_memory_lines(lines: Iterable[str]) -> MemoryLog:
             log.free_after_load_gib = _worst(log.free_after_load_gib, float(match[1]))
         if match := _KV_TOKENS.search(line):
             log.kv_tokens = int(match[1])
-        for feature, pattern in _SACRIFICES.items():
+        for feature, pattern in _OPTIONAL_FEATURES.items():
             if match := pattern.search(line):
-                lacking = float(match["needed"]) - float(match["free"]) if match.groups() else None
-                log.features_off[feature] = lacking
+                log.features_off[feature] = _lacking_gib(match)
     if is_fusion_broken:
         log.features_off.pop("all-reduce fusion", None)
     return log
 
 
+def _lacking_gib(match: re.Match[str]) -> float | None:
+    if not match.groups():
+        return None
+    return float(match["needed"]) - float(match["free"])
+
+
 def _worst(so_far_gib: float | None, gib: float) -> float:
     """The rank with the least memory decides for all."""
-    return gib if so_far_gib is None else min(so_far_gib, gib)
+    if so_far_gib is None:
+        return gib
+    return min(so_far_gib, gib)

@@ -17,7 +17,9 @@ PACKAGES = re.compile(
 
 def folder_of(package: str) -> Path | None:
     spec = importlib.util.find_spec(package)
-    return Path(spec.origin).parent if spec and spec.origin else None
+    if spec and spec.origin:
+        return Path(spec.origin).parent
+    return None
 
 
 def main() -> None:

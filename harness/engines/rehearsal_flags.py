@@ -53,11 +53,13 @@ def small_model_flags(variant: Variant) -> Flags:
 
 def portable_gpu_flags(sparse_attention: bool) -> Flags:
     """Kernels that take any shape, and few graphs: each one costs seconds to capture."""
-    attention = (
-        ["--dsa-prefill-backend=flashmla_sparse", "--dsa-decode-backend=flashmla_sparse"]
-        if sparse_attention
-        else ["--attention-backend=triton"]
-    )
+    if sparse_attention:
+        attention = [
+            "--dsa-prefill-backend=flashmla_sparse",
+            "--dsa-decode-backend=flashmla_sparse",
+        ]
+    else:
+        attention = ["--attention-backend=triton"]
     return parse_flags(
         [
             *attention,
@@ -76,7 +78,7 @@ def shared_gpu_flags() -> Flags:
 
 
 def posing_env(node: int) -> dict[str, str]:
-    """NCCL refuses two ranks of one host on one GPU, so each rank poses as a host."""
+    """NCCL refuses two ranks of one host on one GPU, so each rank gets a host id of its own."""
     return {"NCCL_HOSTID": f"rehearsal-node{node}"}
 
 
@@ -84,4 +86,6 @@ def cue_to_start(node: int, variant: Variant, flags: Flags) -> str | None:
     """Under DP attention every launcher checks that the first one's ports are free, then dumps its
     arguments. On one machine the first must not take those ports before that."""
     is_dump_logged = "".join(flags.get("--log-level", ())).lower() in ("", "info", "debug")
-    return ARGUMENT_DUMP if node == 0 and variant.dp > 1 and is_dump_logged else None
+    if node == 0 and variant.dp > 1 and is_dump_logged:
+        return ARGUMENT_DUMP
+    return None

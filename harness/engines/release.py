@@ -22,6 +22,9 @@ _RELEASE_BY_KERNEL = {
 
 def release_of_checkout(root: Path) -> Version | None:
     file = root / "python/pyproject.toml"
-    pin = file.is_file() and re.search(r'"sglang-kernel==(\d+(\.\d+)*)', read_text(file))
-    later = (v for k, v in _RELEASE_BY_KERNEL.items() if pin and Version(k) >= Version(pin[1]))
+    if not file.is_file():
+        return None
+    if not (pin := re.search(r'"sglang-kernel==(\d+(\.\d+)*)', read_text(file))):
+        return None
+    later = (v for k, v in _RELEASE_BY_KERNEL.items() if Version(k) >= Version(pin[1]))
     return next(map(Version, later), None)

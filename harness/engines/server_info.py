@@ -12,7 +12,9 @@ def layout_of(info: Mapping[str, Any]) -> Variant:
     dp, replicas = info.get("attn_dp_size") or 1, info.get("dp_size") or 1
     if info.get("enable_dp_attention") or dp > 1:
         dp, replicas = max(dp, replicas), 1
-    mtp = MTP(info.get("speculative_num_steps") or 1) if info.get("speculative_algorithm") else None
+    mtp = None
+    if info.get("speculative_algorithm"):
+        mtp = MTP(info.get("speculative_num_steps") or 1)
     ep = info.get("ep_size") or 1
     return Variant(tp=info["tp_size"], dp=dp, ep=ep, replicas=replicas, mtp=mtp)
 
@@ -20,4 +22,6 @@ def layout_of(info: Mapping[str, Any]) -> Variant:
 def mode_of(info: Mapping[str, Any]) -> Mode:
     if info.get("load_format") == "dummy":
         return "rehearsal"
-    return "cpu" if info.get("device") == "cpu" else "real"
+    if info.get("device") == "cpu":
+        return "cpu"
+    return "real"

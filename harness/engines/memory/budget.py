@@ -59,8 +59,12 @@ class Budget:
 
 def needed_tokens(context_tokens: int | None, max_total_tokens: int | None) -> int:
     """The smallest pool worth having. Half of a cap, which SGLang rounds down to pages."""
-    half_of_cap = max_total_tokens and (max_total_tokens + 1) // 2
-    return min(filter(None, (_USEFUL_POOL_TOKENS, context_tokens, half_of_cap)))
+    limits = [_USEFUL_POOL_TOKENS]
+    if context_tokens:
+        limits.append(context_tokens)
+    if max_total_tokens:
+        limits.append((max_total_tokens + 1) // 2)
+    return min(limits)
 
 
 def budget_at(deployment: Deployment, weights: WeightSizes, fraction: float) -> Budget:

@@ -29,7 +29,8 @@ def _reserved_mib(deployment: Deployment) -> float:
     if schedule.prefill_graph_tokens:
         sizes = sum(size <= schedule.prefill_graph_tokens for size in _PREFILL_GRAPH_SIZES)
         mib += 1536 if deployment.shape.latent else 8 * sizes
-        mib += 1024 if reserves_for_deepep else 0
+        if reserves_for_deepep:
+            mib += 1024
     if deployment.card.memory_mib > 60 * 1024:
         mib = max(mib, 10240)
     if variant.mtp and not release.budgets_draft:

@@ -49,7 +49,7 @@ class Deployment:
 
     @property
     def kv_heads(self) -> int:
-        """On one GPU. Too few to go round are copied."""
+        """On one GPU. If there are fewer heads than ranks, they are copied."""
         return math.ceil(self.shape.kv_heads / self.layout.attention_tp)
 
     @property
@@ -77,6 +77,12 @@ def deploy(
         raise InputError(f"{variant.layout} needs {variant.ranks} GPUs; {runner.name} has {gpus}")
 
     window_ratio = flags.fraction("--swa-full-tokens-ratio") or _WINDOW_RATIO
+    if flags.has("--disable-hybrid-swa-memory"):
+        window_ratio = 1
+    held_gib: float = 0
+    if free_gib:
+        held_gib = max(card.usable_gib - free_gib, 0)
+    default_page_tokens = 64 if shape.indexer else 1
     deployment = Deployment(
         shape=shape,
         precision=precision,
@@ -87,10 +93,10 @@ def deploy(
         schedule=schedule_of(flags, shape, layout, card, release),
         kernels=kernels_of(flags, shape, precision, layout, card),
         fraction=flags.fraction(FRACTION_FLAG),
-        held_gib=max(card.usable_gib - free_gib, 0) if free_gib else 0,
+        held_gib=held_gib,
         kv_bytes=_kv_bytes(flags, shape, precision, card),
-        page_tokens=flags.count("--page-size") or (64 if shape.indexer else 1),
-        window_ratio=1 if flags.has("--disable-hybrid-swa-memory") else window_ratio,
+        page_tokens=flags.count("--page-size") or default_page_tokens,
+        window_ratio=window_ratio,
         has_mtp_layer=bool(variant.mtp) and not has_draft_model,
         dispatch_tokens=_dispatch_tokens(layout, env),
         rebalances_experts=flags.has("--enable-eplb"),
@@ -101,14 +107,17 @@ def deploy(
 def _dispatch_tokens(layout: ParallelLayout, env: Mapping[str, str]) -> int:
     if layout.deepep_mode in (None, "normal"):
         return 0
-    text = env.get(DISPATCH_TOKENS_VARIABLE)
-    return parse_count(DISPATCH_TOKENS_VARIABLE, text, 1) if text else _DISPATCH_TOKENS
+    if text := env.get(DISPATCH_TOKENS_VARIABLE):
+        return parse_count(DISPATCH_TOKENS_VARIABLE, text, 1)
+    return _DISPATCH_TOKENS
 
 
 def _kv_bytes(flags: FlagReader, shape: ModelShape, precision: Precision, card: Card) -> float:
     if (dtype := flags.text("--kv-cache-dtype", ["auto", *_KV_BYTES])) in _KV_BYTES:
         return _KV_BYTES[dtype]
-    is_fp8 = card.capability >= 10 if shape.indexer else precision.has_fp8_kv
+    is_fp8 = precision.has_fp8_kv
+    if shape.indexer:
+        is_fp8 = card.capability >= 10
     return 1 if is_fp8 else precision.plain_bytes
 
 

@@ -33,14 +33,18 @@ def describe_forecast(forecast: Forecast, heading: str) -> str:
 
 def explain_verdict(forecast: Forecast) -> str:
     budget, peak = forecast.budget, forecast.budget.peak
-    at = f"at {budget.fraction:g}" + ("" if forecast.deployment.fraction else " (SGLang's default)")
+    at = f"at {budget.fraction:g}"
+    if not forecast.deployment.fraction:
+        at += " (SGLang's default)"
     if oom := budget.oom:
         sizes = f"{oom.term.gib:.2f} GiB with {oom.free_gib + oom.term.gib:.2f} GiB free"
         return f"{at} it asks for {sizes}: {oom.term.name} ({oom.term.phase})"
     if forecast.verdict == "pool-too-small":
         return f"{at} the KV pool holds {budget.pool.tokens:,} of {budget.needed_tokens:,} tokens"
     headroom = f"{peak.free_gib:.1f} +/- {peak.uncertainty_gib:.1f} GiB ({peak.term.phase})"
-    loss = ", and SGLang turns prefill graphs off" if budget.loses_prefill_graphs else ""
+    loss = ""
+    if budget.loses_prefill_graphs:
+        loss += ", and SGLang turns prefill graphs off"
     if budget.assured_tokens < budget.needed_tokens:
         loss += f", and the KV pool may hold only {budget.assured_tokens:,} tokens"
     return f"{at} the least headroom is {headroom}{loss}"
@@ -71,9 +75,9 @@ def notes_on(forecast: Forecast) -> list[str]:
     }
     notes = [f"{remark}: {', '.join(flags)}" for remark, flags in lists.items() if flags]
     if deployment.version.release > NEWEST.release:
-        notes += [f"planned as {NEWEST}, the last release whose use of memory is known"]
+        notes.append(f"planned as {NEWEST}, the last release whose use of memory is known")
     if not deployment.card.is_known:
-        notes += ["the GPU is taken for a Hopper, as the profile has no compute_capability"]
+        notes.append("the GPU is taken for a Hopper, as the profile has no compute_capability")
     return notes
 
 
@@ -95,7 +99,7 @@ def forecast_as_json(forecast: Forecast) -> dict[str, object]:
         "request_slots": budget.pool.request_slots,
         "headroom_gib": round(budget.peak.free_gib, 2),
         "uncertainty_gib": round(budget.peak.uncertainty_gib, 2),
-        "oom": budget.oom and _moment_as_json(budget.oom),
+        "oom": _moment_as_json(budget.oom) if budget.oom else None,
         "terms": [_moment_as_json(moment) for moment in budget.moments],
         "notes": notes_on(forecast),
     }
@@ -110,7 +114,7 @@ def _moment_as_json(moment: Moment) -> dict[str, object]:
         "gib": round(term.gib, 2),
         "free_gib": round(moment.free_gib + term.gib, 2),  # when it is asked for
         "uncertainty_gib": round(term.uncertainty_gib, 2),
-        "fitted": term.fit and term.fit.basis,
+        "fitted": term.fit.basis if term.fit else None,
     }
 
 
@@ -121,20 +125,24 @@ def _bar(peak: Moment, usable_gib: float) -> Iterator[str]:
         if gib := sum(term.gib for term in peak.alive if term.kind == kind):
             used_gib += gib
             cells = cells.ljust(round(BAR_WIDTH * min(used_gib / usable_gib, 1.2)), symbol)
-            legend += [f"{symbol} {_LABELS.get(kind, kind)} {gib:.1f}"]
+            legend.append(f"{symbol} {_LABELS.get(kind, kind)} {gib:.1f}")
     is_short = peak.free_gib < 0
     overflow = "!" * max(len(cells) - BAR_WIDTH, is_short)
     yield f"[{cells[:BAR_WIDTH].ljust(BAR_WIDTH, '.')}]{overflow} {usable_gib:.1f} GiB"
-    yield "  ".join([*legend, f"{'! short' if is_short else '. free'} {abs(peak.free_gib):.1f}"])
+    label = "! short" if is_short else ". free"
+    yield "  ".join([*legend, f"{label} {abs(peak.free_gib):.1f}"])
 
 
 def _ledger(budget: Budget) -> Iterator[str]:
     rows = [("phase", "allocation", "GiB", "", "free after")]
     for moment in budget.moments:
         term = moment.term
-        name = f"{term.name} (transient)" if term.kind == "transient" else term.name
-        spread = f"+/- {term.uncertainty_gib:.1f}" if term.fit else ""
-        rows += [(term.phase, name, f"{term.gib:.2f}", spread, f"{moment.free_gib:.2f}")]
+        name, spread = term.name, ""
+        if term.kind == "transient":
+            name += " (transient)"
+        if term.fit:
+            spread = f"+/- {term.uncertainty_gib:.1f}"
+        rows.append((term.phase, name, f"{term.gib:.2f}", spread, f"{moment.free_gib:.2f}"))
     phases, names = (max(len(row[column]) for row in rows) for column in (0, 1))
     for phase, name, gib, spread, free in rows:
         yield f"{phase:{phases}}  {name:{names}}  {gib:>6} {spread:8} {free:>10}"

@@ -49,11 +49,14 @@ class FlagReader:
         return values[0]
 
     def count(self, name: str, least: int = 1) -> int | None:
-        text = self.text(name)
-        return None if text is None else parse_count(name, text, least)
+        if (text := self.text(name)) is None:
+            return None
+        return parse_count(name, text, least)
 
     def counts(self, name: str) -> list[int]:
-        return [parse_count(name, text, 1) for text in self._flags[name]] if self.has(name) else []
+        if not self.has(name):
+            return []
+        return [parse_count(name, text, 1) for text in self._flags[name]]
 
     def fraction(self, name: str) -> float | None:
         if (text := self.text(name)) is None:

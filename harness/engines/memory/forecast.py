@@ -21,7 +21,7 @@ class Forecast:
     default_fraction: float
     budget: Budget  # at the deployment's fraction, or else at SGLang's default
     workable: tuple[float, float] | None  # the lowest and the highest
-    recommended: float | None  # advice, which no run takes unasked
+    recommended: float | None  # only advice: a run does not use it by itself
     default_budget: Budget
     nearest_safe: float | None  # to SGLang's default
 
@@ -36,7 +36,9 @@ class Forecast:
     @property
     def departure(self) -> float | None:
         """What a run passes when nobody gave a fraction. None leaves it to SGLang."""
-        return self.nearest_safe if self.default_budget.fails and not self.unmodelled else None
+        if self.default_budget.fails and not self.unmodelled:
+            return self.nearest_safe
+        return None
 
     @property
     def unmodelled(self) -> list[str]:
@@ -51,8 +53,10 @@ class Forecast:
 
     @property
     def shown_verdict(self) -> Verdict | None:
-        """A launch that is not understood may still be seen to fail, but never to fit."""
-        return None if self.not_understood and not self.fails else self.verdict
+        """With flags that are not understood, a failure is still shown, but a fit is not."""
+        if self.not_understood and not self.fails:
+            return None
+        return self.verdict
 
     def at(self, fraction: float | None) -> "Forecast":
         deployment = replace(self.deployment, fraction=fraction)
@@ -66,16 +70,21 @@ def make_forecast(deployment: Deployment, margin_gib: float) -> Forecast:
     rising = (budget_at(deployment, weights, f) for f in _FRACTIONS if f > floor)
     with_a_pool = dropwhile(lambda budget: budget.pool.tokens < budget.needed_tokens, rising)
     workable = list(takewhile(lambda budget: not budget.oom, with_a_pool))
+    span = recommended = nearest_safe = None
+    if workable:
+        span = workable[0].fraction, workable[-1].fraction
+        recommended = _recommend(workable, margin_gib).fraction
+        nearest_safe = _nearest_safe(workable, margin_gib, default).fraction
     return Forecast(
         deployment=deployment,
         margin_gib=margin_gib,
         weights=weights,
         default_fraction=default,
         budget=budget_at(deployment, weights, deployment.fraction or default),
-        workable=(workable[0].fraction, workable[-1].fraction) if workable else None,
-        recommended=_recommend(workable, margin_gib).fraction if workable else None,
+        workable=span,
+        recommended=recommended,
         default_budget=budget_at(deployment, weights, default),
-        nearest_safe=_nearest_safe(workable, margin_gib, default).fraction if workable else None,
+        nearest_safe=nearest_safe,
     )
 
 
@@ -90,6 +99,6 @@ def _recommend(workable: list[Budget], margin_gib: float) -> Budget:
     fitting = [budget for budget in workable if budget.verdict(margin_gib) == "fits"]
     if assured := [budget for budget in fitting if budget.assured_headroom_gib >= margin_gib]:
         return assured[-1]
-    # Too narrow for that, so keep away from both ways to fail.
+    # No fraction is that safe, so take the middle: furthest from both OOM and too small a pool.
     candidates = fitting or workable
     return candidates[(len(candidates) - 1) // 2]

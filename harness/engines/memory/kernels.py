@@ -25,7 +25,9 @@ def kernels_of(
     moe_runner = flags.text("--moe-runner-backend") or "auto"
     has_trtllm = card.is_blackwell and precision.format in shape.family.trtllm_formats
     if moe_runner == "auto" and has_trtllm and not layout.all_to_all:
-        moe_runner = "flashinfer_mxfp4" if precision.format == "mxfp4" else "flashinfer_trtllm"
+        moe_runner = "flashinfer_trtllm"
+        if precision.format == "mxfp4":
+            moe_runner = "flashinfer_mxfp4"
     may_autotune = not flags.has("--disable-flashinfer-autotune")
     default_dsa = "trtllm" if card.is_blackwell else "flashmla"
     dsa = [flags.text(f"--dsa-{phase}-backend") or default_dsa for phase in ("prefill", "decode")]

@@ -76,9 +76,11 @@ def card_of(runner: Runner) -> Card:
     known = cards.get(runner.gpu_name.casefold(), {})
     if not (memory_mib := runner.gpu_memory_mib or known.get("memory_mib")):
         raise InputError(f"{runner.gpu_name} is unknown; give {runner.name} a gpu_memory_mib")
-    share = known["usable_gib"] * 1024 / known["memory_mib"] if "usable_gib" in known else None
+    share = _USABLE_SHARE
+    if "usable_gib" in known:
+        share = known["usable_gib"] * 1024 / known["memory_mib"]
     capability = runner.compute_capability or known.get("capability")
-    usable_gib = memory_mib / 1024 * (share or _USABLE_SHARE)
+    usable_gib = memory_mib / 1024 * share
     return Card(memory_mib, usable_gib, capability or _HOPPER, is_known=bool(capability))
 
 

@@ -22,7 +22,9 @@ def size_pool(deployment: Deployment, budget_gib: float) -> Pool:
     shape, release = deployment.shape, deployment.release
     layers = shape.layers - shape.window_layers * (1 - deployment.window_ratio)
     draft_layers = 1 if deployment.has_mtp_layer else 0
-    budgeted_layers = layers + (draft_layers if release.budgets_draft else 0)
+    budgeted_layers = layers
+    if release.budgets_draft:
+        budgeted_layers += draft_layers
     budgeted_bytes = _bytes_per_layer(
         deployment, with_scales=deployment.stores_kv_scales and release.budgets_kv_scales
     )
@@ -39,7 +41,9 @@ def _bytes_per_layer(deployment: Deployment, with_scales: bool) -> float:
     shape = deployment.shape
     if not (latent := shape.latent):
         return deployment.kv_heads * (shape.head_dim + shape.v_head_dim) * deployment.kv_bytes
-    index_bytes = shape.indexer.head_dim * (1 + _SCALE_BYTES_PER_ELEMENT) if shape.indexer else 0
+    index_bytes = 0.0
+    if shape.indexer:
+        index_bytes = shape.indexer.head_dim * (1 + _SCALE_BYTES_PER_ELEMENT)
     if with_scales:  # and with its rotary part left in bf16
         return latent.kv_rank * (1 + _SCALE_BYTES_PER_ELEMENT) + 2 * latent.rope_dim + index_bytes
     return (latent.kv_rank + latent.rope_dim) * deployment.kv_bytes + index_bytes

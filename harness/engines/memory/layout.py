@@ -27,8 +27,9 @@ class ParallelLayout:
     @property
     def tokens_per_step(self) -> int:
         """Of one decoding request."""
-        mtp = self.variant.mtp
-        return (mtp.draft_tokens or mtp.steps + 1) if mtp else 1
+        if mtp := self.variant.mtp:
+            return mtp.draft_tokens or mtp.steps + 1
+        return 1
 
 
 def layout_of(flags: FlagReader) -> ParallelLayout:
@@ -38,26 +39,35 @@ def layout_of(flags: FlagReader) -> ParallelLayout:
     dp, replicas = flags.count("--attn-dp-size") or 1, flags.count("--dp-size") or 1
     if flags.has("--enable-dp-attention"):
         dp, replicas = max(dp, replicas), 1
-    backend = flags.text("--moe-a2a-backend")
-    if all_to_all := None if backend == "none" else backend:
+    all_to_all = flags.text("--moe-a2a-backend")
+    if all_to_all == "none":
+        all_to_all = None
+    if all_to_all:
         ep = tp
+    deepep_mode = None
+    if all_to_all == "deepep":
+        deepep_mode = flags.text("--deepep-mode") or "auto"
+    lm_head_tp = tp
+    if flags.has("--enable-dp-lm-head"):
+        lm_head_tp = tp // dp
     variant = Variant(tp=tp, dp=dp, ep=ep, replicas=replicas, mtp=_speculation(flags))
     return ParallelLayout(
         variant=variant,
         nodes=flags.count("--nnodes") or 1,
         all_to_all=all_to_all,
-        deepep_mode=(flags.text("--deepep-mode") or "auto") if backend == "deepep" else None,
+        deepep_mode=deepep_mode,
         attention_tp=tp // dp,
         expert_tp=tp // ep,
         shared_expert_tp=1 if all_to_all else tp,
         dense_tp=flags.count("--moe-dense-tp-size") or tp,
-        lm_head_tp=tp // dp if flags.has("--enable-dp-lm-head") else tp,
+        lm_head_tp=lm_head_tp,
         redundant_experts=flags.count("--ep-num-redundant-experts", least=0) or 0,
     )
 
 
 def _speculation(flags: FlagReader) -> MTP | None:
-    if (flags.text("--speculative-algorithm") or _DRAFTLESS_ALGORITHM) == _DRAFTLESS_ALGORITHM:
+    algorithm = flags.text("--speculative-algorithm")
+    if not algorithm or algorithm == _DRAFTLESS_ALGORITHM:
         return None
     return MTP(
         flags.count("--speculative-num-steps") or MTP.steps,

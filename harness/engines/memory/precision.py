@@ -29,12 +29,15 @@ class Precision:
         return self.format != UNQUANTIZED and not is_excluded
 
     def bytes_per_weight(self, module: str) -> float:
-        return _BYTES[self.format] if self.is_quantized(module) else self.plain_bytes
+        if self.is_quantized(module):
+            return _BYTES[self.format]
+        return self.plain_bytes
 
 
 def precision_of(model: Architecture, flags: FlagReader) -> Precision:
     # Left to itself, SGLang serves even a float32 checkpoint in 16 bits.
-    plain_bytes = 4 if flags.text("--dtype") in ("float", "float32") else 2
+    is_float32 = flags.text("--dtype") in ("float", "float32")
+    plain_bytes = 4 if is_float32 else 2
     check_spelling(model.quantization, _KEYS, model.source)
     asked = flags.text("--quantization")
     if not (method := model.quantization_method or asked):
@@ -47,10 +50,13 @@ def precision_of(model: Architecture, flags: FlagReader) -> Precision:
         raise InputError(f"{model.source}: the modules left unquantized must be a list")
     if _FORMATS[method] in ("nvfp4", "mxfp4") and not settings:
         excluded = ["self_attn"]  # as most 4-bit checkpoints have it, and the heavier guess
-    patterns = "|".join(re.escape(str(name)).replace(r"\*", ".*") for name in excluded)
+    excluded_pattern = None
+    if excluded:
+        patterns = "|".join(re.escape(str(name)).replace(r"\*", ".*") for name in excluded)
+        excluded_pattern = re.compile(rf"\.(?:{patterns})\.")
     return Precision(
         _FORMATS[method],
         plain_bytes,
-        excluded=re.compile(rf"\.(?:{patterns})\.") if excluded else None,
+        excluded=excluded_pattern,
         has_fp8_kv=bool(settings.get("kv_cache_quant_algo") or settings.get("kv_cache_scheme")),
     )

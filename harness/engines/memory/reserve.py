@@ -41,7 +41,9 @@ def autotune(deployment: Deployment, pool: Pool) -> Iterator[Term]:
 
 def graphs_and_serving(deployment: Deployment, pool: Pool, prefill_tokens: int) -> Iterator[Term]:
     captures = [_decode_graphs(deployment, pool), _prefill_graphs(deployment, prefill_tokens)]
-    for terms in reversed(captures) if deployment.release.captures_prefill_first else captures:
+    if deployment.release.captures_prefill_first:
+        captures.reverse()
+    for terms in captures:
         yield from terms
     if (chunk := deployment.schedule.chunk_tokens) > prefill_tokens:  # else it runs in a graph
         yield _activations("serving", deployment, chunk)

@@ -25,7 +25,7 @@ class Schedule:
     context_tokens: int
     max_total_tokens: int | None
     max_requests: int | None  # of all DP ranks together
-    chunk_tokens: int  # likewise
+    chunk_tokens: int  # of all DP ranks together
     graph_batch: int  # of one DP rank
     has_decode_graphs: bool
     prefill_graph_tokens: int  # 0: there are none
@@ -44,11 +44,14 @@ def schedule_of(
     if (requests := flags.count("--max-running-requests")) and release.sizes_graphs_by_requests:
         batch = max(requests // variant.dp, 1)
     batch = flags.count("--cuda-graph-max-bs-decode") or batch
-    speculates = flags.has("--speculative-algorithm")
+    if flags.has("--speculative-algorithm") and not requests:
+        requests = _SPECULATIVE_REQUESTS
 
     graphed = chunk
-    if shape.latent:
-        graphed = min(chunk, 8192) if release.has_long_prefill_graphs_for_mla else 2048
+    if shape.latent and release.has_long_prefill_graphs_for_mla:
+        graphed = min(chunk, 8192)
+    elif shape.latent:
+        graphed = 2048
     max_total_tokens = flags.count("--max-total-tokens")
     graphed = min(graphed, max_total_tokens or graphed)
     graphed = flags.count("--cuda-graph-max-bs-prefill") or graphed
@@ -62,7 +65,7 @@ def schedule_of(
     return Schedule(
         context_tokens=flags.count("--context-length") or shape.context,
         max_total_tokens=max_total_tokens,
-        max_requests=requests or (_SPECULATIVE_REQUESTS if speculates else None),
+        max_requests=requests,
         chunk_tokens=chunk,
         graph_batch=max(flags.counts("--cuda-graph-bs-decode"), default=batch),
         has_decode_graphs=has_decode_graphs,
@@ -74,7 +77,9 @@ def _has_graphs(flags: FlagReader, phase: str, by_default: bool) -> bool:
     backend = flags.text(f"--cuda-graph-backend-{phase}")
     if flags.has(f"--disable-{phase}-cuda-graph"):
         return False
-    return backend != "disabled" if backend else by_default
+    if backend:
+        return backend != "disabled"
+    return by_default
 
 
 def _graphs_prefill_by_default(

@@ -9,7 +9,7 @@ from harness.core.typos import check_spelling
 from harness.engines.memory.knowledge import Family, family_named
 
 _MOST_LAYERS = 4096
-# A plan would take a misspelt one for absent, and be quietly wrong.
+# Checked for typos: the planner would take a misspelt key as absent, and give a wrong plan.
 _KEYS = (
     *SIZE_KEYS,
     *("architectures", "quantization_config", "tie_word_embeddings", "text_config", "layer_types"),

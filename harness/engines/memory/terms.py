@@ -19,7 +19,9 @@ class Term:
 
     @property
     def uncertainty_gib(self) -> float:
-        return self.gib * self.fit.uncertainty if self.fit else 0
+        if not self.fit:
+            return 0
+        return self.gib * self.fit.uncertainty
 
 
 @dataclass(frozen=True)

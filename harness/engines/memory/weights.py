@@ -29,17 +29,25 @@ def weigh(deployment: Deployment) -> WeightSizes:
     shape, layout, precision = deployment.shape, deployment.layout, deployment.precision
     vocabulary_bytes = shape.vocab * shape.hidden * precision.plain_bytes
     ends_bytes = vocabulary_bytes / layout.attention_tp
-    ends_bytes += 0 if shape.ties_embeddings else vocabulary_bytes / layout.lm_head_tp
-    rotary_bytes = 4 * shape.context * (shape.latent.rope_dim if shape.latent else shape.head_dim)
+    if not shape.ties_embeddings:
+        ends_bytes += vocabulary_bytes / layout.lm_head_tp
+    rotary_dim = shape.latent.rope_dim if shape.latent else shape.head_dim
+    rotary_bytes = 4 * shape.context * rotary_dim
     layers_bytes = sum(_layer_bytes(deployment, layer) for layer in range(shape.layers))
-    overhead_bytes = shape.layers * fitted("quantized_loading_mib_per_layer").value * MIB
+    overhead_gib: float = 0
+    if precision.format != UNQUANTIZED:
+        overhead_gib = shape.layers * fitted("quantized_loading_mib_per_layer").value * MIB / GIB
+    draft_gib: float = 0
+    draft_copies_gib: float = 0
+    if deployment.has_mtp_layer:
+        draft_gib, draft_copies_gib = _draft_bytes(deployment) / GIB, ends_bytes / GIB
     last_experts = f"model.layers.{shape.layers - 1}.mlp.experts"
     experts_bytes = _experts(deployment)["mlp.experts"] * precision.bytes_per_weight(last_experts)
     return WeightSizes(
         tensors_gib=(ends_bytes + rotary_bytes + layers_bytes) / GIB,
-        overhead_gib=0 if precision.format == UNQUANTIZED else overhead_bytes / GIB,
-        draft_gib=_draft_bytes(deployment) / GIB if deployment.has_mtp_layer else 0,
-        draft_copies_gib=ends_bytes / GIB if deployment.has_mtp_layer else 0,
+        overhead_gib=overhead_gib,
+        draft_gib=draft_gib,
+        draft_copies_gib=draft_copies_gib,
         layer_experts_gib=experts_bytes / GIB,
     )
 
@@ -53,10 +61,12 @@ def _draft_bytes(deployment: Deployment) -> float:
 
 def _layer_bytes(deployment: Deployment, layer: int) -> float:
     shape, precision = deployment.shape, deployment.precision
-    counts = _latent_attention(deployment) if shape.latent else _grouped_attention(deployment)
     plain = 2.0 * shape.hidden  # the norms
     if shape.latent:
+        counts = _latent_attention(deployment)
         plain += counts["self_attn.kv_b_proj"]  # again, as the two halves that decoding absorbs
+    else:
+        counts = _grouped_attention(deployment)
     if shape.indexer:
         plain += shape.hidden * shape.indexer.heads
     if layer in shape.dense_layers:
@@ -100,12 +110,7 @@ def _latent_attention(deployment: Deployment) -> Counts:
 
 def _experts(deployment: Deployment) -> Counts:
     shape, layout = deployment.shape, deployment.layout
-    # Kernels want their matrices in whole tiles, and SGLang pads them.
-    runner = deployment.kernels.moe_runner
-    hidden_tile, width_tile = (1, 128) if runner == "flashinfer_trtllm" else (1, 1)
-    if deployment.precision.format == "mxfp4":
-        is_trtllm = runner == "flashinfer_mxfp4" and deployment.card.is_blackwell
-        hidden_tile, width_tile = (256, 256) if is_trtllm else (1, 64)
+    hidden_tile, width_tile = _expert_tiles(deployment)
     hidden = _round_up(shape.hidden, hidden_tile)
     width = _round_up(shape.expert_width / layout.expert_tp, width_tile)
     routed = (shape.experts + layout.redundant_experts) / layout.variant.ep
@@ -114,6 +119,18 @@ def _experts(deployment: Deployment) -> Counts:
         "mlp.experts": 3 * routed * hidden * width,
         "mlp.shared_experts.up_proj": 3 * shape.hidden * shared_width,
     }
+
+
+def _expert_tiles(deployment: Deployment) -> tuple[int, int]:
+    """SGLang pads an expert's hidden size and width to multiples of these, for its kernels."""
+    runner = deployment.kernels.moe_runner
+    if deployment.precision.format == "mxfp4":
+        if runner == "flashinfer_mxfp4" and deployment.card.is_blackwell:
+            return 256, 256
+        return 1, 64
+    if runner == "flashinfer_trtllm":
+        return 1, 128
+    return 1, 1
 
 
 def _round_up(size: float, tile: int) -> int:
