@@ -42,7 +42,7 @@ def whole_machine(series: Series) -> Series:
 def plan_changes(
     alerts: Iterable[Alert], healthy: Collection[str], issues: Iterable[Issue]
 ) -> Iterator[Change]:
-    """Only a key in `healthy` closes its issue, so that a lost history does not read as a cure."""
+    """Only a key in `healthy` closes its issue, so that losing the history closes none."""
     standing: dict[str, list[Alert]] = defaultdict(list)
     for alert in alerts:
         if alert.direction != "better":
@@ -86,17 +86,19 @@ def _outages_joined(standing: dict[str, list[Alert]]) -> dict[str, list[Alert]]:
 def _describe(key: str, alerts: Sequence[Alert]) -> tuple[str, str]:
     """A metric may have stepped several times."""
     last = alerts[-1]
-    what = f"{last.metric} shifted" if last.metric else last.kind
+    what: str = last.kind
+    if last.metric:
+        what = f"{last.metric} shifted"
     title = " ".join(visible(f"{what} on {last.series.machine}: {last.test}").split())
     lines = [marker("alert", key, _STANDING)]
     lines += [f"{quoted(last.test, 500)} on {quoted(last.series.machine)}", ""]
     for alert in alerts:
-        lines += [f"- **{alert.kind}:** {quoted(explain(alert), 500)}"]
+        lines.append(f"- **{alert.kind}:** {quoted(explain(alert), 500)}")
         if alert.category:
-            lines += [
+            lines.append(
                 f"- Cause: {quoted(alert.category)}, fingerprint {quoted(alert.fingerprint or '')}"
-            ]
+            )
         if alert.last_good_commit and alert.last_good_commit != alert.first_commit:
-            lines += [f"- Commits: {quoted(f'{alert.last_good_commit}..{alert.first_commit}')}"]
+            lines.append(f"- Commits: {quoted(f'{alert.last_good_commit}..{alert.first_commit}')}")
     lines += ["", "The nightly rewrites this text, and closes the issue when the alert ends."]
     return title[:MAX_TITLE], "\n".join(lines)

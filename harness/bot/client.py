@@ -16,7 +16,7 @@ from harness.core.errors import InfrastructureError
 API_VERSION = "2022-11-28"
 TIMEOUT_S = 30
 MAX_TRIES = 4
-MAX_WAIT_S = 300  # in all, so that the job's own limit never strikes first
+MAX_WAIT_S = 300  # in total, so that we give up before the job times out
 
 Shape = TypeVar("Shape")
 
@@ -68,7 +68,9 @@ class ApiClient:
         twice gives `has_landed`, which looks for that effect before the next try.
         """
         response = self._send(method, path, has_landed, json=secrets.hide_within(body))
-        return None if response is None else response.status_code
+        if response is None:
+            return None
+        return response.status_code
 
     def _send(
         self, method: str, path: str, has_landed: Callable[[], bool], **content: Any
@@ -89,8 +91,9 @@ class ApiClient:
             if is_in_doubt := status is None or status >= 500:
                 wait_s = 2**tries
             if wait_s is None or tries == MAX_TRIES or self._waited_s + wait_s > MAX_WAIT_S:
-                advice = f"; try again in {wait_s:.0f} s" if wait_s and not is_in_doubt else ""
-                raise GitHubError(f"{method} {path}: {problem}{advice}", None if wait_s else status)
+                if wait_s and not is_in_doubt:
+                    problem += f"; try again in {wait_s:.0f} s"
+                raise GitHubError(f"{method} {path}: {problem}", None if wait_s else status)
             print(f"{method} {path}: {problem}; waiting {wait_s:.0f} s", file=sys.stderr)
             self._waited_s += wait_s
             time.sleep(wait_s)
@@ -115,7 +118,9 @@ def rate_limit_wait_s(
     reset = headers.get("x-ratelimit-reset", "")
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         return max(int(reset) - now, 0) + 1
-    return 60 * 2.0 ** (tries - 1) if status == 429 or "rate limit" in complaint else None
+    if status == 429 or "rate limit" in complaint:
+        return 60 * 2.0 ** (tries - 1)
+    return None
 
 
 def _complaint(response: requests.Response) -> str:
@@ -123,12 +128,16 @@ def _complaint(response: requests.Response) -> str:
     with suppress(ValueError, KeyError, TypeError):
         message = " ".join(str(response.json()["message"]).split())
     needed = response.headers.get("x-accepted-github-permissions")
-    hint = f" (the token needs {needed})" if needed and "not accessible" in message else ""
-    return f"GitHub answered {response.status_code}, {message}{hint}"
+    if needed and "not accessible" in message:
+        message += f" (the token needs {needed})"
+    return f"GitHub answered {response.status_code}, {message}"
 
 
 def _convert(response: requests.Response, shape: type[Shape], key: str | None = None) -> Shape:
     try:
-        return msgspec.convert(response.json()[key] if key else response.json(), shape)
+        data = response.json()
+        if key:
+            data = data[key]
+        return msgspec.convert(data, shape)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise GitHubError(f"cannot read the reply to {response.url}: {error}") from None

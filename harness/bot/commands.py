@@ -18,7 +18,7 @@ USAGE = {
     RERUN_TEST: "TEST... [--variant NAME] [--runner NAME] [COMMIT]",
     RERUN_GROUP: "FOLDER... [--variant NAME] [--runner NAME] [COMMIT]",
 }
-# What SGLang's bot has answered to at other times.
+# Commands that SGLang's bot has had in the past.
 _OTHER_NAMES = {"/rerun-ut": RERUN_TEST, "/rerun-stage": RERUN_GROUP, "/run-cpu-ci": RERUN_TEST}
 _OTHER_NAMES |= dict.fromkeys(("/run-ci", "/run-extra-ci", "/run-full-ci"), TAG_AND_RERUN)
 _NAME = re.compile(r"[\w+.][\w+.-]{0,99}", re.ASCII)
@@ -34,10 +34,12 @@ class SlashCommand:
 
 
 def command_line(body: str) -> str | None:
-    """The first line, if it is meant for this bot. A near miss is; another bot's command is not."""
+    """The first line, if it is one of our commands or a typo of one."""
     # Pasted text brings direction marks and zero-width spaces with it.
     text = "".join(char for char in body if unicodedata.category(char) != "Cf").strip()
-    return text.splitlines()[0].strip() if text and _meant(text.split()[0]) else None
+    if not text or not _meant(text.split()[0]):
+        return None
+    return text.splitlines()[0].strip()
 
 
 def parse_command(line: str) -> SlashCommand:
@@ -71,7 +73,7 @@ def parse_command(line: str) -> SlashCommand:
 
 
 def _is_remark(word: str) -> bool:
-    """Such as "again", which SGLang's bot passes over too; not a botched argument."""
+    """A word to ignore, such as "again", as SGLang's bot does. A mistyped argument is not one."""
     is_botched = re.search("^-|[0-9a-f]{7}", word) or get_close_matches(word, ["extra"], cutoff=0.7)
     return not is_botched
 
@@ -82,7 +84,9 @@ def _meant(word: str) -> str | None:
     word = word.lower()[:40]
     close = [name for name in USAGE if name.startswith(f"{word}-")]
     close += get_close_matches(word, [*USAGE, *_OTHER_NAMES], n=1, cutoff=0.8)
-    return _OTHER_NAMES.get(close[0], close[0]) if close else None
+    if not close:
+        return None
+    return _OTHER_NAMES.get(close[0], close[0])
 
 
 def _misuse(command: SlashCommand, problem: str) -> RefusalError:

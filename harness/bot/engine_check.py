@@ -23,7 +23,8 @@ def check_engine(root: Path, runner: Runner) -> Version:
             "name a Python that has the checkout with MOE_HARNESS_ENGINE_PYTHON"
         )
     # Both nearby ones, since our tests and SGLang's files try them in opposite orders.
-    pythons = [look_into(python, runner.env) for python in ([named] if named else nearby_pythons())]
+    candidates = [named] if named else nearby_pythons()
+    pythons = [look_into(python, runner.env) for python in candidates]
     found = {each.python: each.sglang_folder for each in pythons if each.sglang_folder}
     if not found:
         names = " or ".join(str(each.python) for each in pythons)

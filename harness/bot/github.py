@@ -61,7 +61,9 @@ class GitHub:
             if pushes := self._api.get(path, list[gh.Push], ref=ref, per_page=1):
                 return pushes[0]
         # The token cannot read a private fork's log. The last push to any branch is no earlier.
-        return gh.Push(head.sha, repo.pushed_at) if repo.pushed_at else None
+        if repo.pushed_at:
+            return gh.Push(head.sha, repo.pushed_at)
+        return None
 
     def add_labels(self, number: int, labels: Sequence[str]) -> None:
         self._api.write("POST", f"{self._repo}/issues/{number}/labels", {"labels": labels})
@@ -88,7 +90,7 @@ class GitHub:
 
         if is_claimed():
             return False
-        with unless_status(404):  # its author has taken it back
+        with unless_status(404):  # the comment was deleted
             status = self._api.write(
                 "POST", self._reactions(comment), {"content": "eyes"}, is_claimed
             )

@@ -49,8 +49,9 @@ def read_event(shape: type[Shape], name: str) -> Shape:
 
 def variable(name: str) -> str:
     if not (value := os.environ.get(name, "").strip()):
-        source = "the step's `env` gives it" if name == "GITHUB_TOKEN" else "GitHub Actions sets it"
-        raise InputError(f"{name} is not set; {source}")
+        if name == "GITHUB_TOKEN":
+            raise InputError(f"{name} is not set; the step's `env` gives it")
+        raise InputError(f"{name} is not set; GitHub Actions sets it")
     pattern, form = _FORMS.get(name, (r".+", "one line"))
     if not re.fullmatch(pattern, value, re.ASCII):
         raise InputError(f"{name} must be {form}")

@@ -1,4 +1,4 @@
-"""Hidden lines by which the bot knows its own comments and issues again."""
+"""Hidden lines by which the bot recognises its own comments and issues."""
 
 import re
 

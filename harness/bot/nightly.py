@@ -30,7 +30,10 @@ def sync_issues(job: ActionsJob, db: Path, is_dry_run: bool) -> Iterator[str]:
         if not is_dry_run:
             _apply(job, change)
             time.sleep(PAUSE_S)
-        yield f"{change.action}{f' #{change.number}' if change.number else ''}: {change.title}"
+        if change.number:
+            yield f"{change.action} #{change.number}: {change.title}"
+        else:
+            yield f"{change.action}: {change.title}"
 
 
 def _not_failing(history: History) -> Iterator[str]:

@@ -38,7 +38,9 @@ class TierOrder(msgspec.Struct, frozen=True):
     @classmethod
     def from_title(cls, title: str) -> Self | None:
         found = re.fullmatch(r"(base|extra) tests of #(\d+) at (\w+) by (\S+)", title)
-        return cls(*found.groups()) if found else None  # type: ignore[arg-type]
+        if not found:
+            return None
+        return cls(*found.groups())  # type: ignore[arg-type]
 
 
 class RerunOrder(msgspec.Struct, frozen=True):

@@ -59,13 +59,13 @@ class Permissions:
         }
 
     def of(self, login: str) -> Rights:
-        """A slip in one person's entry stops only that person's commands."""
+        """A typo in one person's entry stops only that person's commands."""
         entry = self._table.get(_folded(login), {})
         check_spelling(entry, Rights.__struct_fields__, f"{self._source}: {login!r}")
         return self.by_login.get(_folded(login), Rights())
 
     def unknown_keys(self) -> Iterator[str]:
-        """SGLang's format may gain keys, so the bot itself passes over those that are no slips."""
+        """The bot itself ignores these unless they are typos, since SGLang may add keys."""
         for login, entry in self._table.items():
             for key in sorted(entry.keys() - {*Rights.__struct_fields__, *_UNUSED_KEYS}):
                 yield f"{login!r}: unknown key {key!r}; {suggest(key, Rights.__struct_fields__)}"

@@ -43,7 +43,7 @@ def check_head(pull: Pull, sha: str) -> None:
 
 
 def check_seen(command: SlashCommand, pull: Pull, push: Push | None, written_at: datetime) -> None:
-    """The head must be the commit that the commenter had before them. Times have whole seconds."""
+    """The head must be the commit that the commenter saw. GitHub's times are in whole seconds."""
     if command.commit:
         return check_head(pull, command.commit)
     if not push:
@@ -65,7 +65,9 @@ def check_gate(pull: Pull, tier: Tier, statuses: Iterable[CommitStatus]) -> None
     """A label stays through a push, so it is never enough: `statuses` are those of the head."""
     if pull.draft:
         raise RefusalError("A draft does not run on the GPUs. Mark it as ready for review.")
-    command = f"{TAG_AND_RERUN} extra" if tier == "extra" else TAG_AND_RERUN
+    command = TAG_AND_RERUN
+    if tier == "extra":
+        command += " extra"
     how = f"Someone who may tag it can comment `{command}`."
     if tier not in labelled_tiers(pull):
         raise RefusalError(f"This pull request lacks the label `{LABELS[tier]}`. {how}")

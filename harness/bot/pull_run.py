@@ -26,7 +26,11 @@ class PullRun:
         self._event = read_event(DispatchEvent, "workflow_dispatch")
         inputs = {name: value for name, value in self._event.inputs.items() if value}
         read = partial(convert, inputs, source="the workflow's inputs")
-        self._order: Order = read(TierOrder) if "tier" in inputs else read(RerunOrder)
+        self._order: Order
+        if "tier" in inputs:
+            self._order = read(TierOrder)
+        else:
+            self._order = read(RerunOrder)
         self._key, self._name = self._order.section
         self._number = int(self._order.pull)
 

@@ -36,7 +36,9 @@ class CommandRequest:
         """Returns the reason for each part that was refused."""
         pull, name, rights = self._pull, self._command.name, self._rights_of(self._login)
         policy.check_open(pull)
-        parts = [commands.TAG, commands.RERUN_FAILED] if name == commands.TAG_AND_RERUN else [name]
+        parts = [name]
+        if name == commands.TAG_AND_RERUN:
+            parts = [commands.TAG, commands.RERUN_FAILED]
         steps: dict[str, Callable[[], None]] = {
             commands.TAG: self._tag,
             commands.RERUN_FAILED: self._rerun_failed,
@@ -57,7 +59,9 @@ class CommandRequest:
 
     def _tag(self) -> None:
         pull = self._pull
-        labels = [LABELS["base"], LABELS["extra"]] if self._command.extra else [LABELS["base"]]
+        labels = [LABELS["base"]]
+        if self._command.extra:
+            labels.append(LABELS["extra"])
         note = f"{self._login} let this commit onto the GPUs"
         self._github.add_labels(pull.number, labels)
         self._github.set_status(
@@ -75,7 +79,8 @@ class CommandRequest:
             runs = (run for run in self._recent_gpu_runs if run.display_title == order.title)
             last = next((run for run in runs if run.created_at >= oldest), None)
             if not last:
-                fresh += [] if policy.has_passed(tier, statuses) else [order]
+                if not policy.has_passed(tier, statuses):
+                    fresh.append(order)
             elif policy.needs_fresh_start(last, self._runs.jobs(last.id)):
                 fresh.append(order)
             else:
@@ -114,12 +119,15 @@ class CommandRequest:
     def _starts_by(self, author: str, since: datetime) -> Iterator[datetime]:
         for run in self._recent_gpu_runs:
             order = TierOrder.from_title(run.display_title)
-            is_theirs = order and order.author == author and run.started_at > since
-            if is_theirs and policy.got_past_gate(self._runs.jobs(run.id)):
+            if not order or order.author != author or run.started_at <= since:
+                continue
+            if policy.got_past_gate(self._runs.jobs(run.id)):
                 yield run.started_at
 
     def _rights_of(self, login: str) -> Rights:
-        return WRITER if self._github.can_write(login) else self._permissions.of(login)
+        if self._github.can_write(login):
+            return WRITER
+        return self._permissions.of(login)
 
     @cached_property
     def _permissions(self) -> Permissions:

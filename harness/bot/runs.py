@@ -71,4 +71,6 @@ def _is_trusted(run: WorkflowRun, branch: str) -> bool:
 
 
 def _upload_order(artifact: Artifact) -> tuple[float, int]:
-    return artifact.created_at.timestamp() if artifact.created_at else 0, artifact.id
+    if not artifact.created_at:
+        return 0, artifact.id
+    return artifact.created_at.timestamp(), artifact.id

@@ -15,7 +15,7 @@ from harness.bot.orders import RerunOrder
 from harness.bot.refusal import RefusalError, quoted, unknown_name
 from harness.core.ids import covers
 
-# As plain as an id, and for the same reason.
+# A suite's name reaches a workflow too, so it has the same limits as an id.
 _SUITE = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 
@@ -75,6 +75,9 @@ def _entries(spec: str, listing: Listing) -> list[ListedLaunch]:
     found = [e for e in of_file if any(covers(spec, id) for id in (e.id, *e.items))]
     found += [e for e in of_file if e.variant is None and spec.startswith(f"{e.file}::")]
     if not found:
-        ids = [id for entry in of_file for id in (entry.items if "::" in spec else [entry.id])]
+        if "::" in spec:
+            ids = [id for entry in of_file for id in entry.items]
+        else:
+            ids = [entry.id for entry in of_file]
         raise unknown_name("test", spec, ids)
     return found

@@ -40,11 +40,13 @@ def handle_comment(job: ActionsJob, event: CommentEvent) -> str:
             text = f"The bot failed: {quoted(str(error), 500)} Comment again once that is mended."
             reply(github, number, comment.id, text, line)
         raise
-    return reply(github, number, comment.id, "\n\n".join(refusals), line) if refusals else "done"
+    if refusals:
+        return reply(github, number, comment.id, "\n\n".join(refusals), line)
+    return "done"
 
 
 def reply(github: GitHub, number: int, comment: int, text: str, about: str) -> str:
-    """Once for each wording of a comment."""
+    """Replies only once to a comment, unless its text has changed."""
     mark = marker("reply", comment, sha256(about.encode(errors="replace")).hexdigest()[:8])
     if not github.own_comment(number, mark):
         github.add_comment(number, mark, f"> {quoted(about)}\n\n{text}")

@@ -66,12 +66,12 @@ def describe_findings(name: str, url: str, findings: Findings) -> str:
     failures = [(run, r) for run in findings.runs for r in run.results if r.outcome in FAILURES]
     failures.sort(key=lambda failure: failure[1].outcome == "quarantined")
     if rows := list(_rows_that_fit(failures)):
-        blocks += [table(["Test", "Runner", "Cause", "On main"], rows)]
+        blocks.append(table(["Test", "Runner", "Cause", "On main"], rows))
     if left_out := len(failures) - len(rows):
-        blocks += [f"And {left_out} more, in the run's summary."]
+        blocks.append(f"And {left_out} more, in the run's summary.")
     if jobs := findings.failed_jobs[:MAX_LISTED]:
         links = (f"[{quoted(job.name, 80)}]({job.html_url or url})" for job in jobs)
-        blocks += [f"Jobs that did not succeed: {', '.join(links)}."]
+        blocks.append(f"Jobs that did not succeed: {', '.join(links)}.")
     blocks += (f"Unreadable: {quoted(problem)}" for problem in findings.unreadable[:MAX_LISTED])
     return "\n\n".join(blocks)
 
@@ -79,7 +79,9 @@ def describe_findings(name: str, url: str, findings: Findings) -> str:
 def _rows_that_fit(failures: Sequence[tuple[Run, Result]]) -> Iterator[list[str]]:
     size = 0
     for run, result in failures:
-        main = quoted(result.status_on_main) if result.status_on_main else "not known"
+        main = "not known"
+        if result.status_on_main:
+            main = quoted(result.status_on_main)
         row = [quoted(result.id), quoted(run.runner, 40), _cause(result), main]
         if (size := size + len(table(row, []))) > MAX_TABLE:
             return
@@ -90,8 +92,10 @@ def _cause(result: Result) -> str:
     note = {"error": "machine error: ", "quarantined": "quarantined: "}.get(result.outcome, "")
     if not (found := result.diagnosis):
         return note + quoted(result.message or "no message")
-    rank = f" on {quoted(found.rank_label, 40)}" if found.rank_label else ""
-    return f"{note}{quoted(found.category, 40)}{rank}: {quoted(found.summary)}"
+    cause = quoted(found.category, 40)
+    if found.rank_label:
+        cause += f" on {quoted(found.rank_label, 40)}"
+    return f"{note}{cause}: {quoted(found.summary)}"
 
 
 def _joined(sha: str, sections: Sequence[Section]) -> str:
