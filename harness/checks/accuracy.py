@@ -74,14 +74,16 @@ def gsm8k(
 
     score = Score(answered - len(wrong), answered)
     summary = f"gsm8k {score}; passing takes {mark.correct} of {mark.total}: {mark.reason}"
-    if answered == mark.total:  # a score that stopped at its worst would be biased
+    if answered == mark.total:  # a run that stopped early has a score that is too low
         live.check_results.metrics["gsm8k_accuracy"] = round(score.accuracy, 5)
     if score.correct < mark.correct:
-        early = "stopped early, since the rest could not save it; " if answered < mark.total else ""
+        early = ""
+        if answered < mark.total:
+            early = "stopped early, since the rest could not save it; "
         pytest.fail(f"wrong output: {summary}\n{early}wrong answers: {near(kept)}", pytrace=False)
-    live.check_results.notes.append(
-        summary + ("" if is_official(file) else f"; {file} is not GSM8K's own")
-    )
+    if not is_official(file):
+        summary += f"; {file} is not GSM8K's own"
+    live.check_results.notes.append(summary)
     return score
 
 
@@ -90,7 +92,10 @@ def _limits(
 ) -> tuple[float | None, float | None]:
     if reference is None and floor is None:
         raise InputError("checks.gsm8k needs reference= (the model's usual score) or floor=")
-    reference, floor = (None if x is None else server.for_runner(x) for x in (reference, floor))
+    if reference is not None:
+        reference = server.for_runner(reference)
+    if floor is not None:
+        floor = server.for_runner(floor)
     for name, value in {"reference": reference, "floor": floor, "false_alarm_rate": rate}.items():
         if value is not None and not (isinstance(value, int | float) and 0 <= value <= 1):
             raise InputError(f"{name} must be a fraction from 0 to 1, not {value!r}")
@@ -110,7 +115,9 @@ def _split(
 
 
 def _pass_mark(reference: float | None, floor: float | None, total: int, rate: float) -> PassMark:
-    marks = [] if floor is None else [mark_for_floor(floor, total)]
+    marks = []
+    if floor is not None:
+        marks.append(mark_for_floor(floor, total))
     if reference is not None:
         marks.append(mark_for_reference(reference, total, rate))
         if not any(mark.correct for mark in marks):

@@ -29,7 +29,7 @@ PROMPTS = (
 )
 # In any precision. SGLang's own tests allow as much between two layouts.
 MAX_GAP = 1.0
-# Of the past mean. Any change of kernels draws the rounding errors afresh.
+# Times the past mean, since any change of kernels gives different rounding errors.
 PAST_MULTIPLE = 2
 
 
@@ -46,7 +46,9 @@ def parity(
     If that one has not run in this process, the verdict waits for the run's end or for `merge`.
     """
     __tracebackhide__ = True
-    limit = MAX_GAP if tolerance is None else server.for_runner(tolerance)
+    limit = MAX_GAP
+    if tolerance is not None:
+        limit = server.for_runner(tolerance)
     if not isinstance(limit, int | float) or not limit > 0:
         raise InputError(f"tolerance must be a positive number, not {limit!r}")
     if isinstance(prompts, str) or not prompts:
@@ -75,17 +77,22 @@ def parity(
 
 
 def _take_noise(live: LiveServer, record: Parity) -> str | None:
-    """Returns the fault of a baseline whose noise would excuse a broken variant."""
+    """Record the baseline's noise. Returns a fault if it is so high that any variant would pass."""
     check_results, noise = live.check_results, measure_noise(live, record.samples)
     if noise is not None and math.isfinite(noise):
         check_results.metrics["parity_noise"] = round(noise, 6)
     usual = _usual_limit(check_results.past_values("parity_noise"))
-    # Past runs that rounded alike both ways say nothing of how noisy it may be.
-    limit = min(usual, MAX_GAP) if usual and usual > PAST_MULTIPLE * LEAST_MEASURABLE else MAX_GAP
+    # Past runs in which decode and prefill agreed exactly give no usable limit.
+    limit = MAX_GAP
+    if usual and usual > PAST_MULTIPLE * LEAST_MEASURABLE:
+        limit = min(usual, MAX_GAP)
     if noise is not None and not noise <= limit:
-        source = "" if limit == MAX_GAP else ", the limit from its past runs"
+        if not record.follows_noise:
+            return None
         found = f"decode's log-probabilities differ by {noise:.3g} on average, over {limit:.3g}"
-        return f"{NO_PARITY} its own prefill: {found}{source}" if record.follows_noise else None
+        if limit != MAX_GAP:
+            found += ", the limit from its past runs"
+        return f"{NO_PARITY} its own prefill: {found}"
     assumed = assumed_noise(live, noise)
     record.noise = noise if assumed is None else assumed
     if assumed and record.follows_noise:

@@ -23,7 +23,9 @@ def replies(
     is_over = threading.Event()
 
     def ask_unless_over(prompt: str, id: str) -> str:
-        return "" if is_over.is_set() else ask(prompt, id)
+        if is_over.is_set():
+            return ""
+        return ask(prompt, id)
 
     pool, pending = ThreadPoolExecutor(concurrency), {}
     try:

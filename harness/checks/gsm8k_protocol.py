@@ -21,7 +21,9 @@ def prompt_for(problem: Problem, shots: Sequence[Problem]) -> str:
 
 def final_number(text: str) -> float | None:
     numbers = _NUMBER.findall(text.replace(",", ""))
-    return float(numbers[-1]) if numbers and _LITERAL.fullmatch(numbers[-1]) else None
+    if numbers and _LITERAL.fullmatch(numbers[-1]):
+        return float(numbers[-1])
+    return None
 
 
 def is_right(reply: str, problem: Problem) -> bool:

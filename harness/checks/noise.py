@@ -39,7 +39,7 @@ def measure_noise(server: LiveServer, samples: Sequence[Sample]) -> float | None
 
 
 def assumed_noise(server: LiveServer, measured: float | None) -> float | None:
-    """What stands in for a measurement that says nothing."""
+    """The noise to assume if none could be measured. None means that the measurement is used."""
     if measured is not None and measured >= LEAST_MEASURABLE:
         return None
     info = server.info()

@@ -17,7 +17,7 @@ MIN_PAST_RUNS = 5
 FALSE_ALARM_RATE = 0.001  # for each value that is judged against history
 MIN_SLACK = 0.03
 
-# The other two are these, inverted.
+# Each key is judged. Its value is the same measurement inverted, so it is not judged again.
 _JUDGED_BY_HISTORY = {"ttft_ms": "input_tps", "output_tps": "itl_ms"}
 
 Limit = PerRunner[float] | None
@@ -51,14 +51,18 @@ def throughput(
         speed = speeds[shape.batch_size] = Speed.of(shape, median(prefills), median(decodes))
         values = {name: round(value, 3) for name, value in asdict(speed).items()}
         check_results.metrics |= {f"{name}.{shape.label}": value for name, value in values.items()}
-        bounds = list(_bounds(live, shape, limits if shape == shapes[-1] else {}))
+        is_largest = shape == shapes[-1]
+        bounds = list(_bounds(live, shape, limits if is_largest else {}))
         for name, bound, source in bounds:
-            if values[name] > bound if name.endswith("_ms") else values[name] < bound:
+            if _is_too_slow(name, values[name], bound):
                 found = f"{name} at batch size {shape.batch_size} is {values[name]:.5g}"
                 faults.append(f"too slow: {found}, past {bound:.5g} ({source})")
-        unjudged = f"; not judged: no limit, and under {MIN_PAST_RUNS} passing runs in the history"
         figures = ", ".join(f"{name} {value:.5g}" for name, value in values.items())
-        check_results.notes.append(f"{shape.label}: {figures}{'' if bounds else unjudged}")
+        if not bounds:
+            figures += (
+                f"; not judged: no limit, and under {MIN_PAST_RUNS} passing runs in the history"
+            )
+        check_results.notes.append(f"{shape.label}: {figures}")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
     return speeds
@@ -70,6 +74,12 @@ def usual_range(past: Sequence[float]) -> tuple[float, float]:
     noise = t_with_tail(FALSE_ALARM_RATE, runs - 1) * stdev(past) * (1 + 1 / runs) ** 0.5
     slack = max(noise, MIN_SLACK * mean)
     return mean - slack, mean + slack
+
+
+def _is_too_slow(name: str, value: float, bound: float) -> bool:
+    if name.endswith("_ms"):
+        return value > bound
+    return value < bound
 
 
 def _rehearse(server: LiveServer, batch_sizes: Sequence[int]) -> NoReturn:
@@ -109,8 +119,10 @@ def _shapes(
     if not isinstance(batch_sizes, Sequence) or not batch_sizes:
         raise InputError(f"batch_sizes must be a list, such as [1, 8], not {batch_sizes!r}")
     usual_input, usual_output = (8192, 512) if server.mode == "real" else (128, 32)
-    input_len = usual_input if input_len is None else input_len
-    output_len = usual_output if output_len is None else output_len
+    if input_len is None:
+        input_len = usual_input
+    if output_len is None:
+        output_len = usual_output
     check_count("input_len", input_len)
     check_count("output_len", output_len)
     for size in batch_sizes:

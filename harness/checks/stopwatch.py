@@ -56,7 +56,8 @@ def send_batch(server: LiveServer, shape: BatchShape) -> tuple[float, float]:
     start = prefilled = end = time.perf_counter()
     for index, length in server.stream(body):
         end = time.perf_counter()
-        prefilled = prefilled if index in lengths else end
+        if index not in lengths:
+            prefilled = end
         lengths[index] = length
     if list(lengths.values()) != [shape.output_len] * shape.batch_size:
         wanted = f"{shape.batch_size} replies of {shape.output_len} tokens"
@@ -65,7 +66,7 @@ def send_batch(server: LiveServer, shape: BatchShape) -> tuple[float, float]:
 
 
 def _prompts(server: LiveServer, shape: BatchShape) -> list[list[int]]:
-    """The same in every run, so that routing is, but for a head that defeats the prefix cache."""
+    """A few random ids to miss the prefix cache, then fixed ones so that routing repeats."""
     try:
         vocabulary = Architecture.read(server.model_path / "config.json").size("vocab_size")
     except InputError:  # an external server's files may be elsewhere
