@@ -1,10 +1,7 @@
 """runners/NAME.lock.toml: the fractions that `tune` measured on one type of machine."""
 
-import fcntl
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +11,7 @@ from tomlkit.items import Array, Table
 
 from harness.core.errors import InputError
 from harness.core.files import convert, in_any_case, read_text, read_toml
+from harness.core.locks import lock_folder
 from harness.core.outputs import write_output
 from harness.core.secret_places import HIDDEN
 from harness.core.secrets import hide_within
@@ -25,7 +23,7 @@ _ENTRY_HEADER = re.compile(r"^(?:#.*\n)*(\[launch\..*)", re.MULTILINE)
 
 
 class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a measurement depends on. None stands for what cannot be known here."""
+    """What a measurement depends on. A field is None if it cannot be known on this machine."""
 
     model: str
     config: str | None = None  # a digest of its sizes
@@ -41,18 +39,19 @@ class Basis(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             if name == "flags" and (differing := _differing(old, new)):
                 changes += [f"{'added' if f in new else 'dropped'} {f}" for f in differing]
             elif name != "flags" and None not in (old, new) and old != new:
-                changes += [f"{name} was {old} and is {new}"]
+                changes.append(f"{name} was {old} and is {new}")
         return changes
 
 
 def _differing(old: list[str], new: list[str]) -> list[str]:
-    """A value that was hidden as a secret, on either side, may have been any."""
+    """The flags that only one side has. A value that was hidden as a secret matches any value."""
 
-    def has_its_like(flag: str, others: list[str]) -> bool:
+    def has_match(flag: str, others: list[str]) -> bool:
         return any(_may_be(flag, other) or _may_be(other, flag) for other in others)
 
-    dropped = [flag for flag in old if not has_its_like(flag, new)]
-    return sorted([*dropped, *(flag for flag in new if not has_its_like(flag, old))])
+    dropped = [flag for flag in old if not has_match(flag, new)]
+    added = [flag for flag in new if not has_match(flag, old)]
+    return sorted(dropped + added)
 
 
 def _may_be(masked: str, flag: str) -> bool:
@@ -83,7 +82,7 @@ def lock_file(root: Path, runner: str) -> Path:
 
 
 def read_lock(path: Path) -> dict[str, LockEntry]:
-    """By launch id."""
+    """The file's entries, by launch id."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a plain file")
     if not path.exists() or not (data := read_toml(path)):
@@ -96,9 +95,13 @@ def read_lock(path: Path) -> dict[str, LockEntry]:
 
 def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
     path.parent.mkdir(exist_ok=True)
-    with _one_writer(path.parent):
-        read_lock(path)  # what it cannot read is not ours to change
-        document = tomlkit.parse(read_text(path) if path.exists() else _HEADER)
+    # Small launches are tuned side by side. The file gets replaced, so the lock is on its folder.
+    with lock_folder(path.parent):
+        read_lock(path)  # raises, so that a damaged file is never rewritten
+        text = _HEADER
+        if path.exists():
+            text = read_text(path)
+        document = tomlkit.parse(text)
         document.setdefault("format", FORMAT)
         values = hide_within(msgspec.to_builtins(entry))
         if table := document.get("launch", {}).get(launch_id):
@@ -109,19 +112,8 @@ def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
         write_output(path, text.encode())
 
 
-@contextmanager
-def _one_writer(folder: Path) -> Iterator[None]:
-    """Small launches are tuned side by side. The file is replaced, so its folder is locked."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:
-    """In the order of their ids, and not between another entry and the comment above it."""
+    """Add an entry in order of id, without parting another entry from the comment above it."""
     new = tomlkit.dumps({"launch": {launch_id: _new_table(entry)}}).strip()
     for header in _ENTRY_HEADER.finditer(text):
         if next(iter(tomlkit.parse(header[1]).unwrap()["launch"])) > launch_id:
@@ -140,7 +132,7 @@ def _new_table(entry: Mapping[str, Any]) -> Table:
 
 
 def _update(table: Any, values: Mapping[str, Any]) -> None:
-    """Value by value, so that the comments beside them stay."""
+    """Change one value at a time, so that the user's comments beside them stay."""
     for key, value in values.items():
         if isinstance(value, dict):
             _update(table[key], value)
@@ -163,5 +155,6 @@ def _update_list(array: Any, values: list[str]) -> None:
 
 def _item(value: object) -> Any:
     item = tomlkit.item(value)
-    # A line for each item, as a review wants.
-    return item.multiline(True) if isinstance(item, Array) else item
+    if isinstance(item, Array):
+        item.multiline(True)  # a line for each item keeps a diff readable
+    return item

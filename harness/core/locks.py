@@ -1,4 +1,4 @@
-"""File locks that die with their last holder, and that a child process can be handed.
+"""File locks that end with their last holder, and that can be passed to a child process.
 
 flock belongs to the open file, not to a process id, so it holds across containers. A lock is
 released by closing it, never by unlocking, which would also take it from the child.
@@ -44,6 +44,17 @@ def try_lock(path: Path) -> Lock | None:
 
 def try_lock_folder(folder: Path) -> Lock | None:
     return _try_flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def lock_folder(folder: Path) -> Lock:
+    """Waits until the folder is free."""
+    lock = Lock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    try:
+        fcntl.flock(lock.fd, fcntl.LOCK_EX)
+    except BaseException:
+        lock.release()
+        raise
+    return lock
 
 
 def _try_flock(fd: int) -> Lock | None:

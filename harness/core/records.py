@@ -32,7 +32,9 @@ class Fraction(msgspec.Struct, frozen=True):
     source: str
 
     def __str__(self) -> str:
-        return f"{self.value:g} ({self.source})" if self.value else self.source
+        if not self.value:
+            return self.source
+        return f"{self.value:g} ({self.source})"
 
 
 class EngineSource(msgspec.Struct, frozen=True):
@@ -43,8 +45,13 @@ class EngineSource(msgspec.Struct, frozen=True):
     commit: str | None = None  # if that folder is in a checkout
 
     def __str__(self) -> str:
-        name = f"SGLang {self.version}" if self.version else "SGLang"
-        return f"{name} from {self.folder}" + (f" at {self.commit[:10]}" if self.commit else "")
+        words = ["SGLang"]
+        if self.version:
+            words.append(self.version)
+        words.append(f"from {self.folder}")
+        if self.commit:
+            words.append(f"at {self.commit[:10]}")
+        return " ".join(words)
 
 
 class Quote(msgspec.Struct, frozen=True):
@@ -133,16 +140,16 @@ class Sample(msgspec.Struct):
 
 
 class Parity(msgspec.Struct):
-    """One call of `checks.parity`, whole enough to be judged elsewhere."""
+    """One call of `checks.parity`, with all that another process needs to judge it."""
 
     baseline: str  # a launch's id
     probe: str  # a digest of the prompts
     tolerance: float  # the most that the mean gap may be
     samples: list[Sample]
     is_waiting: bool = False
-    follows_noise: bool = False  # then the baseline's noise sets a lower limit
-    usual_limit: float | None = None  # and so may its own past runs
-    noise: float | None = None  # a baseline's, unless it was too high to go by
+    follows_noise: bool = False  # whether the baseline's noise may tighten the limit
+    usual_limit: float | None = None  # from this test's past runs, which may tighten it too
+    noise: float | None = None  # set on a baseline, unless it was too high to trust
 
 
 class Result(msgspec.Struct, kw_only=True):
@@ -153,6 +160,8 @@ class Result(msgspec.Struct, kw_only=True):
     outcome: Outcome = "not-run"
     message: str = ""
     details: str = ""
+    # Why there is no verdict: the run ended before the test did, or its shard left no results.
+    incomplete: Literal["unfinished", "lost"] | None = None
     seconds: float = 0
     attempt: str | None = None  # Attempt.folder
     engine: EngineSource | None = None
@@ -198,7 +207,7 @@ class ShardPlan(msgspec.Struct, kw_only=True):
 class Run(msgspec.Struct, kw_only=True):
     """results.json."""
 
-    format: int = 1
+    format: int = 2
     runner: str
     mode: Mode
     started_at: str
@@ -209,3 +218,17 @@ class Run(msgspec.Struct, kw_only=True):
     selection: Selection | None = None  # where SGLang's files, a shard or a rerun need it
     plan: ShardPlan | None = None  # if it is a shard, or was merged from shards
     units: list[str] = []  # the launches and files that a shard or a rerun was given
+
+    def __post_init__(self) -> None:
+        if self.format == 1:
+            for result in self.results:
+                _upgrade_from_format_1(result)
+            self.format = 2
+
+
+def _upgrade_from_format_1(result: Result) -> None:
+    """Format 1 had no `incomplete`. These are the messages that it wrote, so they never change."""
+    if result.message == "the run ended before this test finished":
+        result.incomplete = "unfinished"
+    elif result.id == result.launch and result.message.endswith("left no results"):
+        result.incomplete = "lost"

@@ -15,14 +15,18 @@ from harness.core.records import Attempt, Result, Run
 from harness.results.runs.disk_reserve import write_with_reserve
 from harness.results.runs.junit import render_junit
 
-UNFINISHED = "the run ended before this test finished"
-
 _JOURNAL = "results.journal"
 _FILES = {"results.json": Kind.RESULTS, "junit.xml": Kind.JUNIT}
 
 
+def pending_result(id: str, launch: str | None) -> Result:
+    """A test's result until it has a verdict. Whoever gives it one clears `incomplete`."""
+    message = "the run ended before this test finished"
+    return Result(id=id, launch=launch, message=message, incomplete="unfinished")
+
+
 def is_pending(result: Result) -> bool:
-    return result.outcome == "not-run" and result.message == UNFINISHED
+    return result.outcome == "not-run" and result.incomplete == "unfinished"
 
 
 def failed_tests(run: Run) -> frozenset[str]:
@@ -50,15 +54,19 @@ def write_results(run: Run, out: Path) -> None:
 
 def add_to_journal(result: Result, out: Path) -> None:
     """Unlike a save, this takes the same time however many tests the run has."""
-    heading = b"" if (out / _JOURNAL).exists() else JOURNAL_HEADING.encode()
-    write_output(out / _JOURNAL, heading + encode_json(result) + b"\n", Kind.JOURNAL, append=True)
+    text = encode_json(result) + b"\n"
+    if not (out / _JOURNAL).exists():
+        text = JOURNAL_HEADING.encode() + text
+    write_output(out / _JOURNAL, text, Kind.JOURNAL, append=True)
 
 
 def results_file(path: Path) -> Path:
     """`path` may be a run's folder, or its junit.xml."""
     if path.suffix == ".xml":
         return path.with_name("results.json")
-    return path / "results.json" if path.is_dir() else path
+    if path.is_dir():
+        return path / "results.json"
+    return path
 
 
 def is_folder_of(folder: Path, run: Path) -> bool:
@@ -77,7 +85,7 @@ def read_results(path: Path) -> Run:
             newer[result.id] = result
     run.results = [newer.get(result.id, result) for result in run.results]
     for result in run.results:
-        if result.message == UNFINISHED:
+        if result.incomplete == "unfinished":
             result.outcome = "not-run"
     return _as_if_ended(run)
 
@@ -93,7 +101,7 @@ def check_results_folder(out: Path) -> None:
 
 
 def set_results_aside(out: Path) -> None:
-    """Or a run that never gets to a test would leave the last run's pass for CI to find."""
+    """Rename the last results, so that CI cannot take them for those of a run that ends early."""
     for name, kind in _FILES.items():
         previous = out / f"{name}.previous"
         if is_ours(out / name, kind) and (not previous.exists() or is_ours(previous, kind)):
@@ -110,13 +118,16 @@ def exit_code_of(run: Run) -> ExitCode:
         return ExitCode.INFRASTRUCTURE
     if "failed" in outcomes:
         return ExitCode.FAILED
-    has_run = outcomes & {"passed", "quarantined"} or any(r.is_waiting for r in run.results)
-    return ExitCode.OK if has_run else ExitCode.NOTHING_SELECTED
+    if outcomes & {"passed", "quarantined"} or any(result.is_waiting for result in run.results):
+        return ExitCode.OK
+    return ExitCode.NOTHING_SELECTED
 
 
 def _with_engine(result: Result, run: Run) -> Result:
     attempt = run.attempts.get(result.attempt or "")
-    return replace(result, engine=attempt.engine) if attempt and attempt.engine else result
+    if attempt and attempt.engine:
+        return replace(result, engine=attempt.engine)
+    return result
 
 
 def _as_if_ended(run: Run) -> Run:
