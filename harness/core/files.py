@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import webencodings
 
 from harness.core.errors import InputError, suggest
 
@@ -46,9 +45,9 @@ def read_bytes(path: Path, limit_mib: int) -> bytes:
 
 
 def read_text(path: Path, limit_mib: int = MAX_SETTINGS_MIB) -> str:
-    """UTF-8, or what a byte-order mark names. A library that guesses misreads short UTF-8."""
+    data = read_bytes(path, limit_mib)
     try:
-        text, _ = webencodings.decode(read_bytes(path, limit_mib), "utf-8", errors="strict")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     return re.sub(r"\r\n?", "\n", text)

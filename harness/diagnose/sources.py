@@ -3,17 +3,17 @@
 import codecs
 import gzip
 import io
+import json
 import shutil
 import sys
 import tempfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, cast
-
-import webencodings
 
 from harness.core.errors import InputError
 from harness.core.files import check_size
@@ -25,7 +25,7 @@ STDIN = "-"
 
 # In an evidence folder these repeat the logs, or are no logs.
 _NOT_LOGS = (".json", ".xml", ".csv", ".sh", ".py", ".toml", ".html", ".stacks")
-_TEXT_BYTES = bytes([0, 7, 8, 9, 10, 12, 13, 27, *range(32, 256)])
+_CONTROLS_IN_TEXT = "\0\a\b\t\n\f\r\x1b"
 _READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
 Log = tuple[str, Iterator[bytes]]
@@ -78,10 +78,12 @@ class LogReader:
         if depth > MAX_NESTING:
             raise InputError(f"{name}: archives are nested more than {MAX_NESTING} deep")
         head = self._read(name, file, 4096, is_first=True)
-        while head and not head.strip(b"\0") and not self.accepts_binary:
+        if head.startswith(b"\0\0") and not self.accepts_binary:
             # A log that was truncated while open begins with NULs, but has text after them.
-            if not (head := self._read(name, file, 4096)):
-                raise InputError(f"{name}: binary data, not a log")
+            while not (head := head.lstrip(b"\0")):
+                if not (head := self._read(name, file, 4096)):
+                    raise InputError(f"{name}: binary data, not a log")
+            head += self._read(name, file, 4096)
         if self.accepts_binary:
             yield name, self._chunks(name, head, file, "utf-8")
         elif not head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
@@ -107,8 +109,8 @@ class LogReader:
         if not head:
             self.notes.append(f"{name} is empty")
         self.has_read_text |= bool(head)
-        decoder = webencodings.IncrementalDecoder(encoding, errors="replace")
-        chunk, size_bytes = head.removeprefix(codecs.BOM_UTF8), 0
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        chunk, size_bytes = head, 0
         # Elsewhere a carriage return redraws a progress bar, and begins no line.
         ends_lines_with_cr = b"\r" in head and b"\n" not in head and b"%" not in head[:200]
         while True:
@@ -161,20 +163,17 @@ def _may_be_log(path: PurePath) -> bool:
 
 
 def _encoding_of(name: str, head: bytes) -> str:
-    _, encoding = webencodings.decode(head, _encoding_if_unmarked(head))
-    if encoding.name == "utf-8" and _is_binary(head):
+    encoding = json.detect_encoding(head)
+    if _is_binary(head, encoding):
         raise InputError(f"{name}: binary data, not a log")
-    return str(encoding.name)
+    return encoding
 
 
-def _encoding_if_unmarked(head: bytes) -> str:
-    """Not charset-normalizer, which can take a log with one Latin-1 byte for UTF-16."""
-    for encoding, high, low in (("utf-16le", 1, 0), ("utf-16be", 0, 1)):
-        if head[high::2].count(0) > len(head) * 0.4 and head[low::2].count(0) < len(head) * 0.05:
-            return encoding
-    return "utf-8"
-
-
-def _is_binary(head: bytes) -> bool:
-    is_noise = len(head.translate(None, _TEXT_BYTES)) > max(len(head) * 0.03, 2)
-    return is_noise or head.startswith((b"\x7fELF", b"\x80", b"\x89PNG"))
+def _is_binary(head: bytes, encoding: str) -> bool:
+    # No program logs in UTF-32, but many binary files begin as it would.
+    if encoding.startswith("utf-32") or head.startswith((b"\x7fELF", b"\x80", b"\x89PNG")):
+        return True
+    text = head.decode(encoding, errors="replace")
+    # Controls, and code points that are private or unassigned.
+    odd = [char for char in text if unicodedata.category(char) in ("Cc", "Co", "Cn")]
+    return sum(char not in _CONTROLS_IN_TEXT for char in odd) > max(len(text) * 0.03, 2)

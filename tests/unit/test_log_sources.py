@@ -72,6 +72,12 @@ def test_a_short_log_is_quoted_as_it_was_written(diagnose, encoding):
     assert quote["text"] == line
 
 
+@pytest.mark.parametrize("start", [b"\x08\0\0\0", b"\0\0\0\x18", b"a\0b\0", b"\0a"])
+def test_binary_data_that_begins_as_wide_text_would_is_refused(command, tmp_path, start):
+    (tmp_path / "log").write_bytes(start + random.Random(0).randbytes(5000))
+    assert "binary data, not a log" in command("diagnose", "log", code=2)
+
+
 def test_a_byte_that_is_not_utf8_hides_no_failure(diagnose):
     assert diagnose(b"caf\xe9: CUDA out of memory.\n", "log")["category"] == "gpu-oom"
 

@@ -1,12 +1,11 @@
 """Read the cases of any tool's JUnit file. A misspelt name must never make a failure a pass."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement, XMLParser
-
-import webencodings
+from xml.etree.ElementTree import Element, SubElement
 
 from harness.core.errors import InputError
 from harness.core.files import read_bytes
@@ -36,11 +35,10 @@ Case = tuple[Element, dict[str, str]]
 def read_cases(path: Path) -> list[Case]:
     """Each with its properties, and with the time, runner and mode of the suites around it."""
     data = read_bytes(path, MAX_JUNIT_MIB)
-    # An editor that saves as UTF-16 leaves the declaration as it was, so its mark overrules that.
-    _, marked = webencodings.decode(data[:2], "utf-8")
-    parser = XMLParser(encoding=None if marked.name == "utf-8" else marked.name)
+    encoding = json.detect_encoding(data)
     try:
-        root = ElementTree.fromstring(data, parser)
+        # An editor that saves as UTF-16 leaves the declaration as it was. Other files follow it.
+        root = ElementTree.fromstring(data if "utf-8" in encoding else data.decode(encoding))
         _normalise(root, path)
         if root.tag not in _SUITES:
             raise InputError(f"{path}: not JUnit: it begins with <{root.tag}>, not <testsuites>")
