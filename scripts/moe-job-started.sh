@@ -10,17 +10,18 @@
 # ends the nearest ancestor called Runner.Worker, which serves this one job.
 # shellcheck disable=SC2317,SC2329  # the trap calls it
 end_the_job() {
-  pid=$PPID
-  while [ "$pid" -gt 1 ] && read -r name <"/proc/$pid/comm"; do
+  pid=$$
+  # The working directory stays tied to one process, even if another takes over its id.
+  while [ "$pid" -gt 1 ] && cd "/proc/$pid" && read -r name <comm; do
     if [ "$name" = Runner.Worker ]; then
       sleep 2 || true # for the reason to reach the job's log
-      kill -KILL "$pid"
+      read -r name <comm && kill -KILL "$pid"
       return
     fi
     parent=0
     while read -r key value; do
       if [ "$key" = PPid: ]; then parent=$value; fi
-    done <"/proc/$pid/status"
+    done <status
     pid=$parent
   done
   echo "moe-harness found no Runner.Worker to end, so steps with if: always() may still run" >&2

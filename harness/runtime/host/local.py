@@ -19,12 +19,13 @@ import psutil
 from harness.core import secrets
 from harness.core.errors import HostUnusableError
 from harness.core.locks import Lock
+from harness.runtime.host.signals import ChildProcess, Pidfd, signal_if
 
 # Any command may be a server, and one that is killed in mid-exit frees its memory more slowly.
 GRACE_S = 30.0
 # A killed process stays until the driver has taken its memory back, which can take minutes.
 KILL_TIMEOUT_S = 300.0
-# Marks a tree's processes, for the day that its supervisor is killed.
+# Marks a tree's processes, so that they can be found if its supervisor is killed.
 _MARK_VARIABLE = "MOE_HARNESS_TREE"
 
 
@@ -86,7 +87,7 @@ class ProcessTree:
                 for command in self.commands
             ],
         }
-        self._supervisor = subprocess.Popen(
+        supervisor = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -95,32 +96,26 @@ class ProcessTree:
         )
         for fd in stdin:
             os.close(fd)
-        assert self._supervisor.stdin
-        assert self._supervisor.stdout
-        self._events = self._supervisor.stdout
+        assert supervisor.stdin
+        assert supervisor.stdout
+        self._supervisor, self._events = ChildProcess(supervisor), supervisor.stdout
         os.set_blocking(self._events.fileno(), False)
-        with suppress(BrokenPipeError), self._supervisor.stdin as pipe:  # exit_codes() will tell
+        with suppress(BrokenPipeError), supervisor.stdin as pipe:  # exit_codes() will tell
             pipe.write(json.dumps(job).encode())
         return self
 
     def __exit__(self, *exception: object) -> None:
         deadline = time.monotonic() + self._grace_s + KILL_TIMEOUT_S
         self._signal(signal.SIGTERM)
-        with self._events, suppress(subprocess.TimeoutExpired):
-            try:
+        try:
+            with self._events:
                 self._supervisor.wait(deadline - time.monotonic())
-            except (KeyboardInterrupt, SystemExit):  # whoever signals now will not wait
-                self.kill()
-                raise
-        # Nothing is left, unless the supervisor was killed or a process is stuck in the kernel.
-        while survivors := self.processes():
-            if time.monotonic() > deadline:
-                pids = ", ".join(str(process.pid) for process in survivors)
-                raise HostUnusableError(f"pid {pids} survived SIGKILL for {KILL_TIMEOUT_S:g} s")
-            for process in survivors:
-                with suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.05)
+            self._kill_survivors(deadline)
+        except (KeyboardInterrupt, SystemExit):  # whoever signals now will not wait
+            self.kill()
+            raise
+        finally:
+            self._supervisor.release()
 
     def kill(self) -> None:
         """End every process now, without a grace period. Does not wait."""
@@ -128,7 +123,7 @@ class ProcessTree:
 
     def exit_codes(self) -> dict[int, int]:
         """The code of each command that has exited, by index. Negative for a signal."""
-        supervisor_code = self._supervisor.poll()
+        supervisor_code = self._supervisor.exit_code()
         with self._reading:
             events = b"" if self._events.closed else self._events.read() or b""
             for event in map(json.loads, events.splitlines()):
@@ -142,29 +137,40 @@ class ProcessTree:
 
     def processes(self) -> list[psutil.Process]:
         """The living processes that are ours."""
-        found = []
-        if self._supervisor.poll() is None:
+        found, supervisor_code = [], self._supervisor.exit_code()
+        if supervisor_code is None:
             with suppress(psutil.NoSuchProcess):
                 found = psutil.Process(self._supervisor.pid).children(recursive=True)
-        elif self._supervisor.returncode:  # it did not get to clear up
-            found = list(filter(self._is_orphan, psutil.process_iter()))
+        elif supervisor_code:  # it did not get to clear up
+            for pid in psutil.pids():
+                with suppress(OSError, psutil.Error), Pidfd(pid) as process:
+                    if self._is_orphan(process):
+                        found.append(psutil.Process(pid))
         return [process for process in found if is_alive(process)]
 
     def listens_on(self, port: int) -> bool:
         return any(port in listening_ports(process) for process in self.processes())
 
     def _signal(self, number: int) -> None:
-        self._supervisor.send_signal(number)
-        self._supervisor.send_signal(signal.SIGCONT)  # in case someone has stopped it
+        self._supervisor.send(number)
+        self._supervisor.send(signal.SIGCONT)  # in case someone has stopped it
 
-    def _is_orphan(self, process: psutil.Process) -> bool:
+    def _kill_survivors(self, deadline: float) -> None:
+        """There are none, unless the supervisor was killed or a process is stuck in the kernel."""
+        while survivors := self.processes():
+            if time.monotonic() > deadline:
+                pids = ", ".join(str(process.pid) for process in survivors)
+                raise HostUnusableError(f"pid {pids} survived SIGKILL for {KILL_TIMEOUT_S:g} s")
+            for process in survivors:
+                signal_if(self._is_orphan, process.pid, signal.SIGKILL)
+            time.sleep(0.05)
+
+    def _is_orphan(self, process: Pidfd) -> bool:
         """A process can leave our session, and one that sets its title overwrites the mark."""
-        session = self._supervisor.pid
-        with suppress(OSError, psutil.Error):
-            if os.getsid(process.pid) == session:
-                return not psutil.pid_exists(session)  # else the id has been given to a stranger
-            return process.environ().get(_MARK_VARIABLE) == self._mark
-        return False
+        # Once the supervisor is reaped, another session can be given its id.
+        if process.session_id() == self._supervisor.pid and self._supervisor.is_held:
+            return True
+        return f"{_MARK_VARIABLE}={self._mark}".encode() in process.read("environ").split(b"\0")
 
 
 def listening_ports(process: psutil.Process) -> set[int]:

@@ -28,6 +28,7 @@ from harness.core import secrets
 from harness.core.secret_stream import SecretStream
 from harness.runtime.host.capped_log import append_to_log
 from harness.runtime.host.shared_memory import SharedMemory
+from harness.runtime.host.signals import Pidfd, signal_child, signal_if
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
@@ -82,6 +83,8 @@ class Supervisor:
             signal.signal(number, self._request_stop)
         # A rank that crashes sends this to its parent, which for an orphan is us.
         signal.signal(signal.SIGQUIT, lambda number, frame: None)
+        # If it was inherited as ignored, Linux would reap our children and reuse their ids.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         # Orphans become our children, so neither setsid nor a double fork escapes.
         prctl(PR_SET_CHILD_SUBREAPER, 1)
         prctl(PR_SET_PDEATHSIG, signal.SIGCONT)  # or, if stopped, it would hold the leases for ever
@@ -171,16 +174,15 @@ class Supervisor:
         for log in self._logs.values() if self._commands else ():
             log.write(STOP_LINE)
         for pid, (index, _) in self._commands.items():
-            os.kill(pid, self._job["commands"][index]["stop_signal"])
-            os.kill(pid, signal.SIGCONT)  # if it is stopped, it would sit out the grace period
+            signal_child(pid, self._job["commands"][index]["stop_signal"])
+            signal_child(pid, signal.SIGCONT)  # a stopped one would use up the grace period
         start = time.monotonic()
         while self._commands and time.monotonic() - start < self._job["grace_s"]:
             self._tick()
         has_children = True
         while has_children:
             for process in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    process.kill()
+                signal_if(Pidfd.is_our_descendant, process.pid, signal.SIGKILL)
             has_children = self._tick()
         self._copy_output(0)
         for log in self._logs.values():

@@ -158,7 +158,14 @@ def _listen(requests: queue.SimpleQueue[messages.Request]) -> None:
             for line in lines:
                 requests.put(decoder.decode(line.removeprefix(messages.MARK)))
     finally:
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        _end_agent()
+
+
+def _end_agent() -> None:
+    """The signal goes to the main thread, to interrupt whatever that is waiting for."""
+    main_thread = threading.main_thread().ident
+    assert main_thread
+    signal.pthread_kill(main_thread, signal.SIGTERM)
 
 
 @contextmanager
@@ -171,7 +178,7 @@ def _repeatedly(action: Callable[[], None]) -> Iterator[None]:
                 action()
         finally:
             if not stop.is_set():  # better a lost node than one that nobody watches
-                os.kill(os.getpid(), signal.SIGTERM)
+                _end_agent()
 
     (thread := threading.Thread(target=repeat, daemon=True)).start()
     try:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import threading
 import time
@@ -20,6 +21,7 @@ from harness.core.progress import ProgressFn
 from harness.core.secrets import hide
 from harness.runtime.host.capped_log import append_to_log
 from harness.runtime.host.local import GRACE_S, KILL_TIMEOUT_S
+from harness.runtime.host.signals import ChildProcess
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.machines import file_of_node
 from harness.runtime.watchdog.roster import Census
@@ -57,10 +59,10 @@ class RemoteNode:
         self._asked, self._asking = deque[Future[messages.Reply]](), threading.Lock()
 
     def __enter__(self) -> Self:
-        self._process = self._start(self._errors)
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._news = self._process.stdin, self._process.stdout
+        srun = self._start(self._errors)
+        assert srun.stdin
+        assert srun.stdout
+        self._srun, self._requests, self._news = ChildProcess(srun), srun.stdin, srun.stdout
         _open.add(self)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -71,10 +73,10 @@ class RemoteNode:
         self.hang_up()
         # An agent that still speaks is clearing up, and its srun ends with it.
         self._reader.join(GRACE_S + KILL_TIMEOUT_S if self.heard_at else 0)
-        for end in (self._process.terminate, self._process.kill):  # srun then ends the step
-            end()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(SRUN_EXIT_S)
+        for number in (signal.SIGTERM, signal.SIGKILL):  # srun then ends the step
+            self._srun.send(number)
+            self._srun.wait(SRUN_EXIT_S)
+        self._srun.release()
         self._reader.join(2 * TICK_S)
         self._news.close()
         with suppress(OSError):
@@ -160,8 +162,7 @@ class RemoteNode:
                 self._asked.popleft().set_exception(NodeLostError(f"lost node {self.loss}"))
 
     def _last_error(self) -> str:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
+        self._srun.wait(1)
         return "; ".join(line[:200] for line in self._read_errors().splitlines()[-2:])
 
     def _read_errors(self) -> str:

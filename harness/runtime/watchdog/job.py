@@ -99,7 +99,7 @@ class LocalJob:
         return []
 
     def locate(self) -> movement.Places:
-        return movement.locate(self._roster.update().living)
+        return movement.locate(self._roster.update(thoroughly=True).living)
 
     def observe(self, layout: RankLayout) -> list[snapshot.RankState]:
         census = self._roster.update(thoroughly=True)

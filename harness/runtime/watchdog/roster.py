@@ -77,11 +77,15 @@ class Roster:
 
     def update(self, thoroughly: bool = False) -> Census:
         now = time.monotonic()
-        if thoroughly or now - self._refreshed_at > REFRESH_INTERVAL_S:  # a walk of all /proc
+        is_refresh = thoroughly or now - self._refreshed_at > REFRESH_INTERVAL_S
+        if is_refresh:  # a walk of all /proc
             self._refreshed_at = now
             self._discover()
         for pid, member in list(self.living.items()):
             try:
+                # Unlike status(), this notices that another process has taken over the id.
+                if is_refresh and not self._processes[pid].is_running():
+                    raise psutil.NoSuchProcess(pid)
                 member.state = self._processes[pid].status()
                 if not member.is_vital and member.is_python:
                     self._read_title(member)

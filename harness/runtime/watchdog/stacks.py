@@ -36,7 +36,7 @@ def thread_stacks(pid: int) -> list[Stack]:
     """The main thread's comes first."""
     if not (py_spy := _find_py_spy()):
         raise NoStackError("py-spy is not installed")
-    # Without --nonblocking it fails on a stopped process.
+    # With --nonblocking it only reads memory: it sends no signal, and works on a stopped process.
     argv = [py_spy, "dump", "--nonblocking", "--json", "--pid", str(pid)]
     problem = "py-spy gave no stack"
     for _ in range(3):  # it reads a running process unlocked, and can lose that race
