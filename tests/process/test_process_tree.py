@@ -73,6 +73,15 @@ def test_the_log_is_whole_by_the_time_an_exit_is_seen(tree, tmp_path):
         assert "50000\nlast\n" in (tmp_path / "log").read_text()
 
 
+def test_a_wait_gives_the_exit_code_or_none_after_its_time(tree):
+    ticks = []
+    with tree("sleep", "600") as running:
+        assert running.wait(0.2, lambda: ticks.append(1)) is None
+        assert ticks
+    with tree("sh", "-c", "exit 7") as running:
+        assert running.wait() == 7
+
+
 def test_a_command_that_cannot_run_is_an_exit(tree, tmp_path):
     with tree("/no/such/program") as running:
         assert wait_until(running.exit_codes) == {0: 127}

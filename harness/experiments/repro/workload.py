@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 
 from harness.core.errors import InputError
@@ -23,22 +22,22 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
 
 
 def run_tests(launch_id: str, root: Path, server: LiveServer, evidence: Evidence) -> None:
-    """In a process of its own, which the server's doom can end."""
+    """They run in a process of their own, which is ended if the server fails."""
     argv = [sys.executable, "-m", "harness", "run", f"--server-url={server.url}"]
     argv += [f"--out={evidence.folder / _OUT}", f"./{launch_id}"]
-    argv += [f"--engine-arg=--api-key={server.api_key}"] if server.api_key else []
+    if server.api_key:
+        argv.append(f"--engine-arg=--api-key={server.api_key}")
     command = Command(argv, os.environ, evidence.folder / ".tests.log", cwd=root)
     with ProcessTree([command]) as tree:
-        while not (codes := tree.exit_codes()):
-            server.check_alive()
-            time.sleep(0.1)
-    server.check_alive(1 if codes[0] else 0)
-    if codes[0] not in (0, 1):
+        code = tree.wait(on_tick=server.check_alive)
+    server.check_alive(1 if code else 0)
+    if code not in (0, 1):
         raise InputError(f"the tests of {launch_id} could not be run; see {command.log}")
 
 
 def failures_in(evidence: Evidence) -> list[Diagnosis]:
     """Of the tests that finished, if any ran."""
     file = evidence.folder / _OUT / "results.json"
-    results = read_record(file, Run).results if file.exists() else []
-    return [result.diagnosis for result in results if result.diagnosis]
+    if not file.exists():
+        return []
+    return [result.diagnosis for result in read_record(file, Run).results if result.diagnosis]

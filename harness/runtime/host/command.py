@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -21,12 +20,13 @@ def run_command(
     on_line: Callable[[str], object] = lambda line: None,
 ) -> int:
     command = Command(argv, {**os.environ, **(env or {})}, log, cwd=Path(folder))
-    follower, deadline = LogFollower(log), time.monotonic() + timeout_s
+    follower = LogFollower(log)
+
+    def relay_lines() -> None:
+        for line in follower.new_lines():
+            on_line(line)
+
     with ProcessTree([command]) as tree:
-        while not (codes := tree.exit_codes()) and time.monotonic() < deadline:
-            time.sleep(0.05)
-            for line in follower.new_lines():
-                on_line(line)
-    for line in follower.new_lines():
-        on_line(line)
-    return codes.get(0, TIMED_OUT)
+        code = tree.wait(timeout_s, relay_lines)
+    relay_lines()
+    return TIMED_OUT if code is None else code

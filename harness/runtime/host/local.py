@@ -1,6 +1,7 @@
 """Process trees on this machine, each under a supervisor."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from harness.runtime.host.signals import ChildProcess, Pidfd, signal_if
 GRACE_S = 30.0
 # A killed process stays until the driver has taken its memory back, which can take minutes.
 KILL_TIMEOUT_S = 300.0
+POLL_INTERVAL_S = 0.05
 # Marks a tree's processes, so that they can be found if its supervisor is killed.
 _MARK_VARIABLE = "MOE_HARNESS_TREE"
 
@@ -121,6 +123,21 @@ class ProcessTree:
         """End every process now, without a grace period. Does not wait."""
         self._signal(signal.SIGUSR1)
 
+    def wait(
+        self, timeout_s: float = math.inf, on_tick: Callable[[], object] = lambda: None
+    ) -> int | None:
+        """The exit code of the first command to exit, or None if none does in time.
+
+        `on_tick` is called several times a second meanwhile, and may raise to end the wait.
+        """
+        deadline = time.monotonic() + timeout_s
+        while not (codes := self.exit_codes()):
+            if time.monotonic() > deadline:
+                return None
+            on_tick()
+            time.sleep(POLL_INTERVAL_S)
+        return next(iter(codes.values()))
+
     def exit_codes(self) -> dict[int, int]:
         """The code of each command that has exited, by index. Negative for a signal."""
         supervisor_code = self._supervisor.exit_code()
@@ -163,7 +180,7 @@ class ProcessTree:
                 raise HostUnusableError(f"pid {pids} survived SIGKILL for {KILL_TIMEOUT_S:g} s")
             for process in survivors:
                 signal_if(self._is_orphan, process.pid, signal.SIGKILL)
-            time.sleep(0.05)
+            time.sleep(POLL_INTERVAL_S)
 
     def _is_orphan(self, process: Pidfd) -> bool:
         """A process can leave our session, and one that sets its title overwrites the mark."""

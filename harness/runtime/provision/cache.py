@@ -40,20 +40,25 @@ class Build:
         log = self.folder.with_name(f"{self.folder.name}.log")
         log.unlink(missing_ok=True)
         follower, command = LogFollower(log), Command([str(word) for word in argv], env, log)
-        lines: list[str] = []
+        last_line = ""
         start = reported = time.monotonic()
+
+        def report_progress() -> None:
+            nonlocal last_line, reported
+            for line in follower.new_lines():
+                if "WARNING" not in line:
+                    last_line = line
+            if (now := time.monotonic()) - reported > REPORT_INTERVAL_S:
+                reported = now
+                self.say(f"  {now - start:3.0f} s  {last_line.strip()[:70]}")
+
         # Under the lock: a pip that outlived us would write into the next build.
         with ProcessTree([command], [self.lock]) as tree:
-            while not (codes := tree.exit_codes()):
-                time.sleep(0.1)
-                lines = [*lines, *(x for x in follower.new_lines() if "WARNING" not in x)][-1:]
-                if (now := time.monotonic()) - start > BUILD_TIMEOUT_S:
-                    raise InfrastructureError(f"{step}: not done in {BUILD_TIMEOUT_S} s; see {log}")
-                if now - reported > REPORT_INTERVAL_S:
-                    reported = now
-                    self.say(f"  {now - start:3.0f} s  {''.join(lines).strip()[:70]}")
-        if codes[0]:
-            last_line = "".join([*lines, *follower.new_lines()][-1:])
+            code = tree.wait(BUILD_TIMEOUT_S, report_progress)
+        if code is None:
+            raise InfrastructureError(f"{step}: not done in {BUILD_TIMEOUT_S} s; see {log}")
+        if code:
+            last_line = [last_line, *follower.new_lines()][-1]
             raise InfrastructureError(f"{step} failed: {last_line.strip()}; see {log}")
 
 
