@@ -28,14 +28,18 @@ def read_log(file: BinaryIO, offset: int, size: int) -> tuple[bytes, int]:
         size = min(size, HEAD_BYTES - offset)
     elif note and offset < HEAD_BYTES + left_out:
         return note, HEAD_BYTES + left_out
-    file.seek(offset if offset < HEAD_BYTES else offset - left_out + len(note))
+    position = offset
+    if offset >= HEAD_BYTES:
+        position += len(note) - left_out
+    file.seek(position)
     data = file.read(size)
     return data, offset + len(data)
 
 
 def _read_note(file: BinaryIO) -> tuple[bytes, int]:
-    match = _NOTE_PATTERN.match(os.pread(file.fileno(), 100, HEAD_BYTES))
-    return (match[0], int(match[1])) if match else (b"", 0)
+    if match := _NOTE_PATTERN.match(os.pread(file.fileno(), 100, HEAD_BYTES)):
+        return match[0], int(match[1])
+    return b"", 0
 
 
 def _drop_middle(path: Path) -> None:

@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def within(timeout_s: float, call: Callable[[], T]) -> T:
-    """Or TimeoutError. A call into a wedged driver cannot be cancelled, only left behind."""
+    """The call's result, or TimeoutError. A call that hangs in the driver is left running."""
     future = Future[T]()
 
     def run() -> None:

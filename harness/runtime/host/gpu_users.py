@@ -16,7 +16,8 @@ def cuda_users() -> list[int]:
     users = []
     for pid in psutil.pids():
         with suppress(OSError):
-            users += [pid] if _has_cuda_open(pid) else []
+            if _has_cuda_open(pid):
+                users.append(pid)
     return users
 
 

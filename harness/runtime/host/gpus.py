@@ -40,7 +40,9 @@ class Gpu:
         with _nvml_errors(f"listing the processes of GPU {self.index}"):
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle())
         sizes = [process.usedGpuMemory for process in processes]
-        return self.used_gib() if None in sizes else sum(sizes) / GIB
+        if None in sizes:
+            return self.used_gib()
+        return float(sum(sizes)) / GIB
 
     def used_gib(self) -> float:
         return self.used_and_free_gib()[0]
@@ -154,7 +156,9 @@ def _names(entry: str, gpu: Gpu) -> bool:
 
 def driver_version() -> str | None:
     with _nvml_errors("reading the driver's version"):
-        return str(pynvml.nvmlSystemGetDriverVersion()) if _has_driver() else None
+        if not _has_driver():
+            return None
+        return str(pynvml.nvmlSystemGetDriverVersion())
 
 
 @functools.cache

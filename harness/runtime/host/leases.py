@@ -44,7 +44,7 @@ class Leases:
         with ExitStack() as held:
             try:
                 self._make_folder()
-                gpus = self._wait_for_gpus(candidates, count, say) if count else {}
+                gpus = self._wait_for_gpus(candidates, count, say)
                 locks = [held.enter_context(lock) for lock in gpus.values()]
                 ports, port_lock = wait_for_ports(self.folder, self.timeout_s, say)
                 locks.append(held.enter_context(port_lock))
@@ -64,6 +64,8 @@ class Leases:
     def _wait_for_gpus(
         self, candidates: Sequence[str], count: int, say: ProgressFn
     ) -> dict[str, Lock]:
+        if not count:
+            return {}
         deadline = time.monotonic() + self.timeout_s
         with self._ticket(candidates, deadline) as number:
             announced = False
@@ -107,7 +109,7 @@ class Leases:
         return lock
 
     def _waiting(self) -> dict[int, list[str]]:
-        """The candidates of each live ticket, by number. Removes the tickets of the departed."""
+        """The candidates of each live ticket, by number. Removes those that nobody holds."""
         waiting = {}
         for path in self.folder.glob("ticket-*"):
             if not is_ours(path, Kind.TICKET):
@@ -138,5 +140,6 @@ class Leases:
                 free.release()
             else:
                 notes.add(path.read_text(errors="replace"))
-        names = ", ".join(sorted(filter(None, notes)))
-        return f"held by {names}" if names else "an earlier request goes first"
+        if names := ", ".join(sorted(filter(None, notes))):
+            return f"held by {names}"
+        return "an earlier request goes first"

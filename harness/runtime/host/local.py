@@ -69,9 +69,12 @@ class ProcessTree:
             secrets.learn(command.env)
             secrets.learn_arguments(command.argv)
         wants_stdin = any(command.reads_stdin for command in self.commands) and not os.isatty(0)
-        stdin = [os.dup(0)] if wants_stdin else []
+        stdin, inherited = subprocess.DEVNULL, [lock.fd for lock in self._locks]
+        if wants_stdin:
+            stdin = os.dup(0)
+            inherited.append(stdin)
         job = {
-            "stdin": stdin[0] if stdin else subprocess.DEVNULL,
+            "stdin": stdin,
             "parent": os.getpid(),
             "grace_s": self._grace_s,
             "secrets": secrets.known_values(),
@@ -93,11 +96,11 @@ class ProcessTree:
             [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=[*stdin, *(lock.fd for lock in self._locks)],
+            pass_fds=inherited,
             start_new_session=True,
         )
-        for fd in stdin:
-            os.close(fd)
+        if wants_stdin:
+            os.close(stdin)
         assert supervisor.stdin
         assert supervisor.stdout
         self._supervisor, self._events = ChildProcess(supervisor), supervisor.stdout
@@ -142,7 +145,9 @@ class ProcessTree:
         """The code of each command that has exited, by index. Negative for a signal."""
         supervisor_code = self._supervisor.exit_code()
         with self._reading:
-            events = b"" if self._events.closed else self._events.read() or b""
+            events = b""
+            if not self._events.closed:
+                events = self._events.read() or b""
             for event in map(json.loads, events.splitlines()):
                 if "pid" in event:
                     self.command_pids.add(event["pid"])

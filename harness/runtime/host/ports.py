@@ -19,8 +19,9 @@ _ADVICE = "MOE_HARNESS_PORTS widens the range"
 
 def port_blocks() -> list[range]:
     text = os.environ.get("MOE_HARNESS_PORTS") or DEFAULT_PORTS
-    bounds = re.fullmatch(r"(\d{4,5})-(\d{4,5})", text)
-    first, last = map(int, bounds.groups()) if bounds else (0, 0)
+    first = last = 0
+    if bounds := re.fullmatch(r"(\d{4,5})-(\d{4,5})", text):
+        first, last = map(int, bounds.groups())
     # Aligned, so that runs with different ranges still lock the same blocks.
     starts = range(32, min(last, 65535) - PORTS_PER_LEASE + 1, PORTS_PER_LEASE)
     if blocks := [range(start, start + PORTS_PER_LEASE) for start in starts if start >= first]:

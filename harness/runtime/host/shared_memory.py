@@ -20,14 +20,18 @@ class SharedMemory:
         self._older = {str(file) for file in Path("/dev/shm").glob("*")}
 
     def take_note(self) -> None:
-        """Of what this process's descendants have mapped."""
-        for process in psutil.Process().children(recursive=True) if self._patterns else []:
+        """Remember the files that this process's descendants have mapped."""
+        if not self._patterns:
+            return
+        for process in psutil.Process().children(recursive=True):
             mapped = _mapped_by(process.pid)
             self._files.update(f for p in self._patterns for f in fnmatch.filter(mapped, p))
 
     def remove(self) -> None:
         left = {file for file in self._files - self._older if Path(file).exists()}
-        for file in left - _in_use(psutil.pids() if left else []):
+        if not left:
+            return
+        for file in left - _in_use(psutil.pids()):
             with suppress(OSError):
                 if Path(file).stat().st_uid == os.geteuid():
                     Path(file).unlink()

@@ -139,7 +139,7 @@ class Supervisor:
             os.close(write_end)
 
     def _tick(self) -> bool:
-        """Copy output and collect the dead. False once no child is left."""
+        """Copy output and reap the children that have exited. False once no child is left."""
         self._copy_output(TICK_S)
         while True:
             try:
@@ -151,7 +151,7 @@ class Supervisor:
             if pid in self._commands:
                 index, process = self._commands.pop(pid)
                 process.returncode = os.waitstatus_to_exitcode(status)
-                self._copy_output(0)  # its last words, before anyone goes to read them
+                self._copy_output(0)  # its last output must be in the log before we report
                 self._copy_output(0)  # and the end of its pipe, which ends its last line
                 self._report(index=index, code=process.returncode)
 
@@ -171,8 +171,9 @@ class Supervisor:
 
     def _end_everything(self) -> None:
         self._copy_output(0)
-        for log in self._logs.values() if self._commands else ():
-            log.write(STOP_LINE)
+        if self._commands:
+            for log in self._logs.values():
+                log.write(STOP_LINE)
         for pid, (index, _) in self._commands.items():
             signal_child(pid, self._job["commands"][index]["stop_signal"])
             signal_child(pid, signal.SIGCONT)  # a stopped one would use up the grace period

@@ -13,8 +13,10 @@ class XidEvents:
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:
         self._events = None
+        if not gpus:
+            return
         with suppress(pynvml.NVMLError):
-            self._events = pynvml.nvmlEventSetCreate() if gpus else None
+            self._events = pynvml.nvmlEventSetCreate()
             for gpu in gpus:
                 kind = pynvml.nvmlEventTypeXidCriticalError
                 pynvml.nvmlDeviceRegisterEvents(gpu.handle(), kind, self._events)

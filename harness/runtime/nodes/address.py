@@ -10,7 +10,7 @@ from harness.core.errors import InfrastructureError
 
 
 def own_address(name: str, *peers: str) -> tuple[str, str | None]:
-    """And its interface. `name` and `peers` are Slurm's NodeAddr of each node."""
+    """The address and its interface. `name` and `peers` are Slurm's NodeAddr of each node."""
     try:
         address = socket.gethostbyname(name)
         # Debian and Ubuntu resolve a machine's own name to 127.0.1.1.

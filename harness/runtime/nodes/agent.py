@@ -1,7 +1,8 @@
-"""The harness's deputy on one node, which srun starts.   usage: agent NODE
+"""The process that srun starts on each node for the harness.   usage: agent NODE
 
-It holds a station there and obeys the requests on its standard input. When that ends, because
-the harness has finished or died, or when Slurm ends the step, it clears up and exits.
+It leases GPUs and ports there and carries out the requests on its standard input. It clears up
+and exits when that input ends, because the harness has finished or died, or when Slurm ends
+the step.
 """
 
 import os
@@ -102,7 +103,8 @@ class Agent:
         address, interface = own_address(*request.addresses)
         needs = request.needs
         learn_values(map(os.fsdecode, request.secrets))
-        interface = None if "GLOO_SOCKET_IFNAME" in os.environ else interface  # the site's own
+        if "GLOO_SOCKET_IFNAME" in os.environ:  # the site has chosen one
+            interface = None
         gpus = visible_gpus() if needs.gpu_count else []
         machine = self._held.enter_context(occupy(needs, gpus, self._folder, self._say))
         machine.lease = replace(
@@ -115,12 +117,13 @@ class Agent:
         job, now = self._job, time.monotonic()
         with self._looking:
             is_due = now - self._sampled_at > WORK_SAMPLE_S
-            self._sampled_at = now if is_due else self._sampled_at
+            if is_due:
+                self._sampled_at = now
             saw_work = is_due and job.saw_work(self._is_serving)
             status = messages.NodeStatus(
                 now, job.census(), job.exit_codes().get(0), saw_work, job.next_xid()
             )
-            self._send_output()  # first, so that a death never arrives before its last words
+            self._send_output()  # first, so that an exit never arrives before its output
             self._send(status)
 
     def _send_output(self) -> None:

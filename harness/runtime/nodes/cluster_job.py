@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 
 def ask_all(nodes: Sequence[RemoteNode], request: messages.Request, shape: type[T]) -> list[T]:
-    """The answers of those that are not lost."""
+    """The answers of the nodes that are not lost."""
     answers = []
     for answer in [node.ask(request, shape) for node in nodes]:
         with suppress(NodeLostError):
-            answers += [answer()]
+            answers.append(answer())
     return answers
 
 

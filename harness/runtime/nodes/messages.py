@@ -77,7 +77,7 @@ Request = (
 
 
 class Reply(_Message):
-    """To the oldest request that has none yet."""
+    """The answer to the oldest request that has none yet."""
 
     value: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None

@@ -1,4 +1,4 @@
-"""The harness's end of the line to one node's agent."""
+"""The harness's connection to the agent on one node."""
 
 import os
 import select
@@ -28,7 +28,7 @@ from harness.runtime.watchdog.roster import Census
 
 T = TypeVar("T")
 
-# A prolog, or a container's first pull, comes before the agent's first word.
+# A prolog, or a container's first pull, comes before the agent's first message.
 FIRST_WORD_TIMEOUT_S = 900
 TICK_S = 0.5
 SRUN_EXIT_S = 5
@@ -71,8 +71,9 @@ class RemoteNode:
     def __exit__(self, *exception: object) -> None:
         _open.discard(self)
         self.hang_up()
-        # An agent that still speaks is clearing up, and its srun ends with it.
-        self._reader.join(GRACE_S + KILL_TIMEOUT_S if self.heard_at else 0)
+        # An agent that still sends messages is clearing up, and its srun ends with it.
+        if self.heard_at:
+            self._reader.join(GRACE_S + KILL_TIMEOUT_S)
         for number in (signal.SIGTERM, signal.SIGKILL):  # srun then ends the step
             self._srun.send(number)
             self._srun.wait(SRUN_EXIT_S)
@@ -124,7 +125,8 @@ class RemoteNode:
             # Counted in ticks, so that time during which we were suspended is left out.
             if not select.select([self._news], [], [], TICK_S)[0]:
                 silent_s += TICK_S
-                if silent_s > (limit := self._timeout_s if self.heard_at else FIRST_WORD_TIMEOUT_S):
+                limit = self._timeout_s if self.heard_at else FIRST_WORD_TIMEOUT_S
+                if silent_s > limit:
                     raise TimeoutError(f"no word from it for {limit:g} s")
                 continue
             if not (data := os.read(self._news.fileno(), 1 << 20)):
@@ -144,16 +146,20 @@ class RemoteNode:
                 self._lose("Slurm has ended its step")
             case messages.NodeProgress(text):
                 self._say(f"{self.name}: {text}")
-            case messages.Output(name, data, is_whole):
-                name = Path(name).name if is_whole else file_of_node(Path(name).name, self._index)
+            case messages.Output(name, data, is_whole=True):
                 with suppress(OSError):
-                    (write_output if is_whole else append_to_log)(self._folder / name, data)
+                    write_output(self._folder / Path(name).name, data)
+            case messages.Output(name, data):
+                with suppress(OSError):
+                    append_to_log(self._folder / file_of_node(Path(name).name, self._index), data)
             case messages.NodeStatus():
                 for member in (*news.census.living, *news.census.dead):
                     member.shift_clock(now - news.clock)
                 self.census, self.exit_code = news.census, news.exit_code
-                self.worked_at = now if news.saw_work else self.worked_at
-                self.xids.extend([news.xid] if news.xid else [])
+                if news.saw_work:
+                    self.worked_at = now
+                if news.xid:
+                    self.xids.append(news.xid)
 
     def _lose(self, why: str) -> None:
         self.loss = self.loss or f"{self.name} ({why})"

@@ -93,7 +93,7 @@ def _wait_in_queue(tree: ProcessTree, timeout_s: float, say: ProgressFn) -> tupl
     while time.monotonic() < deadline:
         has_exited = tree.exit_codes()
         for line in follower.new_lines():
-            lines += [line.removeprefix("salloc: ").removeprefix("error: ")]
+            lines.append(line.removeprefix("salloc: ").removeprefix("error: "))
             if held := re.fullmatch(r"holding job (\d+) on (\S+)", line):
                 return held[1], held[2]
             if pending := re.search(r"Pending job allocation (\d+)", line):
@@ -106,8 +106,9 @@ def _wait_in_queue(tree: ProcessTree, timeout_s: float, say: ProgressFn) -> tupl
 
 def _describe(job: str, runner: Runner, count: int, queued_s: float = 0) -> Allocation:
     details = _scontrol("job", job)
-    node_list = re.search(r"\sNodeList=([^\s(]+)", details)
-    names = _scontrol("hostnames", node_list[1]).split() if node_list else []
+    names = []
+    if node_list := re.search(r"\sNodeList=([^\s(]+)", details):
+        names = _scontrol("hostnames", node_list[1]).split()
     if len(names) < count:
         raise InfrastructureError(f"needs {count} node(s), and Slurm job {job} has {len(names)}")
     # In a job with nodes to spare, each xdist worker takes others.
@@ -116,8 +117,9 @@ def _describe(job: str, runner: Runner, count: int, queued_s: float = 0) -> Allo
     found = {name: re.search(r"NodeAddr=(\S+)", _scontrol("node", name)) for name in chosen}
     addresses = {name: match[1] if match else name for name, match in found.items()}
     # A step on one node would otherwise ask for all of a job's --gpus.
-    has_total = runner.gpus and re.search(r"TresPerJob=\S*gpu", details)
-    step_args = [*([f"--gpus={runner.gpus}"] if has_total else []), *runner.srun_args]
+    step_args = list(runner.srun_args)
+    if runner.gpus and re.search(r"TresPerJob=\S*gpu", details):
+        step_args.insert(0, f"--gpus={runner.gpus}")
     return Allocation(job, addresses, step_args, queued_s)
 
 

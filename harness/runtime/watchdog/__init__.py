@@ -1,1 +1,1 @@
-"""Notice that a job is doomed or stuck, and find out why before it is killed."""
+"""Notice that a job has failed or is stuck, and find out why before it is killed."""

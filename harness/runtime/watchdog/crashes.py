@@ -13,7 +13,7 @@ class CrashReports:
     """For one log."""
 
     def __init__(self, signatures: Sequence[Signature], rules: Rules) -> None:
-        # A project knows the last words of its own servers.
+        # A project knows what its own servers print when they crash.
         self._own = {s for s in signatures if s.is_own and s.fatal and s.role in STRENGTH}
         self._scanner = Scanner(rules, "") if self._own else None
         self._unfinished = b""

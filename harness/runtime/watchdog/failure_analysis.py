@@ -55,8 +55,8 @@ class FailureAnalysis:
     _notes: str = ""
     _has_snapshot: bool = False
 
-    def hold(self, sign: Sign) -> Verdict:
-        # Whatever the others then suffer is its doing, though they may show it first.
+    def analyse(self, sign: Sign) -> Verdict:
+        # A lost node is the cause of the others' errors, even if those show first.
         if lost := self.job.lost_nodes(make_sure=True):
             self.note(f"lost node {'; '.join(lost)}")
             return Verdict(self._read().diagnosis, has_lost_a_node=True)
@@ -70,8 +70,11 @@ class FailureAnalysis:
             if dead and has_raised:
                 reading.diagnosis.rank_label = dead.label
                 reading.diagnosis.rank = (self.layout or RankLayout()).global_rank(dead.label)
-            elif dead or not reading.cause:
-                self.note(f"died: {_describe_death(dead)}" if dead else self._describe_exit())
+            elif dead:
+                self.note(f"died: {_describe_death(dead)}")
+                reading = self._read()
+            elif not reading.cause:
+                self.note(self._describe_exit())
                 reading = self._read()
             verdict = Verdict(reading.diagnosis)
             if dead:
@@ -91,8 +94,9 @@ class FailureAnalysis:
         states = job_snapshot.ranks
         groups = snapshot.group_by_stack(states)
         if sign.kind == "stall":
-            frame = next((group[0].stack[0] for group in groups if group[0].stack), None)
-            where = f", in {Path(frame.file).name}:{frame.function}" if frame else ""
+            where = ""
+            if frame := next((group[0].stack[0] for group in groups if group[0].stack), None):
+                where = f", in {Path(frame.file).name}:{frame.function}"
             # A timeout that the log reports, or the error that led to the stall, says more.
             if not _is_decisive(self._read().cause):
                 self.note(f"stalled: no progress for {sign.quiet_s:g} s{where}")
@@ -115,7 +119,7 @@ class FailureAnalysis:
         return job_snapshot
 
     def _silent_death(self, reading: Reading) -> Member | None:
-        """The one process that died first and without a word, unless the log knows better."""
+        """The one process that died first and logged nothing, unless the log names a cause."""
         cause = reading.cause
         if _is_decisive(cause):
             return None
@@ -138,7 +142,9 @@ class FailureAnalysis:
     def _describe_exit(self) -> str:
         if codes := self.job.exit_codes():
             node, code = next(iter(codes.items()))
-            name = f"the launcher of node {node}" if len(self.job.logs) > 1 else "the command"
+            name = "the command"
+            if len(self.job.logs) > 1:
+                name = f"the launcher of node {node}"
             return f"{'died' if code < 0 else 'exited'}: {name} {_ending(code)}"
         return f"died: {len(self.job.census().dead)} processes ended at once"
 
@@ -164,7 +170,9 @@ def _is_plain_error(cause: Hit | None) -> bool:
 
 
 def _describe_death(member: Member) -> str:
-    return f"{member} {'ended' if member.exit_code is None else _ending(member.exit_code)}"
+    if member.exit_code is None:
+        return f"{member} ended"
+    return f"{member} {_ending(member.exit_code)}"
 
 
 def _ending(code: int) -> str:

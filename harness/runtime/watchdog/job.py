@@ -43,7 +43,7 @@ class Job(Protocol):
     def census(self) -> Census: ...
 
     def saw_work(self, is_serving: bool) -> bool:
-        """Silent work, since the previous call."""
+        """Whether it has done work that prints nothing, since the previous call."""
 
     def next_xid(self) -> str | None: ...
 
@@ -88,12 +88,14 @@ class LocalJob:
         # A new process shows its work only from its second sample, so find it at once.
         members = self._roster.update(thoroughly=True).living
         # Once it serves, its front end is busy answering us whether or not the ranks work.
-        front_end = {m.parent_pid for m in members if m.is_vital} if is_serving else set()
+        front_end = {m.parent_pid for m in members if m.is_vital and is_serving}
         return self._meter.saw_work(m for m in members if m.pid not in front_end)
 
     def next_xid(self) -> str | None:
         xid = self._xids.poll()
-        return f"{xid} on {self._node}" if xid and self._node else xid
+        if xid and self._node:
+            return f"{xid} on {self._node}"
+        return xid
 
     def lost_nodes(self, make_sure: bool = False) -> list[str]:
         return []

@@ -22,7 +22,7 @@ class Leftovers:
         self._deadline = min(deadline, self._began + MAX_WAIT_IN_STALLS * stall_s)
 
     def may_finish(self, quiet_s: float) -> bool:
-        """Whether to wait on. It names those that it waits for, and those that it gives up."""
+        """Whether to keep waiting. It reports the processes that it waits for or gives up on."""
         if not (left := self._tree.processes()):
             return False
         pids, now = ", ".join(str(process.pid) for process in left), time.monotonic()

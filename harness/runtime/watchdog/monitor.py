@@ -1,4 +1,4 @@
-"""The signs that a job is doomed or stuck, looked for several times a second.
+"""The signs that a job has failed or is stuck, looked for several times a second.
 
 A job ends when a process that it needs has died or stopped, when a server's own code reports its
 crash, or when nothing has progressed for the stall time. No other text ends it.
@@ -29,7 +29,7 @@ COMMAND_PATIENCE_S = 2.0
 COMMAND_DEATH_GRACE_S = 5.0
 COMMAND_FORGETS_S = 30.0
 PROBE_AFTER_S = 10.0
-# At the stacks, in a quiet spell that lasts to its limit. Each look costs a run of py-spy.
+# How often the stacks are read before a quiet job reaches its limit. Each time runs py-spy.
 LOOKS_AT_STACKS = 100
 MIN_LOOK_INTERVAL_S = 0.2
 
@@ -84,7 +84,9 @@ class Monitor:
         limit_s, sign = min(self._signs_if_quiet(census), key=lambda entry: entry[0])
         self._follow_stacks(limit_s)
         has_finished = len(self._job.exit_codes()) == len(self._job.logs)
-        return sign if self.quiet_s > limit_s and not has_finished else None
+        if self.quiet_s > limit_s and not has_finished:
+            return sign
+        return None
 
     def _certain_sign(self, census: Census) -> Sign | None:
         xid, codes = self._job.next_xid(), self._job.exit_codes()
@@ -101,7 +103,7 @@ class Monitor:
         return next((_stopped(m) for m in _long_stopped(census) if m.is_vital), None)
 
     def _signs_if_quiet(self, census: Census) -> Iterator[tuple[float, Sign]]:
-        """Each with the time without progress that confirms it."""
+        """Each sign, with the time without progress that would confirm it."""
         yield self.stall_s, Sign("stall", quiet_s=self.stall_s)
         for member in filter(census.is_needed, _long_stopped(census)):
             yield self._patience_s, _stopped(member)
@@ -109,7 +111,7 @@ class Monitor:
             yield self._patience_s, Sign("failure")
 
     def _has_a_crashed_server(self, census: Census) -> bool:
-        """One that has gone was the command's to end, and a report without a server is a quote."""
+        """A report counts only while its server is up: the command may have ended or quoted it."""
         is_recent = self._crashed_at and time.monotonic() - self._crashed_at < self._memory_s
         return bool(is_recent and self._crashed and self._crashed <= _servers(census))
 

@@ -16,7 +16,7 @@ LOOKS_TO_CONFIRM = 2
 
 Places = dict[str, str]  # where the threads of each process are
 
-# Whatever these call, they go nowhere. An idle SGLang rank spins in its event loop.
+# Movement inside these is no progress. An idle SGLang rank spins in its event loop.
 _WAITING = re.compile(r"(^|_)(wait|poll|sleep|spin|heartbeat|event_loop)")
 
 
@@ -33,7 +33,7 @@ def locate(members: Iterable[Member]) -> Places:
 
 
 class Movement:
-    """For one quiet spell."""
+    """Covers one period without progress."""
 
     def __init__(self) -> None:
         self._first: Places = {}

@@ -58,9 +58,12 @@ class OutputMeter:
 
 def _without_incidentals(line: bytes) -> bytes:
     line = _SECONDS_SINCE_1970.sub(_unless_now, _INCIDENTAL.sub(b"", line))
-    return _LENGTH_OF_WAIT.sub(b"", line) if _WAITING.search(line) else line
+    if _WAITING.search(line):
+        return _LENGTH_OF_WAIT.sub(b"", line)
+    return line
 
 
 def _unless_now(number: re.Match[bytes]) -> bytes:
     """Any other number of that length is a count."""
-    return b"" if abs(int(number[1]) - time.time()) < 3600 else number[0]
+    is_now = abs(int(number[1]) - time.time()) < 3600
+    return b"" if is_now else number[0]

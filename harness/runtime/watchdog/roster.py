@@ -93,12 +93,15 @@ class Roster:
                 member.state = psutil.STATUS_ZOMBIE
             except psutil.Error:
                 member.state = psutil.STATUS_DEAD
-            is_stopped = member.state == psutil.STATUS_STOPPED
-            member.stopped_at = (member.stopped_at or now) if is_stopped else None
+            if member.state == psutil.STATUS_STOPPED:
+                member.stopped_at = member.stopped_at or now
+            else:
+                member.stopped_at = None
             if member.state in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
                 del self.living[pid], self._processes[pid]
                 member.died_at, member.exit_code = now, _exit_code_of_zombie(pid)
-                self.dead += [member] if member.is_vital or member.label else []
+                if member.is_vital or member.label:
+                    self.dead.append(member)
         return Census(list(self.living.values()), list(self.dead))
 
     def _discover(self) -> None:
@@ -123,9 +126,9 @@ class Roster:
         parent = self.living.get(member.parent_pid)
         # A forked helper keeps its parent's title.
         if title.startswith(_VITAL_TITLES) and not (parent and parent.name == title):
-            member.name, member.is_vital = title, True
-            is_rank = title.startswith(_VITAL_TITLES[0])
-            member.label = (label_in_title(title) or "TP0") if is_rank else None
+            member.name, member.is_vital, member.label = title, True, None
+            if title.startswith(_VITAL_TITLES[0]):
+                member.label = label_in_title(title) or "TP0"
 
     def _label_by_variable(self) -> None:
         """A rank's helpers inherit RANK, so it goes to the first Python that has each value."""
@@ -151,5 +154,6 @@ def stat_fields(pid: int) -> list[str]:
 def _exit_code_of_zombie(pid: int) -> int | None:
     with suppress(OSError, ValueError, IndexError):
         fields = stat_fields(pid)
-        return os.waitstatus_to_exitcode(int(fields[49])) if fields[0] == "Z" else None
+        if fields[0] == "Z":
+            return os.waitstatus_to_exitcode(int(fields[49]))
     return None

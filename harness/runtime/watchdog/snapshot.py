@@ -50,24 +50,31 @@ def group_by_stack(states: Sequence[RankState]) -> list[list[RankState]]:
     # A rank that spins in a loop is caught at any of the loop's lines.
     spinning = {_without_last_line(s.stack) for s in states if s.state == psutil.STATUS_RUNNING}
     for state in states:
-        place = loop if (loop := _without_last_line(state.stack)) in spinning else state.stack
+        place = _without_last_line(state.stack)
+        if place not in spinning:
+            place = state.stack
         groups.setdefault(place or state.why_no_stack, []).append(state)
     return sorted(groups.values(), key=len, reverse=True)
 
 
 def _without_last_line(stack: Stack) -> Stack:
-    return (stack[0]._replace(line=0), *stack[1:]) if stack else ()
+    if not stack:
+        return ()
+    return (stack[0]._replace(line=0), *stack[1:])
 
 
 def short_name(label: str | None, pid: int, node: str | None) -> str:
-    return (label or f"pid {pid}") + (f" on {node}" if node else "")
+    name = label or f"pid {pid}"
+    return f"{name} on {node}" if node else name
 
 
 def describe_group(group: Sequence[RankState], depth: int) -> list[str]:
     first = group[0]
     names = ", ".join(f"{short_name(s.label, s.pid, s.node)} ({s.state})" for s in group)
     frames = [str(frame) for frame in first.stack[:depth]]
-    return [names, *(frames or ([first.why_no_stack] if first.why_no_stack else []))]
+    if not frames and first.why_no_stack:
+        return [names, first.why_no_stack]
+    return [names, *frames]
 
 
 def save(states: Sequence[RankState], gpus: Sequence[object], folder: Path) -> None:

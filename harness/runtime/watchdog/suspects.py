@@ -1,4 +1,4 @@
-"""Name the odd rank out of a hang. A pure function, which would rather name nobody than guess."""
+"""Name the rank that causes a hang. It does no I/O, and names none if the evidence is unclear."""
 
 import operator
 import re
@@ -34,7 +34,12 @@ def is_slow_work(before: Sequence[RankState], after: Sequence[RankState]) -> boo
     """Whether a rank is compiling or loading inside its own process, by two looks at it."""
     for old, new in zip(before, after, strict=False):
         is_busy = new.state in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-        frames = new.stack if old.stack != new.stack else new.stack[:1] if is_busy else ()
+        if old.stack != new.stack:
+            frames = new.stack
+        elif is_busy:
+            frames = new.stack[:1]
+        else:
+            continue
         if any(_SLOW_WORK.search(str(frame)) for frame in frames):
             return True
     return False
@@ -55,7 +60,9 @@ def _behind(
 def _exited(states: Sequence[RankState]) -> list[RankState]:
     exited = [state for state in states if state.state == "exited"]
     others = [state for state in states if state not in exited]
-    return exited if len(exited) <= len(others) or any(map(_is_waiting, others)) else []
+    if len(exited) <= len(others) or any(map(_is_waiting, others)):
+        return exited
+    return []
 
 
 def _odd_stack(states: Sequence[RankState]) -> tuple[list[RankState], str]:

@@ -20,7 +20,7 @@ REMINDER_S = 5
 
 
 class Watchdog:
-    """Watches a job from a thread. On trouble: a verdict, a snapshot, then the kill.
+    """Watches a job from a thread. On trouble it gives a verdict, takes a snapshot and kills it.
 
     For a server, a crash or a lost process is the end. Any other command may move on.
     """
@@ -86,7 +86,7 @@ class Watchdog:
                     self._sign = self._sign or sign
             if self._sign:
                 time.sleep(SETTLE_S)
-                self._decide(self._analysis.hold(self._sign))
+                self._decide(self._analysis.analyse(self._sign))
                 self._analysis.complete()
         except Exception as error:  # nobody else would notice a death, so fail rather than hang
             self._sign = self._sign or Sign("failure")
@@ -97,7 +97,7 @@ class Watchdog:
                 self._remind()
 
     def _remind(self) -> None:
-        """Whoever listens for this long after the verdict is still blocked, or blocked anew."""
+        """Notify again: a caller that still listens after the verdict is still blocked."""
         listener, since = None, time.monotonic()
         while not self._stop.wait(TICK_S):
             if (notify := self.on_verdict) is not listener:
