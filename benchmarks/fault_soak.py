@@ -1,7 +1,8 @@
 """Strike runs at seeded moments, and hold what is left to the promises in soak/promises.py.
 
-Each trial has a small disk and a loopback of its own, so this needs `unshare`, user namespaces
-and `ip`. Nothing leaves the machine, so the CPU engine must be there: run scripts/quickstart first.
+Each trial has its own pid namespace, small disk and loopback, so this needs `unshare`, `setpriv`,
+user namespaces and `ip`. A trial that passes its workload's cap on memory is ended. Workloads run
+one after another. Nothing leaves the machine, so run scripts/quickstart first for the CPU engine.
 A trial that breaks a promise keeps its folder, and the command that repeats it is printed.
 """
 
@@ -14,26 +15,25 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import psutil
 from common import Targets
+from soak.isolation import GIB, run_isolated
 from soak.promises import PROMISES
 from soak.trial import FAULTS, Script, Trial
+from soak.workloads import WORKLOADS
 
 STRUCK_RUNS = {"stand-in": 162, "gloo": 18, "sglang": 24}
 LOADED_RUNS = {"sglang": 6, "gloo": 4, "stand-in": 40}
 CORES = len(os.sched_getaffinity(0))
-SGLANG_RUN_BYTES = 5 << 30
-# Half of what is free, so that a machine with many cores and little memory stays up.
-SGLANG_SLOTS = threading.Semaphore(psutil.virtual_memory().available // 2 // SGLANG_RUN_BYTES or 1)
+MEMORY_PROMISE = "memory_stays_under_the_cap"
 
 
 def perform(script: Script, folder: Path) -> dict:
@@ -55,19 +55,44 @@ def perform(script: Script, folder: Path) -> dict:
 
 
 def in_a_namespace(script: Script) -> dict:
-    folder = Path(tempfile.mkdtemp(prefix="soak-"))
+    folder, cap_gib = Path(tempfile.mkdtemp(prefix="soak-")), cap_that_fits(script.workload)
     argv = [sys.executable, __file__, "--trial", json.dumps(asdict(script))]
-    argv[:0] = ["unshare", "--map-root-user", "--mount", "--net"]
-    with SGLANG_SLOTS if script.workload == "sglang" else nullcontext():
-        output = subprocess.check_output([*argv, "--folder", folder])
-    outcome = json.loads(output)
+    with (folder / "command").open("w") as file:  # should the machine go down, this says what ran
+        print(shlex.join(argv), file=file, flush=True)
+        os.fsync(file.fileno())
+    run = run_isolated([*argv, "--folder", folder], cap_gib)
+    if run.over_the_cap:
+        outcome = {"victim": "unknown", "exit_code": None, "was_struck": False}
+        outcome["broken"] = {MEMORY_PROMISE: [run.over_the_cap]}
+    else:
+        outcome = json.loads(run.output)
     if outcome["broken"]:
         print(
             f"{folder}: {outcome['victim']}: {outcome['broken']}\n  {shlex.join(argv)}", flush=True
         )
     else:
         shutil.rmtree(folder)
-    return outcome
+    return outcome | {"peak_gib": run.peak_gib}
+
+
+def cap_that_fits(workload: str) -> float:
+    """A cap above the free memory would protect nothing."""
+    return min(WORKLOADS[workload].memory_cap_gib, 0.8 * psutil.virtual_memory().available / GIB)
+
+
+def run_all(
+    run_one: Callable[[Script], dict], workload: str, scripts: Sequence[Script], jobs: int
+) -> list[dict]:
+    """Side by side, as many as have room for their caps in half of the free memory."""
+    cap_gib = WORKLOADS[workload].memory_cap_gib
+    room = int(psutil.virtual_memory().available / GIB / 2 / cap_gib)
+    jobs = max(1, min(jobs, room))
+    print(f"{workload}: {len(scripts)} runs, {jobs} at a time", flush=True)
+    with ThreadPoolExecutor(jobs) as pool:
+        outcomes = list(pool.map(run_one, scripts))
+    peak_gib = max(outcome["peak_gib"] for outcome in outcomes)
+    print(f"{workload}: the largest held {peak_gib:.2f} GiB, of {cap_gib:g} allowed", flush=True)
+    return outcomes
 
 
 def struck(script: Script) -> dict:
@@ -108,7 +133,7 @@ def busy_cores() -> Iterator[None]:
 
 def judge(targets: Targets, what: str, outcomes: Sequence[dict]) -> None:
     print(f"{what}: exit codes {dict(Counter(outcome['exit_code'] for outcome in outcomes))}")
-    for name in (promise.__name__ for promise in PROMISES):
+    for name in (*(promise.__name__ for promise in PROMISES), MEMORY_PROMISE):
         broken = sum(name in outcome["broken"] for outcome in outcomes)
         targets.equal(f"{name.replace('_', ' ')}, broken in {len(outcomes)} {what}", broken, 0)
 
@@ -116,24 +141,21 @@ def judge(targets: Targets, what: str, outcomes: Sequence[dict]) -> None:
 def main(args: argparse.Namespace) -> None:
     targets, jobs = Targets(), min(CORES, 8)
     if "faults" in args.part:
-        scripts = [
-            script
-            for workload in args.workload
-            for script in scripts_for(workload, args.runs or STRUCK_RUNS[workload], args.seed)
-        ]
-        with ThreadPoolExecutor(jobs) as pool:
-            outcomes = list(pool.map(struck, scripts))
+        outcomes = []
+        for workload in args.workload:
+            scripts = list(scripts_for(workload, args.runs or STRUCK_RUNS[workload], args.seed))
+            outcomes += run_all(struck, workload, scripts, jobs)
         print("victims:", dict(Counter(outcome["victim"] or "the disk" for outcome in outcomes)))
         judge(targets, "struck runs", outcomes)
     if "load" in args.part:
-        scripts = [
-            Script(workload, "", uses_xdist=bool(number % 2), is_loaded=True)
-            for workload in filter(args.workload.__contains__, LOADED_RUNS)
-            for number in range(args.runs or LOADED_RUNS[workload])
-        ]
-        random.Random(args.seed).shuffle(scripts)  # so that few threads wait for an SGLang slot
-        with busy_cores(), ThreadPoolExecutor(2 * jobs) as pool:
-            outcomes = list(pool.map(in_a_namespace, scripts))
+        outcomes = []
+        with busy_cores():
+            for workload in args.workload:
+                scripts = [
+                    Script(workload, "", uses_xdist=bool(number % 2), is_loaded=True)
+                    for number in range(args.runs or LOADED_RUNS[workload])
+                ]
+                outcomes += run_all(in_a_namespace, workload, scripts, 2 * jobs)
             print(f"load average {os.getloadavg()[1]:.1f} over 5 minutes, on {CORES} cores")
         judge(targets, "healthy runs under load", outcomes)
     targets.exit()
@@ -146,9 +168,11 @@ if __name__ == "__main__":
     parser.add_argument("--workload", nargs="+", choices=STRUCK_RUNS, default=list(STRUCK_RUNS))
     parser.add_argument("--part", nargs="+", choices=("faults", "load"), default=["faults", "load"])
     parser.add_argument("--trial", help="one script, as JSON")
-    parser.add_argument("--folder", type=Path, help="for that trial")
-    if (args := parser.parse_args()).trial:
-        folder = args.folder or Path(tempfile.mkdtemp(prefix="soak-"))
-        print(json.dumps(perform(Script(**json.loads(args.trial)), folder)))
-    else:
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)  # inside the namespace
+    args = parser.parse_args()
+    if not args.trial:
         main(args)
+    elif args.folder:
+        print(json.dumps(perform(Script(**json.loads(args.trial)), args.folder)))
+    else:
+        print(json.dumps(in_a_namespace(Script(**json.loads(args.trial)))))

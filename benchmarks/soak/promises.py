@@ -47,7 +47,9 @@ def no_false_pass(trial: Trial) -> Iterator[str]:
 
 
 def no_finished_result_lost(trial: Trial) -> Iterator[str]:
-    cut_at = trial.struck_at if trial.script.fault in SIGNALS and trial.struck_at else float("inf")
+    cut_at = float("inf")
+    if trial.script.fault in SIGNALS and trial.struck_at:
+        cut_at = trial.struck_at
     sent = {test for test, (at, _) in trial.journal("sent").items() if at < cut_at - IN_TRANSIT_S}
     results = _results(trial)
     for test in sent | trial.journal("reported").keys():
@@ -59,7 +61,8 @@ def valid_junit(trial: Trial) -> Iterator[str]:
     try:
         root = _junit(trial)
     except FileNotFoundError:
-        yield from ["there is none, though tests ran"] if trial.journal("began") else []
+        if trial.journal("began"):
+            yield "there is none, though tests ran"
         return
     except ElementTree.ParseError as error:
         yield str(error)

@@ -1,6 +1,5 @@
-"""One run of a workload, with at most one fault. It needs mount and network namespaces."""
+"""One run of a workload, with at most one fault. It needs the namespaces of isolation.py."""
 
-import ctypes
 import json
 import os
 import random
@@ -16,6 +15,7 @@ import psutil
 from common import COMMAND
 
 from harness.core.locks import try_lock
+from harness.runtime.host.signals import Pidfd, signal_if
 from soak.workloads import WORKLOADS
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGKILL")  # of the harness
@@ -23,9 +23,9 @@ FAULTS = ("kill", "stop", "full disk", *SIGNALS)
 # Of a healthy run, which also idles for longer than this. The defaults are 120 s and 600 s.
 TIGHT_STALL_S = 10
 STALL_S = 20
-RUN_TIMEOUT_S = 600
-CLEAR_UP_S = 10
-PR_SET_CHILD_SUBREAPER = 36
+RUN_TIMEOUT_S = 150
+LOADED_RUN_TIMEOUT_S = 600
+CLEAR_UP_S = 10  # beyond the time that the server may take to exit
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Trial:
         return {test: (at, pid) for kind, test, at, pid in map(json.loads, lines) if kind == event}
 
     def run(self) -> None:
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # so that an orphan is still ours
+        # As the first process of a pid namespace, it adopts every orphan and sees no stranger.
+        if os.getpid() != 1:
+            sys.exit("a trial needs a pid namespace of its own; leave out --folder")
         script, harness = self.script, self._start()
         while script.waits_for_a_test and not self.journal("began") and harness.poll() is None:
             time.sleep(0.01)
@@ -73,7 +75,9 @@ class Trial:
             while harness.poll() is None and not self._strike(harness):
                 time.sleep(0.01)
         with suppress(subprocess.TimeoutExpired):
-            self.exit_code = harness.wait(RUN_TIMEOUT_S if script.is_loaded else 150)
+            self.exit_code = harness.wait(
+                LOADED_RUN_TIMEOUT_S if script.is_loaded else RUN_TIMEOUT_S
+            )
         self._note_leftovers()
         self.make_room()
 
@@ -89,18 +93,26 @@ class Trial:
         script, workload = self.script, WORKLOADS[self.script.workload]
         self.disk.mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "soak", self.disk], check=True)
+        # Shared memory that a kill leaves behind then goes with the namespace.
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1g", "soak", "/dev/shm"], check=True)
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
         (self.disk / "tmp").mkdir()
         (self.folder / "journal").touch()
-        env = workload.write(self.disk, idle_s=TIGHT_STALL_S + 2 if script.is_loaded else 0.2) | {
+        stall_s, idle_s = STALL_S, 0.2
+        if script.is_loaded:
+            stall_s, idle_s = TIGHT_STALL_S, TIGHT_STALL_S + 2
+        env = workload.write(self.disk, idle_s) | {
             "SOAK_JOURNAL": str(self.folder / "journal"),
             "FAKE_STATE": str(self.folder),
             "MOE_HARNESS_LEASE_DIR": str(self.disk / "leases"),
             "TMPDIR": str(self.disk / "tmp"),
         }
-        argv = [sys.executable, "-m", "pytest"] if script.uses_plain_pytest else [COMMAND, "run"]
-        argv += ["registered", f"--runner={workload.runner}", *["-n2"] * script.uses_xdist]
-        argv += [f"--stall={TIGHT_STALL_S if script.is_loaded else STALL_S}"]
+        argv = [COMMAND, "run"]
+        if script.uses_plain_pytest:
+            argv = [sys.executable, "-m", "pytest"]
+        argv += ["registered", f"--runner={workload.runner}", f"--stall={stall_s}"]
+        if script.uses_xdist:
+            argv.append("-n2")
         with (self.folder / "output").open("wb") as output:
             return subprocess.Popen(
                 argv,
@@ -121,19 +133,22 @@ class Trial:
             self.fill_disk()
         elif fault in SIGNALS:  # a terminal signals the whole group, and a runner only its child
             self.victim, send = draw.choice([("the harness", os.kill), ("its group", os.killpg)])
+            # We have not reaped it, so no other process or group can have its id.
             send(harness.pid, signal.Signals[fault])
         else:
             try:
                 victim = draw.choice(_victims(harness.pid, may_be_a_worker=fault == "kill"))
                 self.victim, self.lost_server = _role(victim), _server_that_needs(victim)
-                victim.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
             except (IndexError, psutil.Error):
+                return False
+            number = signal.SIGKILL if fault == "kill" else signal.SIGSTOP
+            if not signal_if(lambda opened: victim.is_running(), victim.pid, number):
                 return False
         self.struck_at = time.monotonic()
         return True
 
     def _note_leftovers(self) -> None:
-        deadline = time.monotonic() + CLEAR_UP_S
+        deadline = time.monotonic() + WORKLOADS[self.script.workload].exit_s + CLEAR_UP_S
         while (left := _living_descendants(os.getpid())) and time.monotonic() < deadline:
             time.sleep(0.05)
         for path in (self.disk / "leases").glob("*"):
@@ -144,14 +159,15 @@ class Trial:
         for process in left:
             with suppress(psutil.Error):
                 self.orphans.append(_role(process))
-                process.kill()
+            signal_if(Pidfd.is_our_descendant, process.pid, signal.SIGKILL)
 
 
 def _living_descendants(pid: int) -> list[psutil.Process]:
     living = []
     for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.Error):
-            living += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+            if process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
     return sorted(living, key=lambda process: process.pid)
 
 

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.runtime.host.local import GRACE_S
+
 FAKES = Path(__file__).resolve().parents[2] / "tests/fakes"
 
 _CONFTEST = """
@@ -61,6 +63,8 @@ def test_conforms(ep, mode):
 class Workload:
     runner: str
     tests: int
+    memory_cap_gib: float
+    exit_s: float = 0  # the time that its server may take to obey SIGTERM
     source: str = _SERVER_TESTS
     model: str = "Model(TINY_MOE)"
     variants: str = "[Variant(tp=2)]"
@@ -87,9 +91,10 @@ WORKLOADS = {
     "stand-in": Workload(
         "8-gpu-h200",
         tests=9,
+        memory_cap_gib=2,
         model="Model('./model', args=['--with-ranks'])",
         variants="[Variant(tp=2), Variant(tp=8), Variant(tp=4)]",
     ),
-    "gloo": Workload("cpu", tests=2, source=_KERNEL_TESTS),
-    "sglang": Workload("cpu", tests=3),
+    "gloo": Workload("cpu", tests=2, memory_cap_gib=4, source=_KERNEL_TESTS),
+    "sglang": Workload("cpu", tests=3, memory_cap_gib=8, exit_s=GRACE_S),
 }
