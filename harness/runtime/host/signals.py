@@ -39,7 +39,7 @@ class Pidfd:
         os.close(self._fd)
 
     def read(self, name: str) -> bytes:
-        with open(os.open(name, os.O_RDONLY, dir_fd=self._fd), "rb") as file:
+        with os.fdopen(os.open(name, os.O_RDONLY, dir_fd=self._fd), "rb") as file:
             return file.read()
 
     def parent_pid(self) -> int:
