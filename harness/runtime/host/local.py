@@ -1,6 +1,7 @@
 """Process trees on this machine, each under a supervisor."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +20,14 @@ import psutil
 from harness.core import secrets
 from harness.core.errors import HostUnusableError
 from harness.core.locks import Lock
+from harness.runtime.host.signals import ChildProcess, Pidfd, signal_if
 
 # Any command may be a server, and one that is killed in mid-exit frees its memory more slowly.
 GRACE_S = 30.0
 # A killed process stays until the driver has taken its memory back, which can take minutes.
 KILL_TIMEOUT_S = 300.0
-# Marks a tree's processes, for the day that its supervisor is killed.
+POLL_INTERVAL_S = 0.05
+# Marks a tree's processes, so that they can be found if its supervisor is killed.
 _MARK_VARIABLE = "MOE_HARNESS_TREE"
 
 
@@ -66,9 +69,12 @@ class ProcessTree:
             secrets.learn(command.env)
             secrets.learn_arguments(command.argv)
         wants_stdin = any(command.reads_stdin for command in self.commands) and not os.isatty(0)
-        stdin = [os.dup(0)] if wants_stdin else []
+        stdin, inherited = subprocess.DEVNULL, [lock.fd for lock in self._locks]
+        if wants_stdin:
+            stdin = os.dup(0)
+            inherited.append(stdin)
         job = {
-            "stdin": stdin[0] if stdin else subprocess.DEVNULL,
+            "stdin": stdin,
             "parent": os.getpid(),
             "grace_s": self._grace_s,
             "secrets": secrets.known_values(),
@@ -86,51 +92,62 @@ class ProcessTree:
                 for command in self.commands
             ],
         }
-        self._supervisor = subprocess.Popen(
+        supervisor = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=[*stdin, *(lock.fd for lock in self._locks)],
+            pass_fds=inherited,
             start_new_session=True,
         )
-        for fd in stdin:
-            os.close(fd)
-        assert self._supervisor.stdin
-        assert self._supervisor.stdout
-        self._events = self._supervisor.stdout
+        if wants_stdin:
+            os.close(stdin)
+        assert supervisor.stdin
+        assert supervisor.stdout
+        self._supervisor, self._events = ChildProcess(supervisor), supervisor.stdout
         os.set_blocking(self._events.fileno(), False)
-        with suppress(BrokenPipeError), self._supervisor.stdin as pipe:  # exit_codes() will tell
+        with suppress(BrokenPipeError), supervisor.stdin as pipe:  # exit_codes() will tell
             pipe.write(json.dumps(job).encode())
         return self
 
     def __exit__(self, *exception: object) -> None:
         deadline = time.monotonic() + self._grace_s + KILL_TIMEOUT_S
         self._signal(signal.SIGTERM)
-        with self._events, suppress(subprocess.TimeoutExpired):
-            try:
+        try:
+            with self._events:
                 self._supervisor.wait(deadline - time.monotonic())
-            except (KeyboardInterrupt, SystemExit):  # whoever signals now will not wait
-                self.kill()
-                raise
-        # Nothing is left, unless the supervisor was killed or a process is stuck in the kernel.
-        while survivors := self.processes():
-            if time.monotonic() > deadline:
-                pids = ", ".join(str(process.pid) for process in survivors)
-                raise HostUnusableError(f"pid {pids} survived SIGKILL for {KILL_TIMEOUT_S:g} s")
-            for process in survivors:
-                with suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.05)
+            self._kill_survivors(deadline)
+        except (KeyboardInterrupt, SystemExit):  # whoever signals now will not wait
+            self.kill()
+            raise
+        finally:
+            self._supervisor.release()
 
     def kill(self) -> None:
         """End every process now, without a grace period. Does not wait."""
         self._signal(signal.SIGUSR1)
 
+    def wait(
+        self, timeout_s: float = math.inf, on_tick: Callable[[], object] = lambda: None
+    ) -> int | None:
+        """The exit code of the first command to exit, or None if none does in time.
+
+        `on_tick` is called several times a second meanwhile, and may raise to end the wait.
+        """
+        deadline = time.monotonic() + timeout_s
+        while not (codes := self.exit_codes()):
+            if time.monotonic() > deadline:
+                return None
+            on_tick()
+            time.sleep(POLL_INTERVAL_S)
+        return next(iter(codes.values()))
+
     def exit_codes(self) -> dict[int, int]:
         """The code of each command that has exited, by index. Negative for a signal."""
-        supervisor_code = self._supervisor.poll()
+        supervisor_code = self._supervisor.exit_code()
         with self._reading:
-            events = b"" if self._events.closed else self._events.read() or b""
+            events = b""
+            if not self._events.closed:
+                events = self._events.read() or b""
             for event in map(json.loads, events.splitlines()):
                 if "pid" in event:
                     self.command_pids.add(event["pid"])
@@ -142,29 +159,40 @@ class ProcessTree:
 
     def processes(self) -> list[psutil.Process]:
         """The living processes that are ours."""
-        found = []
-        if self._supervisor.poll() is None:
+        found, supervisor_code = [], self._supervisor.exit_code()
+        if supervisor_code is None:
             with suppress(psutil.NoSuchProcess):
                 found = psutil.Process(self._supervisor.pid).children(recursive=True)
-        elif self._supervisor.returncode:  # it did not get to clear up
-            found = list(filter(self._is_orphan, psutil.process_iter()))
+        elif supervisor_code:  # it did not get to clear up
+            for pid in psutil.pids():
+                with suppress(OSError, psutil.Error), Pidfd(pid) as process:
+                    if self._is_orphan(process):
+                        found.append(psutil.Process(pid))
         return [process for process in found if is_alive(process)]
 
     def listens_on(self, port: int) -> bool:
         return any(port in listening_ports(process) for process in self.processes())
 
     def _signal(self, number: int) -> None:
-        self._supervisor.send_signal(number)
-        self._supervisor.send_signal(signal.SIGCONT)  # in case someone has stopped it
+        self._supervisor.send(number)
+        self._supervisor.send(signal.SIGCONT)  # in case someone has stopped it
 
-    def _is_orphan(self, process: psutil.Process) -> bool:
+    def _kill_survivors(self, deadline: float) -> None:
+        """There are none, unless the supervisor was killed or a process is stuck in the kernel."""
+        while survivors := self.processes():
+            if time.monotonic() > deadline:
+                pids = ", ".join(str(process.pid) for process in survivors)
+                raise HostUnusableError(f"pid {pids} survived SIGKILL for {KILL_TIMEOUT_S:g} s")
+            for process in survivors:
+                signal_if(self._is_orphan, process.pid, signal.SIGKILL)
+            time.sleep(POLL_INTERVAL_S)
+
+    def _is_orphan(self, process: Pidfd) -> bool:
         """A process can leave our session, and one that sets its title overwrites the mark."""
-        session = self._supervisor.pid
-        with suppress(OSError, psutil.Error):
-            if os.getsid(process.pid) == session:
-                return not psutil.pid_exists(session)  # else the id has been given to a stranger
-            return process.environ().get(_MARK_VARIABLE) == self._mark
-        return False
+        # Once the supervisor is reaped, another session can be given its id.
+        if process.session_id() == self._supervisor.pid and self._supervisor.is_held:
+            return True
+        return f"{_MARK_VARIABLE}={self._mark}".encode() in process.read("environ").split(b"\0")
 
 
 def listening_ports(process: psutil.Process) -> set[int]:
