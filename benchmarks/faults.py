@@ -23,6 +23,7 @@ from common import Targets, server_log, start_run, wait_for
 
 from harness.core.flags import parse_flags, render_flags
 from harness.runtime.host.local import Command, ProcessTree
+from harness.runtime.host.signals import Pidfd, signal_if
 
 # Left alone, the helpers would wait out 600 s or more for some of these.
 PEER_PATIENCE_S = 20
@@ -63,7 +64,7 @@ def inject(fault: Fault, work: Path, log: Callable[[], str], port: int) -> float
     if fault.victim:
         victim = wait_for(lambda: find_process(f"sglang::scheduler_{fault.victim}"), 300)
         wait_for(lambda: not fault.is_serving or (work / "ready").exists(), 300)
-        victim.send_signal(fault.ending)
+        signal_if(Pidfd.is_our_descendant, victim.pid, fault.ending)
         return time.monotonic()
     with socket.socket() as squatter:
         if fault.category == "port-in-use":

@@ -14,10 +14,8 @@ import psutil
 from common import COMMAND, Targets, server_log, start_run, wait_for
 
 from harness.engines.log_lines import READY_LINE
-from harness.runtime.host.local import GRACE_S, is_alive
+from harness.runtime.host.local import is_alive
 
-# A server has GRACE_S to obey SIGTERM, and the rest is for killing what is left.
-CLEAR_UP_S = GRACE_S + 5
 VARIANTS = {
     "TP2": "Variant(tp=2)",
     "TP2+DP2": "Variant(tp=2, dp=2)",
@@ -59,7 +57,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             lag_s, cleanup_s = measure_server(Path(folder), variant, workers)
         targets.at_most(f"{name}: ready line to first test", lag_s, 1.5, "s")
-        targets.at_most(f"{name}: SIGKILL to no process (-n {workers})", cleanup_s, CLEAR_UP_S, "s")
+        targets.at_most(f"{name}: SIGKILL to no process (-n {workers})", cleanup_s, 10, "s")
     targets.exit()
 
 

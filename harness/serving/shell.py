@@ -15,7 +15,7 @@ def as_shell(processes: Sequence[ProcessSpec]) -> str:
     lines = [_one_line(process) for process in processes]
     if len(lines) == 1:
         return lines[0]
-    return "\n".join(["trap 'kill $(jobs -p)' INT TERM", *(f"{line} &" for line in lines), "wait"])
+    return "\n".join(["trap 'kill $(jobs -pr)' INT TERM", *(f"{line} &" for line in lines), "wait"])
 
 
 def preview_shell(plan: Plan, options: RunOptions) -> str:
