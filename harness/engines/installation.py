@@ -104,9 +104,13 @@ def look_into(
         facts = _probe(executable, frozenset(env.items()), cwd, tuple(modules))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise InputError(f"the engine's Python {python} does not run as Python 3") from None
-    return Installation(
-        executable, facts["versions"], facts["sglang"], facts["flashmla"], facts["missing"]
-    )
+    # A folder named sglang, such as a checkout, imports as an empty namespace package.
+    missing = [
+        name
+        for name in modules
+        if name in facts["missing"] or (name in SGLANG and not facts["sglang"])
+    ]
+    return Installation(executable, facts["versions"], facts["sglang"], facts["flashmla"], missing)
 
 
 @functools.cache
