@@ -22,6 +22,9 @@ class JobObserver:
     def on_allocated(self, allocation: Allocation) -> None:
         """Slurm has granted the nodes."""
 
+    def on_leased(self, leases: Sequence[NodeLease]) -> None:
+        """The job holds its GPUs and ports. Its processes are described after this call."""
+
     def on_host_checked(self, warnings: list[str]) -> None:
         """The doctor has nothing against the machines."""
 
@@ -64,6 +67,7 @@ def run_job(
         machines = stack.enter_context(
             _take_machines(spec, options, folder, checker, say, observer)
         )
+        observer.on_leased(machines.leases)
         processes = spec.processes(machines.leases)
         host_warnings = checker.admit(machines, processes, say)
         observer.on_host_checked(host_warnings)

@@ -57,13 +57,15 @@ class _Recorder(JobObserver):
         attempt.nodes = list(allocation.addresses)
         self.evidence.save()
 
+    def on_leased(self, leases: Sequence[NodeLease]) -> None:
+        if leases[0].node:
+            # In our own environment, so that every node and the tests' HTTP clients inherit it.
+            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
+
     def on_host_checked(self, warnings: list[str]) -> None:
         self.evidence.attempt.host_warnings = warnings
 
     def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
-        if leases[0].node:
-            # In our own environment, so that a test's HTTP client and its children go there too.
-            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
         self.evidence.attempt.url = _url_of(leases[0])
         self.evidence.record_launch(self.plan, processes, leases)
 
