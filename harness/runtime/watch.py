@@ -66,7 +66,6 @@ class CommandFollower:
             if time.monotonic() > self._deadline:
                 watchdog.report(f"timed out: not done in {self._timeout_s:g} s", is_hang=True)
             self._tick()
-        self._drain()
 
     def follow_leftovers(self, stall_s: float, say: ProgressFn) -> None:
         """Let the work that the command has left running finish."""
@@ -75,13 +74,12 @@ class CommandFollower:
         leftovers = Leftovers(job.tree, stall_s, self._deadline, say)
         while leftovers.may_finish(self._running.watchdog.quiet_s):
             self._tick()
-        self._drain()
 
     def _tick(self) -> None:
         self._echo(self._follower.new_bytes())
         time.sleep(TICK_S)
 
-    def _drain(self) -> None:
+    def echo_the_rest(self) -> None:
         while output := self._follower.new_bytes():
             self._echo(output)
 
@@ -110,4 +108,5 @@ def watch_command(
         follower.follow_command()
         if not running.watchdog.verdict:
             follower.follow_leftovers(stall_s, say)
+        follower.echo_the_rest()
     return running.watchdog.verdict, folder.path

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.attempt_folders import (
@@ -14,11 +15,11 @@ from harness.core.records import EngineSource
 from harness.core.runner import Runner
 from harness.engines.installation import SGLANG, look_into
 from harness.runtime.job_spec import HostCheck, JobSpec
-from harness.runtime.nodes.machines import LeaseRequest
+from harness.runtime.nodes.machines import LeaseRequest, NodeLease, ProcessSpec
 from harness.runtime.options import RunOptions
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, with_shim
 from harness.runtime.provision.python import MissingModulesError, choose_python
-from harness.runtime.run_job import run_job
+from harness.runtime.run_job import JobObserver, run_job
 from harness.runtime.watch import CommandFollower, EchoFn, record_command, user_process
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.serving.engine_choice import find_engine
@@ -76,10 +77,21 @@ def run_file(
         ),
         patience_s=PATIENCE_S,
     )
-    record_command(argv, folder)
-    with run_job(spec, options, folder.path, say) as running:
-        CommandFollower(running, echo, timeout_s).follow_command()
+    with run_job(spec, options, folder.path, say, _CommandRecorder(folder)) as running:
+        follower = CommandFollower(running, echo, timeout_s)
+        follower.follow_command()
+        follower.echo_the_rest()
     return running.watchdog.verdict
+
+
+@dataclass
+class _CommandRecorder(JobObserver):
+    """Only a file that is really started gets a command.sh."""
+
+    folder: AttemptFolder
+
+    def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
+        record_command(processes[0].argv, self.folder)
 
 
 def _environment(
