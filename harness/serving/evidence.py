@@ -67,16 +67,12 @@ class Evidence:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
         attempt.engine = plan.engine.source
-        attempt.fraction, attempt.gpus = plan.fraction, [g.uuid for s in leases for g in s.gpus]
+        attempt.fraction = plan.fraction
+        attempt.gpus = [gpu.uuid for lease in leases for gpu in lease.gpus]
         attempt.substitutions = list(plan.substitutions)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.commands = [process.argv for process in processes]
-        environment = {
-            name: value
-            if name in processes[0].env or _RECORDED_VARIABLES.fullmatch(name)
-            else NOT_RECORDED
-            for name, value in sorted(processes[0].whole_env().items())
-        }
+        environment = _recorded_environment(processes[0])
         self._files.write_text(COMMAND_FILE, f"#!/bin/bash\n{as_shell(processes)}\n")
         self._files.write_json(ENVIRONMENT_FILE, {"format": 1, "variables": environment})
         self._files.write_json(VERSIONS_FILE, versions_of(plan, leases))
@@ -91,17 +87,17 @@ class Evidence:
             return
         attempt.least_headroom_gib = round(fullest.least_free_gib, 2)
         if attempt.least_headroom_gib < self._margin_gib and attempt.state == "serving":
-            attempt.warnings += [
+            attempt.warnings.append(
                 f"{fullest.gpu} had only {fullest.least_free_gib:.2f} GiB free, under the margin "
                 f"of {self._margin_gib:g} GiB; lower the fraction, or run {self.tune_command}"
-            ]
+            )
 
     def record_unreleased(self, lines: Sequence[str]) -> None:
         self.attempt.unreleased = list(lines)
         self.attempt.warnings += lines
 
     def record_failure(self, message: str, verdict: Verdict | None = None) -> None:
-        """The first failure stands."""
+        """Only the first failure is kept."""
         attempt = self.attempt
         if attempt.state == "failed":
             return
@@ -113,7 +109,8 @@ class Evidence:
         self.save()
 
     def record_failed_test(self, diagnosis: Diagnosis) -> None:
-        self.attempt.test_diagnosis = self.attempt.test_diagnosis or diagnosis
+        if not self.attempt.test_diagnosis:
+            self.attempt.test_diagnosis = diagnosis
         self.save()
 
     def save(self) -> None:
@@ -129,8 +126,10 @@ class Evidence:
             self.record_failure(str(error))
             raise
         finally:
-            if self.attempt.state != "failed":
-                self.attempt.state = "stopped" if self.attempt.state == "serving" else "interrupted"
+            if self.attempt.state == "serving":
+                self.attempt.state = "stopped"
+            elif self.attempt.state != "failed":
+                self.attempt.state = "interrupted"
             self.save()
 
 
@@ -143,3 +142,11 @@ def versions_of(plan: Plan, leases: Sequence[NodeLease]) -> dict[str, object]:
         "driver": leases[0].driver,
         "gpus": [gpu for lease in leases for gpu in lease.gpus],
     }
+
+
+def _recorded_environment(process: ProcessSpec) -> dict[str, str]:
+    environment = dict(sorted(process.whole_env().items()))
+    for name in environment:
+        if name not in process.env and not _RECORDED_VARIABLES.fullmatch(name):
+            environment[name] = NOT_RECORDED
+    return environment

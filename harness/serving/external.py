@@ -18,7 +18,9 @@ class ExternalServer:
     def __init__(self, url: str, api_key: str | None) -> None:
         if "@" in url:
             raise InputError("--server-url takes no password; use --engine-arg=--api-key=KEY")
-        self._url = url if "://" in url else f"http://{url}"
+        self._url = url
+        if "://" not in url:
+            self._url = f"http://{url}"
         try:
             urlsplit(self._url).port  # noqa: B018 (raises for a malformed address)
             self._info = Client(self._url, api_key).info(timeout=30)

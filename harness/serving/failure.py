@@ -19,18 +19,28 @@ def fail_attempt(evidence: Evidence, verdict: Verdict, when: str) -> HarnessErro
         message += f"\n--mem-fraction-static came from the {attempt.fraction.source}"
         message += _proposal(evidence, verdict.diagnosis)
     evidence.record_failure(message, verdict)
-    return (NodeLostError if verdict.has_lost_a_node else ServerError)(attempt.error)
+    if verdict.has_lost_a_node:
+        return NodeLostError(attempt.error)
+    return ServerError(attempt.error)
 
 
 def _proposal(evidence: Evidence, diagnosis: Diagnosis) -> str:
-    """Only ever a proposal: a test that retuned itself would hide the regression."""
+    """The value is only proposed, since a test that retuned itself would hide the regression."""
     if evidence.attempt.mode != "real" or diagnosis.category == "gpu-busy":
         return ""
-    forecast, is_oom = evidence.forecast, diagnosis.category == "gpu-oom"
-    failed = forecast.budget.fraction if forecast else evidence.attempt.fraction.value
-    planned, text = forecast and forecast.recommended, ""
-    if failed and planned and (planned < failed if is_oom else planned > failed):
-        text = f"; the planner recommends {planned:g}"
-    elif failed and failed > BLIND_STEP and is_oom and "suggested_fraction" not in diagnosis.facts:
-        text = f"; try {failed - BLIND_STEP:.3g}"
-    return f"{text}\nto measure a value: {evidence.tune_command}"
+    advice = _advise_fraction(evidence, diagnosis)
+    return f"{advice}\nto measure a value: {evidence.tune_command}"
+
+
+def _advise_fraction(evidence: Evidence, diagnosis: Diagnosis) -> str:
+    failed, planned = evidence.attempt.fraction.value, None
+    if forecast := evidence.forecast:
+        failed, planned = forecast.budget.fraction, forecast.recommended
+    if not failed:
+        return ""
+    is_oom = diagnosis.category == "gpu-oom"
+    if planned and ((is_oom and planned < failed) or (not is_oom and planned > failed)):
+        return f"; the planner recommends {planned:g}"
+    if is_oom and failed > BLIND_STEP and "suggested_fraction" not in diagnosis.facts:
+        return f"; try {failed - BLIND_STEP:.3g}"
+    return ""

@@ -1,4 +1,4 @@
-"""Which --mem-fraction-static a launch gets, and from whom."""
+"""Choose a launch's --mem-fraction-static, and record where the value came from."""
 
 import os
 import re
@@ -38,27 +38,44 @@ class Choice:
 
 def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice:
     """With no `version`, the plan is for the newest release and a lock may be of any."""
-    launch, options, given = resolved.launch, resolved.options, resolved.given_fraction
+    options, given = resolved.options, resolved.given_fraction
     if options.mode != "real" or not options.derives_fraction:
         return Choice(given)
     try:
         forecast, why_not = _forecast(resolved, version or NEWEST), ""
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
-    # A lock entry describes an idle machine.
-    entries = {} if options.free_gib else read_lock(lock_file(options.root, options.runner.name))
-    entry = entries.get(launch.id)
-    changes = basis_of(resolved, version).changes_since(entry.basis) if entry else []
+    locked, changes = _locked_fraction(resolved, version)
+    fraction = _by_precedence(given, locked, forecast)
+    if forecast:
+        forecast = forecast.at(fraction.value)
+    return Choice(fraction, forecast, why_not, changes)
 
-    is_blanket = given.source == RUNNER_PROFILE
-    candidates = [
-        Fraction(None if is_blanket else given.value, given.source),
-        Fraction(entry.fraction if entry and not changes else None, LOCK_FILE),
-        given,
-        Fraction(forecast.departure if forecast else None, PLANNER),
-    ]
-    fraction = next((candidate for candidate in candidates if candidate.value), given)
-    return Choice(fraction, forecast and forecast.at(fraction.value), why_not, changes)
+
+def _locked_fraction(
+    resolved: ResolvedLaunch, version: Version | None
+) -> tuple[float | None, list[str]]:
+    """The lock file's value if it still holds, and otherwise what has changed since."""
+    options = resolved.options
+    if options.free_gib:  # a lock entry describes an idle machine
+        return None, []
+    entry = read_lock(lock_file(options.root, options.runner.name)).get(resolved.launch.id)
+    if not entry:
+        return None, []
+    if changes := basis_of(resolved, version).changes_since(entry.basis):
+        return None, changes
+    return entry.fraction, []
+
+
+def _by_precedence(given: Fraction, locked: float | None, forecast: Forecast | None) -> Fraction:
+    # The profile's value is for all tests alike, so one that was measured for this test beats it.
+    if given.value and given.source != RUNNER_PROFILE:
+        return given
+    if locked:
+        return Fraction(locked, LOCK_FILE)
+    if not given.value and forecast and forecast.departure:
+        return Fraction(forecast.departure, PLANNER)
+    return given
 
 
 def basis_of(resolved: ResolvedLaunch, version: Version | None) -> Basis:
@@ -70,8 +87,11 @@ def basis_of(resolved: ResolvedLaunch, version: Version | None) -> Basis:
     words += [
         f"{name}={variables[name]}" for name in filter(_MEMORY_VARIABLES.fullmatch, variables)
     ]
+    model_name = model.id
+    if model.revision:
+        model_name += f"@{model.revision}"
     return Basis(
-        model=f"{model.id}@{model.revision}" if model.revision else model.id,
+        model=model_name,
         config=architecture.digest() if architecture else None,
         flags=sorted(map(hide, words)),
         engine=version.base_version if version else None,  # which outlives a nightly build

@@ -13,6 +13,7 @@ from harness.engines.command import no_proxy_with
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import Allocation
 from harness.runtime.run_job import JobObserver, run_job
+from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
@@ -98,15 +99,22 @@ def _start_up(
     problem = wait_until_ready(
         job, client, timeout_s, on_phase, lambda: watchdog.verdict, lambda: watchdog.quiet_s
     )
-
-    if verdict := watchdog.report(problem) if problem else watchdog.await_verdict():
+    if verdict := _verdict_on_start(watchdog, problem):
         raise fail_attempt(evidence, verdict, f"during start-up ({list(attempt.phases_s)[-1]})")
     if problem:
         raise ServerError(problem)
     attempt.state, attempt.startup_s = "serving", round(time.monotonic() - started, 2)
     if attempt.startup_s > timeout_s:
-        attempt.warnings += [f"its start still advanced, so it got more than its {timeout_s:g} s"]
+        attempt.warnings.append(
+            f"its start still advanced, so it got more than its {timeout_s:g} s"
+        )
     for feature in evidence.memory_log().features_off:
-        attempt.warnings += [f"SGLang turned off {feature}, for want of memory"]
+        attempt.warnings.append(f"SGLang turned off {feature}, for want of memory")
     evidence.save()
     say(f"ready at {client.url} after {attempt.startup_s:.1f} s")
+
+
+def _verdict_on_start(watchdog: Watchdog, problem: str | None) -> Verdict | None:
+    if problem:
+        return watchdog.report(problem)
+    return watchdog.await_verdict()

@@ -5,9 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from harness.core.attempt_folders import (
-    AttemptFolder,
-)
+from harness.core.attempt_folders import AttemptFolder
 from harness.core.check_results import CheckResults
 from harness.core.errors import InputError, ServerError
 from harness.core.per_runner import PerRunner, pick, runners_named

@@ -10,7 +10,8 @@ from harness.serving.live_server import LiveServer
 
 LONG_PROMPT_TOKENS = 16000
 NEW_TOKENS = 16
-# As requests, and tokens a prompt. The second outgrows the decode graphs, as a GSM8K run does.
+# Each is a number of requests and the tokens in each prompt. The second batch is too wide for
+# the decode graphs, as a GSM8K run is.
 BATCHES = ((256, 512), (2048, 32))
 
 
@@ -35,5 +36,5 @@ def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:
         tokens = min(wanted_tokens, longest)
         fitting = ranks * (info.get("max_total_num_tokens") or 0) // (tokens + NEW_TOKENS)
         limits = (requests, fitting, info.get("max_running_requests"))
-        batches += [(min(filter(None, limits)), tokens)]
+        batches.append((min(filter(None, limits)), tokens))
     return batches

@@ -35,24 +35,27 @@ class Plan:
 
     @property
     def remarks(self) -> list[str]:
-        """What to tell whoever starts it."""
+        """The lines to show before the server starts."""
         return [*self.forecast_notes, *(f"rehearsal {change}" for change in self.substitutions)]
 
     def processes(self, leases: Sequence[NodeLease]) -> list[ProcessSpec]:
         """One for each node, or one for each rank when ranks share GPUs."""
-        places = [leases[0]] * self.variant.ranks if self.shares_gpus else leases
-        return [self._process(places, index) for index in range(len(places))]
+        if self.shares_gpus:
+            leases = [leases[0]] * self.variant.ranks
+        return [self._process(leases, index) for index in range(len(leases))]
 
     def _process(self, leases: Sequence[NodeLease], index: int) -> ProcessSpec:
         head, lease, gpus = leases[0], leases[index], leases[index].gpus
-        # On one machine, gloo carries too little of a GPU run to be worth steering.
-        interface = lease.interface if lease.node or not self.gpu_count else None
+        interface = lease.interface
+        if self.gpu_count and not lease.node:  # on one machine, a GPU run hardly uses gloo
+            interface = None
         env = command.address_env(lease.address, interface) | self.env
         cue = None
         if self.shares_gpus:
             env |= rehearsal_flags.posing_env(index)
             cue = rehearsal_flags.cue_to_start(index, self.variant, self.flags)
-            gpus = [gpus[index % len(gpus)]] if gpus else []
+            if gpus:
+                gpus = [gpus[index % len(gpus)]]
         if gpus:
             env |= cuda_env(gpus)
         flags = {"--model-path": (self.model_path,), **self.flags}

@@ -56,7 +56,9 @@ def _engine_env(
     env = {"PYTHONUNBUFFERED": "1"}
     if not options.runner.is_cpu:
         return _with_engine_tools(engine, env | user_env)
-    inherited = "" if uses_own_cpu_engine(options) else os.environ.get("PYTHONPATH", "")
+    inherited = ""
+    if not uses_own_cpu_engine(options):
+        inherited = os.environ.get("PYTHONPATH", "")
     shim = {"PYTHONPATH": with_shim(user_env.get("PYTHONPATH", inherited))}
     return _with_engine_tools(engine, env | command.cpu_env(variant) | user_env | shim)
 

@@ -1,4 +1,4 @@
-"""Wait for a server that is ours, has finished warming up and has generated a token."""
+"""Wait until the port belongs to this job's server, which has warmed up and generated a token."""
 
 import math
 import socket
@@ -27,7 +27,7 @@ def wait_until_ready(
     has_failed: Callable[[], object],
     quiet_s: Callable[[], float] = lambda: math.inf,
 ) -> str | None:
-    """Returns early if the server `is_doomed`, or with a problem that no log would show."""
+    """Returns a problem that no log would show, or None once it is ready or `has_failed`."""
     began, longest_s = time.monotonic(), MAX_LIMITS * timeout_s
     follower, probe = LogFollower(job.logs[0]), _Probe(client, longest_s)
     host, port = urlsplit(client.url).hostname or "", urlsplit(client.url).port or 80
@@ -46,12 +46,16 @@ def wait_until_ready(
             if not probe.ident and _is_listened_on(host, port):
                 if job.listens_on(port):
                     probe.start()
-                elif _is_listened_on(host, port):  # again: ours may have died since the first look
+                elif _is_listened_on(host, port):  # again, since the server may just have died
                     return taken
-            limit_s = longest_s if quiet_s() < timeout_s / 2 else timeout_s
+            limit_s = timeout_s
+            if quiet_s() < timeout_s / 2:  # it is still advancing
+                limit_s = longest_s
             if time.monotonic() - began > limit_s:
                 problem = f"the server was not ready in {limit_s:g} s ({phase})"
-                return f"{problem}: {probe.last_error}" if probe.last_error else problem
+                if probe.last_error:
+                    problem += f": {probe.last_error}"
+                return problem
     finally:
         probe.stop.set()
     return None

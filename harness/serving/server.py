@@ -1,4 +1,4 @@
-"""The public face of a live server. Every name here is a promise to users."""
+"""The public API of a live server. Every name here must stay compatible."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

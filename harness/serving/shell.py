@@ -22,7 +22,9 @@ def preview_shell(plan: Plan, options: RunOptions) -> str:
     """With the lease that an idle machine would grant."""
     port = port_blocks()[0].start
     if not options.uses_slurm:
-        gpus = options.gpus[: plan.gpu_count] if len(options.gpus) >= plan.gpu_count else []
+        gpus = options.gpus[: plan.gpu_count]
+        if len(gpus) < plan.gpu_count:
+            gpus = []
         return as_shell(plan.processes([NodeLease(gpus, port)]))
     names = [f"NODE{index}" for index in range(plan.node_count)]
     leases = [NodeLease([], port, node=name, address=name, interface=None) for name in names]
@@ -31,6 +33,9 @@ def preview_shell(plan: Plan, options: RunOptions) -> str:
 
 
 def _one_line(process: ProcessSpec) -> str:
-    srun = [shlex.join([*srun_argv(process.node), "env"])] if process.node else []
-    variables = [f"{k}={shlex.quote(hide(v))}" for k, v in process.env.items()]
-    return " ".join([*srun, *variables, shlex.join(map(hide, process.argv))])
+    words = []
+    if process.node:
+        words.append(shlex.join([*srun_argv(process.node), "env"]))
+    words += [f"{name}={shlex.quote(hide(value))}" for name, value in process.env.items()]
+    words.append(shlex.join(map(hide, process.argv)))
+    return " ".join(words)

@@ -41,9 +41,9 @@ def _with_fraction(plan: Plan, resolved: ResolvedLaunch) -> Plan:
         forecast_notes = [f"the planner predicts {forecast.verdict}: {explain_verdict(forecast)}"]
     warnings = list(plan.warnings)
     if choice.lock_changes:
-        warnings += [f"its lock entry is stale: {'; '.join(choice.lock_changes)}"]
+        warnings.append(f"its lock entry is stale: {'; '.join(choice.lock_changes)}")
     if forecast and fraction.source == PLANNER:
-        warnings += [f"{explain_default(forecast)}; `moe-harness tune` measures a value"]
+        warnings.append(f"{explain_default(forecast)}; `moe-harness tune` measures a value")
     return replace(
         plan,
         flags=plan.flags | command.fraction_flags(fraction.value),
