@@ -12,6 +12,7 @@ from harness.core.progress import ProgressFn
 from harness.runtime.doctor.admission import Admission
 from harness.runtime.doctor.gather import gather
 from harness.runtime.doctor.probes.request import ProbeRequest
+from harness.runtime.doctor.snapshot import Snapshot
 from harness.runtime.job_spec import HostCheck
 from harness.runtime.nodes.machines import Machines, ProcessSpec
 from harness.runtime.options import RunOptions
@@ -44,8 +45,7 @@ class HostChecker:
             if check := self.check:
                 with suppress(InfrastructureError):
                     request = self._probe_request(check, check.env)
-                    snapshots = cluster.inspect(request) if cluster else [gather(request)]
-                    self._admission(check).keep(snapshots, self.folder)
+                    self._admission(check).keep(_inspect_unleased(cluster, request), self.folder)
                     command = f"moe-harness doctor {shlex.quote(str(near(self.folder)))}"
                     error.args = (f"{error}\n{command}",)
             raise
@@ -63,6 +63,12 @@ class HostChecker:
         options = self.options
         rules = [rule for rule in options.host_rules if rule.id not in check.skipped_rules]
         return Admission(rules, options.runner, check.traits, options.ignores_host)
+
+
+def _inspect_unleased(cluster: Machines | None, request: ProbeRequest) -> list[Snapshot]:
+    if cluster:
+        return cluster.inspect(request)
+    return [gather(request)]
 
 
 def _shared_variables(processes: Sequence[ProcessSpec]) -> dict[str, str]:

@@ -43,7 +43,9 @@ class RunOptions:
     def mode(self) -> Mode:
         if self.rehearse:
             return "rehearsal"
-        return "cpu" if self.runner.is_cpu else "real"
+        if self.runner.is_cpu:
+            return "cpu"
+        return "real"
 
     @property
     def uses_slurm(self) -> bool:

@@ -35,7 +35,9 @@ class Admission:
         if errors and not self.ignores_errors:
             lines = [f"bad host: {headline(errors[0], has_nodes)}"]
             lines += describe_findings(errors, has_nodes)
-            lines += [f"{near(folder / SNAPSHOT_FILE)} has the facts; --ignore-host starts anyway"]
+            lines.append(
+                f"{near(folder / SNAPSHOT_FILE)} has the facts; --ignore-host starts anyway"
+            )
             raise InfrastructureError("\n".join(lines))
         lines = [headline(f, has_nodes) for f in findings if f.severity in ("error", "warning")]
         for line in lines:

@@ -51,12 +51,12 @@ class Condition:
             return unknown
         left, right = fill(f"{{{self.fact}}}", snapshot, item), fill(self.value, snapshot, item)
         if self.operator in _ORDERINGS:
-            is_number = not isinstance(values[0], str)
             try:
-                sides = (float(left), float(right)) if is_number else _versions(left, right)
+                if isinstance(values[0], str):
+                    return _ORDERINGS[self.operator](*_versions(left, right))
+                return _ORDERINGS[self.operator](float(left), float(right))
             except ValueError:
                 return Unknown(f"{left} cannot be compared with {right}")
-            return _ORDERINGS[self.operator](*sides)
         return not self.operator or _MATCHINGS[self.operator](left.casefold(), right.casefold())
 
 
@@ -65,9 +65,12 @@ def facts_in(template: str) -> list[str]:
 
 
 def fill(template: str, snapshot: Snapshot, item: str) -> str:
-    return _PLACEHOLDER.sub(
-        lambda m: item if m[1] == "*" else snapshot.show(m[1].replace("*", item)), template
-    )
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] == "*":
+            return item
+        return snapshot.show(match[1].replace("*", item))
+
+    return _PLACEHOLDER.sub(value_of, template)
 
 
 def _versions(*texts: str) -> list[list[int]]:

@@ -17,10 +17,14 @@ def describe_examination(snapshots: Sequence[Snapshot], findings: Sequence[HostF
     parts += describe_findings(known, has_nodes)
     unchecked: dict[str, dict[str, None]] = {}
     for finding in (finding for finding in findings if finding.severity == "unknown"):
-        why = f"{finding.message} on {finding.node}" if has_nodes else finding.message
+        why = finding.message
+        if has_nodes:
+            why += f" on {finding.node}"
         unchecked.setdefault(why, {})[finding.id] = None
     if unchecked:
-        parts += ["\n".join(f"unknown: {', '.join(ids)}: {why}" for why, ids in unchecked.items())]
+        parts.append(
+            "\n".join(f"unknown: {', '.join(ids)}: {why}" for why, ids in unchecked.items())
+        )
     errors, warnings, unknown = (
         len({finding.id for finding in findings if finding.severity == severity})
         for severity in ("error", "warning", "unknown")
@@ -31,31 +35,34 @@ def describe_examination(snapshots: Sequence[Snapshot], findings: Sequence[HostF
 def describe_findings(findings: Sequence[HostFinding], has_nodes: bool) -> Iterator[str]:
     """A paragraph for each rule, however many GPUs and nodes break it."""
     for _, group in itertools.groupby(findings, lambda finding: finding.id):
-        lines, first = [], None
-        for finding in group:
-            first = first or finding
-            lines += [f"{finding.severity}: {headline(finding, has_nodes)}"]
+        of_rule, lines = list(group), []
+        for finding in of_rule:
+            lines.append(f"{finding.severity}: {headline(finding, has_nodes)}")
             lines += [f"  {line}" for line in finding.evidence]
-        assert first
+        first = of_rule[0]
         affects = " + ".join(first.affects) or "every launch"
         about = f"cause {first.certainty}; affects {affects}; source: {first.source}"
         yield "\n".join([*lines, f"  {first.remedy}", f"  ({about})"])
 
 
 def headline(finding: HostFinding, has_nodes: bool) -> str:
-    where = f" on {finding.node}" if has_nodes and finding.node else ""
-    return f"{finding.id}{where}: {finding.message}"
+    if has_nodes and finding.node:
+        return f"{finding.id} on {finding.node}: {finding.message}"
+    return f"{finding.id}: {finding.message}"
 
 
 def _describe_node(snapshot: Snapshot) -> str:
     facts, show = snapshot.facts, snapshot.show
     gpus = f"GPUs: {show('gpus.count')}"
-    gpus += f" x {facts['gpus.model']}" if "gpus.model" in facts else ""
+    if "gpus.model" in facts:
+        gpus += f" x {facts['gpus.model']}"
     packages = [f"{n} {facts[f'engine.{k}']}" for k, n in _ENGINE.items() if f"engine.{k}" in facts]
     lines = [
         f"{gpus}; driver: {show('driver.version')}",
         f"engine: {', '.join(packages) or show('engine.sglang')}",
         f"active RDMA ports: {show('rdma.active_ports')}; libmlx5: {show('libmlx5.version')}",
     ]
-    profile = f", as {facts['runner.name']}" if "runner.name" in facts else ""
-    return "\n  ".join([f"{snapshot.node}{profile}", *lines])
+    heading = snapshot.node
+    if "runner.name" in facts:
+        heading += f", as {facts['runner.name']}"
+    return "\n  ".join([heading, *lines])

@@ -23,11 +23,13 @@ def host_notes(
 
 
 def notes_from_evidence(diagnosis: Diagnosis, rules: Sequence[HostRule]) -> list[str]:
-    """By the snapshot that lies beside the log with the cause, if one does."""
+    """Uses the host.json beside the log that shows the cause, if there is one."""
     logs = (Path(quote.source) for quote in diagnosis.evidence[:1])
     file = next((log.with_name(SNAPSHOT_FILE) for log in logs if log.is_file()), None)
+    if not file or not file.exists():
+        return []
     try:
-        notes = host_notes(diagnosis, read_snapshots(file), rules) if file and file.exists() else []
+        notes = host_notes(diagnosis, read_snapshots(file), rules)
     except InputError as error:
         notes = [f"left out {error}"]
     return [note for note in notes if note not in diagnosis.notes]

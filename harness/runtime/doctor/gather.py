@@ -11,7 +11,7 @@ from harness.runtime.doctor.probes import engine, gpus, rdma, system
 from harness.runtime.doctor.probes.request import Facts, ProbeRequest, why_unknown
 from harness.runtime.doctor.snapshot import Fact, Snapshot, Unknown
 
-# Each with the first parts of its facts' names.
+# Each probe, with the prefixes of the facts that it yields.
 _PROBES: dict[Callable[[ProbeRequest], Facts], tuple[str, ...]] = {
     gpus.probe: ("driver", "gpus", "gpu"),
     engine.probe: ("engine",),
@@ -26,7 +26,7 @@ _PROBES: dict[Callable[[ProbeRequest], Facts], tuple[str, ...]] = {
 
 
 class _Probing(threading.Thread):
-    """A daemon, since a call into a wedged driver or mount cannot be cancelled."""
+    """A daemon, since a call into a hung driver or mount cannot be cancelled."""
 
     def __init__(
         self,
@@ -57,13 +57,15 @@ def gather(probe_request: ProbeRequest, node: str | None = None) -> Snapshot:
     for probing in probings:
         probing.join(max(0, deadline - time.monotonic()))
         if probing.is_alive():
-            hung += probing.groups[:1]
+            hung.append(probing.groups[0])
             snapshot.unknown |= dict.fromkeys(probing.groups, f"no answer in {timeout_s:g} s")
         for name, value in probing.found.copy().items():
             if isinstance(value, Unknown):
                 snapshot.unknown[name] = secrets.hide(value.why)
+            elif isinstance(value, str):
+                snapshot.facts[name] = secrets.hide(value)
             elif value is not None:
-                snapshot.facts[name] = secrets.hide(value) if isinstance(value, str) else value
+                snapshot.facts[name] = value
     if hung:
         snapshot.facts["probes.hung"] = ", ".join(hung)
     return snapshot

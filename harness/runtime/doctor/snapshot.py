@@ -9,10 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.core.attempt_folders import (
-    SNAPSHOT_FILE,
-    writing_evidence_to,
-)
+from harness.core.attempt_folders import SNAPSHOT_FILE, writing_evidence_to
 from harness.core.errors import InputError
 from harness.core.files import read_record, read_toml
 from harness.core.outputs import write_json
@@ -43,9 +40,13 @@ class Snapshot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def show(self, name: str) -> str:
         value = self.get(name)
-        if value is None or isinstance(value, Unknown):
-            return f"unknown ({value.why})" if value else "none"
-        return str(value).lower() if isinstance(value, bool) else str(value)
+        if value is None:
+            return "none"
+        if isinstance(value, Unknown):
+            return f"unknown ({value.why})"
+        if isinstance(value, bool):
+            return str(value).lower()
+        return str(value)
 
     def names(self) -> list[str]:
         return [*self.facts, *self.unknown]
@@ -73,7 +74,9 @@ def save_snapshots(path: Path, snapshots: Sequence[Snapshot]) -> None:
 
 def read_snapshots(path: Path) -> list[Snapshot]:
     """From a file, or from the evidence folder that holds one."""
-    file = path / SNAPSHOT_FILE if path.is_dir() else path
+    file = path
+    if path.is_dir():
+        file = path / SNAPSHOT_FILE
     if not (snapshots := read_record(file, _SnapshotFile).nodes):
         raise InputError(f"{file}: holds no node")
     return snapshots

@@ -1,4 +1,4 @@
-"""A launch's hold on several nodes, each through an agent."""
+"""Lease several nodes and run a job on them, each through an agent."""
 
 import functools
 import os
@@ -8,9 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import NoneType
 
-from harness.core.attempt_folders import (
-    SERVER_LOG,
-)
+from harness.core.attempt_folders import SERVER_LOG
 from harness.core.errors import NodeLostError
 from harness.core.progress import ProgressFn
 from harness.core.runner import Runner
@@ -43,7 +41,7 @@ class Cluster:
         for node in self._nodes:  # in turn, so that two launches cannot each hold half
             peers = [address for name, address in addresses.items() if name != node.name]
             request = messages.Occupy(needs, [addresses[node.name], *peers], secrets)
-            self.leases += [node.ask(request, NodeLease)()]
+            self.leases.append(node.ask(request, NodeLease)())
         try:
             yield self
         finally:
@@ -82,7 +80,7 @@ def connect(
             argv = [sys.executable, "-P", "-m", "harness.runtime.nodes.agent", name]
             start = functools.partial(allocation.start, name, argv)
             node = RemoteNode(name, index, start, folder, runner.node_timeout_s, say)
-            nodes += [stack.enter_context(node)]
+            nodes.append(stack.enter_context(node))
         for node in nodes:  # all first, so that they clear up side by side
             stack.callback(node.hang_up)
         yield Cluster(allocation, nodes, folder)

@@ -1,4 +1,4 @@
-"""A launch's hold on the machine that this process runs on."""
+"""Lease the machine that this process runs on, and run a job on it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,7 @@ from tempfile import TemporaryDirectory, gettempdir
 
 import msgspec
 
-from harness.core.attempt_folders import (
-    FILLER_LOG,
-    MEMORY_TRACE,
-    writing_evidence_to,
-)
+from harness.core.attempt_folders import FILLER_LOG, MEMORY_TRACE, writing_evidence_to
 from harness.core.errors import InfrastructureError
 from harness.core.locks import Lock
 from harness.core.progress import ProgressFn

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Protocol
 
-from harness.core.attempt_folders import (
-    SERVER_LOG,
-)
+from harness.core.attempt_folders import SERVER_LOG
 from harness.core.runner import Runner
 from harness.engines.command import HOST
 from harness.runtime.doctor.probes.request import ProbeRequest
@@ -62,7 +60,7 @@ class ProcessSpec:
     argv: list[str]
     env: dict[str, str]  # what it adds to its node's own
     node: str | None = None
-    cue: str | None = None  # it starts once the node's other launchers have printed this
+    cue: str | None = None  # it starts once the node's other processes have printed this
     log: str = SERVER_LOG  # processes with the same name are numbered by `file_of_node`
     cwd: str | None = None
     reads_stdin: bool = False
@@ -112,7 +110,7 @@ def cuda_env(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 
 def file_of_node(name: str, node: int) -> str:
-    """server.log is the first launcher's, and server.node1.log the second's."""
+    """server.log is the first process's, and server.node1.log the second's."""
     if node == 0:
         return name
     path = PurePath(name)

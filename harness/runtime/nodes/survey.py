@@ -25,14 +25,15 @@ class Survey:
     timeout_s: float | None = None
 
     def of_this_machine(self, runner: Runner | None) -> Snapshot:
-        """With no `runner`, the probes say which this is, since NVML may hang."""
+        """With no `runner`, it is detected from the probes' facts, since NVML may hang."""
         first = self._gather(runner or Runner(name="", gpus=0))
         if runner or "gpus.count" not in first.facts or "probes.hung" in first.facts:
             return first
         names = [first.show(f"gpu.{index}.name") for index in first.items_of("gpu.*.name")]
         runner = detect_runner(names, self.runners, len(first.items_of("lost_gpu.*.error")))
-        is_particular = runner.env or runner.engine_python or runner.name == CPU
-        return (self._gather(runner) if is_particular else first).held_to(runner)
+        if runner.env or runner.engine_python or runner.name == CPU:  # they change what is probed
+            return self._gather(runner).held_to(runner)
+        return first.held_to(runner)
 
     def of_cluster(self, runner: Runner, queue_timeout_s: float | None) -> list[Snapshot]:
         timeout_s = queue_timeout_s or LEASE_TIMEOUT_S

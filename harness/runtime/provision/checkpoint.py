@@ -43,7 +43,9 @@ def missing_part(folder: Path, needs_weights: bool, needs_tokenizer: bool = True
             return next((shard for shard in shards if not _is_there(folder / shard)), None)
     if _has_any(folder, "*-of-*.safetensors"):
         return "model.safetensors.index.json"
-    return None if _has_any(folder, "*.safetensors", "*.bin", "*.pt") else "weights"
+    if _has_any(folder, "*.safetensors", "*.bin", "*.pt"):
+        return None
+    return "weights"
 
 
 def doubtful_part(folder: Path, needs_tokenizer: bool) -> str | None:
@@ -54,7 +56,9 @@ def doubtful_part(folder: Path, needs_tokenizer: bool) -> str | None:
     has_own_tokenizer = needs_tokenizer and "auto_map" in _settings(folder / _TOKENIZER_CONFIG)
     if has_own_tokenizer and not _has_vocabulary(folder):
         return "the tokenizer's vocabulary"
-    configs = ["config.json", *[_TOKENIZER_CONFIG] * needs_tokenizer]
+    configs = ["config.json"]
+    if needs_tokenizer:
+        configs.append(_TOKENIZER_CONFIG)
     modules = [module for name in configs for module in _mapped_modules(folder / name)]
     for module in modules:  # which grows by what they import
         if not _is_there(file := folder / f"{module}.py"):
@@ -71,8 +75,12 @@ def relative_imports(file: Path) -> list[str]:
 
 def _mapped_modules(config: Path) -> Iterator[str]:
     mapping = _settings(config).get("auto_map")
-    for entry in mapping.values() if isinstance(mapping, dict) else [mapping]:
-        for name in entry if isinstance(entry, list) else [entry]:  # a slow and a fast tokenizer
+    entries = [mapping]
+    if isinstance(mapping, dict):
+        entries = list(mapping.values())
+    for entry in entries:
+        names = entry if isinstance(entry, list) else [entry]  # a slow and a fast tokenizer
+        for name in names:
             # `org/name--module.Class` is in another repository.
             if isinstance(name, str) and (own := re.fullmatch(r"(\w+)\.\w+", name)):
                 yield own[1]

@@ -54,21 +54,25 @@ def cut_model(model: Architecture, variant: Variant, keep_sparse_attention: bool
 
     sizes = _cut_sizes(model, variant)
     changes = [f"{key} {config[key]} -> {n}" for key, n in sizes.items() if n != config[key]]
-    substitutions = [f"model: {', '.join(changes)}"] if changes else []
+    substitutions = []
+    if changes:
+        substitutions.append(f"model: {', '.join(changes)}")
     for key, value in config.items():
         if isinstance(value, list) and len(value) == config["num_hidden_layers"] > LAYERS:
             config[key] = value[:LAYERS]  # one entry a layer
     config |= sizes
 
     if quantization := config.pop("quantization_config", None):
-        substitutions += [f"model: bfloat16 in place of {quantization.get('quant_method')}"]
+        substitutions.append(f"model: bfloat16 in place of {quantization.get('quant_method')}")
     if config.pop("auto_map", None):
-        substitutions += ["model: transformers' classes in place of the repository's code"]
+        substitutions.append("model: transformers' classes in place of the repository's code")
     if config.get("index_topk") and not keep_sparse_attention:
         # Without its indexer a DSA model is a DeepSeek-V3, and its own class insists on one.
         del config["index_topk"]
         config |= {"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"}
-        substitutions += ["model: DeepSeek-V3's dense attention, since DSA needs FlashMLA kernels"]
+        substitutions.append(
+            "model: DeepSeek-V3's dense attention, since DSA needs FlashMLA kernels"
+        )
     config.pop("torch_dtype", None)
     config |= {"dtype": "bfloat16"}
     config |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), toy_tokenizer.END_ID)
@@ -87,7 +91,9 @@ def _cut_sizes(model: Architecture, variant: Variant) -> dict[str, int]:
     if not (model.size("head_dim") or model.size("kv_lora_rank")):
         del sizes["hidden_size"]  # the head size follows from these two
         return sizes
-    divisor = variant.tp if kv_heads == heads else math.lcm(variant.tp, kv_heads)
+    divisor = variant.tp
+    if kv_heads != heads:
+        divisor = math.lcm(variant.tp, kv_heads)
     while heads > HEADS and heads % (2 * divisor) == 0:
         heads //= 2
     sizes["num_attention_heads"] = heads

@@ -28,10 +28,12 @@ class Problem(msgspec.Struct):
 
 
 def gsm8k_file(path: str | Path | None = None) -> Path:
-    """The user's copy, or ours, which is downloaded once."""
+    """The user's copy, or the cache's, which is downloaded once."""
     if chosen := path or os.environ.get(PATH_VARIABLE):
         file = Path(chosen).expanduser()
-        return file / "test.jsonl" if file.is_dir() else file
+        if file.is_dir():
+            return file / "test.jsonl"
+        return file
     folder = build_once(cached_path("gsm8k", SHA256), _download, say=lambda message: None)
     if not (file := folder / "test.jsonl").is_file() or not is_official(file):
         raise InfrastructureError(f"{file} has changed since its download; delete {folder}")

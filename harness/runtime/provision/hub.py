@@ -43,7 +43,9 @@ def cached_snapshot(model: Model) -> Path | None:
     except errors.HFValidationError:
         raise InputError(f"{model.id!r} is neither a hub id (org/name) nor a folder") from None
     config = hub.try_to_load_from_cache(model.id, "config.json", revision=model.revision)
-    return Path(config).parent if isinstance(config, str) else None
+    if isinstance(config, str):
+        return Path(config).parent
+    return None
 
 
 def download_config(model: Model) -> Path:
@@ -63,7 +65,9 @@ def download(model: Model, needs_weights: bool, say: ProgressFn) -> Path:
             hub.auth_check(model.id)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
         small, weights = wanted_files(sizes)
-        wanted = small + weights if needs_weights else small
+        wanted = list(small)
+        if needs_weights:
+            wanted += weights
 
         files = [file for file in info.siblings or [] if file.rfilename in wanted]
 
@@ -134,15 +138,22 @@ def _hub_errors(model: Model) -> Iterator[None]:
             f"{model.id} is not on the hub, or private and {_token_advice()}"
         ) from None
     except Exception as error:  # its HTTP library, and so its errors, differ between releases
-        cause = "HF_HUB_OFFLINE is set" if is_offline() else " ".join(str(error).split())[:300]
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        is_local = (
-            is_offline() or getattr(error, "filename", None) or getattr(error, "errno", 0) == ENOSPC
-        )
-        is_outage = not is_local and (status is None or status == 429 or status >= 500)
-        problem = f"the hub did not answer ({cause})" if is_outage else cause
-        raise InfrastructureError(f"cannot download {model.id}: {problem}") from None
+        raise InfrastructureError(f"cannot download {model.id}: {_cause_of(error)}") from None
+
+
+def _cause_of(error: Exception) -> str:
+    if is_offline():
+        return "HF_HUB_OFFLINE is set"
+    cause = " ".join(str(error).split())[:300]
+    if getattr(error, "filename", None) or getattr(error, "errno", 0) == ENOSPC:
+        return cause  # the fault is on this machine
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status is None or status == 429 or status >= 500:
+        return f"the hub did not answer ({cause})"
+    return cause
 
 
 def _token_advice() -> str:
-    return "the token has no access to it" if hub.get_token() else "no token is set (HF_TOKEN)"
+    if hub.get_token():
+        return "the token has no access to it"
+    return "no token is set (HF_TOKEN)"

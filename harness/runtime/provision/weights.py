@@ -24,7 +24,9 @@ class Weights:
     def on_disk(self) -> Path | None:
         """The model's folder if it is whole, without asking any server."""
         folder = self._local_folder() or hub.cached_snapshot(self.model)
-        return folder if folder and not self._missing_part(folder) else None
+        if not folder or self._missing_part(folder):
+            return None
+        return folder
 
     def fetch(self, say: ProgressFn, refresh: bool = False) -> Path:
         """The model's folder, downloading what is missing. `refresh` follows a moved branch."""
@@ -32,7 +34,9 @@ class Weights:
             if self.model.revision and not self.revision(folder):
                 say(f"cannot confirm that {folder} is revision {self.model.revision}")
             return folder
-        cached = None if refresh and not hub.is_offline() else self.on_disk()
+        cached = None
+        if not refresh or hub.is_offline():
+            cached = self.on_disk()
         folder = cached or hub.download(self.model, not self.is_dummy, say)
         if missing := self._missing_part(folder):
             raise InputError(f"{self.model.id} on the hub lacks {missing}")
@@ -57,22 +61,26 @@ class Weights:
         """The revision that `folder` is known to hold."""
         if folder.parent.name == "snapshots":
             return folder.name
-        return self.model.revision if self._pinned_id() in self.runner.models else None
+        if self._pinned_id() in self.runner.models:
+            return self.model.revision
+        return None
 
     def known_architecture(self) -> Architecture | None:
         """The model's config, if it can be had without asking any server."""
         files = [shipped_config_file(self.model.id)]
         if self.model.id != TINY_MOE:
             folder = self._local_folder() or hub.cached_snapshot(self.model)
-            files.insert(0, folder and folder / "config.json")
+            if folder:
+                files.insert(0, folder / "config.json")
         return next((Architecture.read(file) for file in files if file and file.is_file()), None)
 
     def architecture(self) -> Architecture:
         if known := self.known_architecture():
             return known
         folder = self._local_folder()
-        file = folder / "config.json" if folder else hub.download_config(self.model)
-        return Architecture.read(file)
+        if folder:
+            return Architecture.read(folder / "config.json")
+        return Architecture.read(hub.download_config(self.model))
 
     def is_in_hub_cache(self) -> bool:
         return not self._local_folder()
@@ -90,8 +98,12 @@ class Weights:
 
     def _local_folder(self) -> Path | None:
         is_path = self.model.id.startswith(("/", ".", "~")) or (self.root / self.model.id).is_dir()
-        name = self._mapped_folder() or (self.model.id if is_path else None)
-        return self.root / os.path.expanduser(name) if name else None  # noqa: PTH111 (never raises)
+        name = self._mapped_folder()
+        if not name and is_path:
+            name = self.model.id
+        if not name:
+            return None
+        return self.root / os.path.expanduser(name)  # noqa: PTH111 (never raises)
 
     def _mapped_folder(self) -> str | None:
         return self.runner.models.get(self._pinned_id()) or self.runner.models.get(self.model.id)

@@ -22,7 +22,7 @@ def probe(probe_request: ProbeRequest) -> Facts:
     found, problem = [], None
     for python in probe_request.pythons:
         try:
-            found += [look_into(python, probe_request.engine_env)]
+            found.append(look_into(python, probe_request.engine_env))
         except InputError as error:
             problem = str(error)
         if found and found[-1].has_sglang:
@@ -31,12 +31,13 @@ def probe(probe_request: ProbeRequest) -> Facts:
     if not found:
         yield from {"engine.error": problem, "engine": Unknown("its Python does not run")}.items()
         return
-    engine = found[-1] if found[-1].has_sglang else found[0]
+    engine = next((each for each in found if each.has_sglang), found[0])
     yield "engine.path", str(engine.python)
     for fact, pattern in _PACKAGES.items():
         # With builds for two CUDA releases side by side, torch's is nearly always the newer.
         names = sorted(filter(re.compile(pattern).fullmatch, engine.versions), key=_cuda_of)
-        yield f"engine.{fact}", engine.versions[names[-1]] if names else None
+        if names:
+            yield f"engine.{fact}", engine.versions[names[-1]]
 
 
 def _cuda_of(package: str) -> str:

@@ -40,11 +40,9 @@ def probe(probe_request: ProbeRequest) -> Facts:
     yield from ((f"lost_gpu.{n}.error", fault) for n, fault in enumerate(found.lost))
     if version:
         yield attempt("driver.cuda", _driver_cuda)
-    if not (
-        gpus := [
-            g for g in gpus if probe_request.gpu_uuids is None or g.uuid in probe_request.gpu_uuids
-        ]
-    ):
+    if probe_request.gpu_uuids is not None:
+        gpus = [gpu for gpu in gpus if gpu.uuid in probe_request.gpu_uuids]
+    if not gpus:
         return
     yield "gpus.model", ", ".join(sorted({gpu.name for gpu in gpus}))
     for gpu in gpus:
@@ -85,14 +83,13 @@ def _driver_cuda() -> str:
 
 
 def _holders(handle: object) -> str | None:
-    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-    sizes = (
-        f" with {p.usedGpuMemory / 2**30:.1f} GiB" if p.usedGpuMemory else "" for p in processes
-    )
-    return (
-        ", ".join(describe_holder(p.pid) + size for p, size in zip(processes, sizes, strict=True))
-        or None
-    )
+    holders = []
+    for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+        holder = describe_holder(process.pid)
+        if process.usedGpuMemory:
+            holder += f" with {process.usedGpuMemory / 2**30:.1f} GiB"
+        holders.append(holder)
+    return ", ".join(holders) or None
 
 
 def _slowdown(handle: object) -> str | None:
@@ -105,7 +102,7 @@ def _nvlinks(handle: object) -> list[bool]:
     links = [bool(pynvml.nvmlDeviceGetNvLinkState(handle, 0))]
     with suppress(pynvml.NVMLError):
         for link in range(1, pynvml.NVML_NVLINK_MAX_LINKS):
-            links += [bool(pynvml.nvmlDeviceGetNvLinkState(handle, link))]
+            links.append(bool(pynvml.nvmlDeviceGetNvLinkState(handle, link)))
     return links
 
 
@@ -123,11 +120,15 @@ def _fabric(handle: object) -> Any:
 def _fabric_state(handle: object) -> str:
     info = _fabric(handle)
     state = _FABRIC_STATES[int(info.state)]
-    return "failed" if state == "ready" and info.status else state
+    if state == "ready" and info.status:
+        return "failed"
+    return state
 
 
 def _nvlink_domain(handle: object) -> str | None:
     info = _fabric(handle)
     field = ctypes.byref(info, type(info).clusterUuid.offset)  # which is text in older bindings
     cluster = ctypes.string_at(field, 16)
-    return f"{cluster.hex()}.{info.cliqueId}" if any(cluster) else None
+    if not any(cluster):
+        return None
+    return f"{cluster.hex()}.{info.cliqueId}"

@@ -45,9 +45,12 @@ def library(probe_request: ProbeRequest) -> Facts:
     yield "libmlx5.found", path is not None
     if path:
         yield "libmlx5.path", str(path.resolve())
-        # Read, not loaded: a broken library must not take us down.
+        # Read, not loaded: a broken library must not crash the harness.
         minors = list(map(int, re.findall(rb"MLX5_1\.(\d+)\0", path.read_bytes())))
-        yield "libmlx5.version", f"1.{max(minors)}" if minors else Unknown("it names none")
+        if minors:
+            yield "libmlx5.version", f"1.{max(minors)}"
+        else:
+            yield "libmlx5.version", Unknown("it names none")
 
 
 def _find_library(search_path: str) -> Path | None:
@@ -61,9 +64,10 @@ def _find_library(search_path: str) -> Path | None:
 
 def kernel(probe_request: ProbeRequest) -> Facts:
     yield "kernel.release", os.uname().release
-    is_visible = (ROOT / "sys/module").is_dir()
-    is_loaded = any((ROOT / path).exists() for path in _PEER_MEMORY)
-    yield "kernel.peer_memory", is_loaded if is_visible else Unknown("/sys/module is hidden")
+    if (ROOT / "sys/module").is_dir():
+        yield "kernel.peer_memory", any((ROOT / path).exists() for path in _PEER_MEMORY)
+    else:
+        yield "kernel.peer_memory", Unknown("/sys/module is hidden")
     yield "kernel.gdrcopy", (ROOT / "dev/gdrdrv").exists()
     yield "kernel.imex_channels", len(list(ROOT.glob("dev/nvidia-caps-imex-channels/channel*")))
     settings = ROOT / "proc/driver/nvidia/params"

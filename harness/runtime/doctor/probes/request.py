@@ -28,12 +28,13 @@ class ProbeRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def why_unknown(error: Exception) -> Unknown:
-    is_worded = isinstance(error, HarnessError | OSError) or "NVML" in type(error).__name__
-    return Unknown(str(error) if is_worded else repr(error))
+    if isinstance(error, HarnessError | OSError) or "NVML" in type(error).__name__:
+        return Unknown(str(error))
+    return Unknown(repr(error))
 
 
 def attempt(name: str, read: Callable[[], Fact | None]) -> tuple[str, Fact | Unknown | None]:
-    """One fact whose failure must not cost the others."""
+    """Read one fact. If that fails, only this fact is unknown."""
     try:
         return name, read()
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Room, limits, interfaces and settings."""
+"""Free space, limits, network interfaces and environment variables."""
 
 import os
 import re
@@ -30,9 +30,9 @@ def network(probe_request: ProbeRequest) -> Facts:
     yield "network.interfaces", ", ".join(names)
     unmatched = []
     if (wanted := env.get("NCCL_SOCKET_IFNAME")) and not any(_nccl_takes(n, wanted) for n in names):
-        unmatched += [f"NCCL_SOCKET_IFNAME={wanted}"]
+        unmatched.append(f"NCCL_SOCKET_IFNAME={wanted}")
     if (wanted := env.get("GLOO_SOCKET_IFNAME")) and set(wanted.split(",")) - {"", *names}:
-        unmatched += [f"GLOO_SOCKET_IFNAME={wanted}"]
+        unmatched.append(f"GLOO_SOCKET_IFNAME={wanted}")
     yield "network.unmatched", " and ".join(unmatched) or None
 
 
@@ -41,8 +41,10 @@ def _nccl_takes(interface: str, wanted: str) -> bool:
     entries = tuple(entry.partition(":")[0] for entry in wanted.lstrip("^=").split(",") if entry)
     if not entries:
         return True
-    is_listed = interface in entries if "=" in wanted[:2] else interface.startswith(entries)
-    return is_listed != wanted.startswith("^")
+    is_excluding = wanted.startswith("^")
+    if "=" in wanted[:2]:
+        return (interface in entries) != is_excluding
+    return interface.startswith(entries) != is_excluding
 
 
 def shared_memory(probe_request: ProbeRequest) -> Facts:
@@ -57,7 +59,8 @@ def disks(probe_request: ProbeRequest) -> Facts:
         yield "model.path", probe_request.model_path
         yield "model.found", Path(probe_request.model_path).exists()
     folders = {"cache": cache_folder(), "tmp": Path(tempfile.gettempdir())}
-    folders |= {"out": Path(probe_request.out)} if probe_request.out else {}
+    if probe_request.out:
+        folders["out"] = Path(probe_request.out)
     for name, folder in folders.items():
         room = os.statvfs(next(filter(os.path.exists, (folder, *folder.absolute().parents))))
         if not room.f_blocks or room.f_flag & os.ST_RDONLY:  # no limit, or no room by design

@@ -74,7 +74,9 @@ def _reduce_scatterv(
     """DP attention with EP needs this collective, which SGLang has only for NCCL."""
     shares = group.all_reduce(input_.clone()).split(sizes or len(input_) // group.world_size)
     mine = shares[group.rank_in_group]
-    return mine if output is None else output.copy_(mine)
+    if output is None:
+        return mine
+    return output.copy_(mine)
 
 
 def _copy_rows(

@@ -14,7 +14,9 @@ class _WithoutVisionOperators(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name != "torchvision._meta_registrations":
             return None
-        return None if sys.modules["torchvision.extension"]._has_ops() else ModuleSpec(name, self)
+        if sys.modules["torchvision.extension"]._has_ops():
+            return None
+        return ModuleSpec(name, self)
 
     def exec_module(self, module: ModuleType) -> None:
         pass
