@@ -1,4 +1,4 @@
-"""From what the user asks for to a job that fits the machine. A pure function."""
+"""Turn the user's request into a job that fits the machine, without any I/O."""
 
 import math
 from collections.abc import Sequence
@@ -51,7 +51,9 @@ class EpRequest:
 
 def arrange(task: Literal["check", "bench"], request: EpRequest, site: Site) -> EpJob:
     backend = _backend(request, site)
-    fault = EpFault.parse(request.inject) if request.inject is not None else None
+    fault = None
+    if request.inject is not None:
+        fault = EpFault.parse(request.inject)
     # Processes that share a GPU take turns at it, so only streams can be timed there.
     is_timed_on_one = task == "bench" and backend == "kernels" and site.total_gpus == 1
     uses_streams = request.streams or is_timed_on_one
@@ -76,7 +78,9 @@ def arrange(task: Literal["check", "bench"], request: EpRequest, site: Site) -> 
 
 
 def _backend(request: EpRequest, site: Site) -> Backend:
-    backend = request.backend or ("kernels" if site.gpus and site.nodes == 1 else "torch")
+    backend = request.backend
+    if not backend:
+        backend = "kernels" if site.gpus and site.nodes == 1 else "torch"
     if backend != "torch" and not site.gpus:
         raise InputError(f"the {backend} back end needs a GPU; --backend torch runs on the CPU")
     if backend == "kernels" and site.nodes > 1:
@@ -89,15 +93,21 @@ def _backend(request: EpRequest, site: Site) -> Backend:
 def _default_sizes(task: str, site: Site, uses_streams: bool) -> list[int]:
     if site.total_gpus > 1 and not uses_streams:
         most = site.total_gpus
-    else:  # the ranks share a device
-        most = max(site.nodes, SIZES[-1] if task == "check" or uses_streams else 2)
-    return [most] if task == "bench" else [*(size for size in SIZES if size < most), most]
+    elif task == "check" or uses_streams:  # the ranks share a device
+        most = max(site.nodes, SIZES[-1])
+    else:
+        most = max(site.nodes, 2)
+    if task == "bench":
+        return [most]
+    return [*(size for size in SIZES if size < most), most]
 
 
 def _shape(request: EpRequest, site: Site, sizes: Sequence[int]) -> EpShape:
     usual = vars(EpShape() if site.gpus else CPU_SHAPE)
     # Seven GPUs must be checked too, and they cannot share 256 experts.
-    experts = usual["experts"] - usual["experts"] % math.lcm(*sizes) or usual["experts"]
+    experts = usual["experts"]
+    if (multiple := math.lcm(*sizes)) <= experts:
+        experts -= experts % multiple
     given = {name: value for name in usual if (value := getattr(request, name)) is not None}
     shape = EpShape(**usual | {"experts": experts} | given)
     for size in sizes:
@@ -145,8 +155,10 @@ def _check_possible(job: EpJob) -> None:
             f"{ranks} ranks would share {gpus} GPUs, and {job.backend} would then avoid their "
             f"links; give --ranks {gpus} at most"
         )
-    if ranks < 2 and (fault or job.task == "bench"):
-        raise InputError(f"{'a fault' if fault else 'bench'} needs 2 ranks or more")
+    if ranks < 2 and fault:
+        raise InputError("a fault needs 2 ranks or more")
+    if ranks < 2 and job.task == "bench":
+        raise InputError("bench needs 2 ranks or more")
     if fault and fault.rank >= ranks:
         raise InputError(f"{ranks} ranks have no rank {fault.rank} to inject a fault into")
     if fault and fault.kind == "dropped-signal" and job.backend != "kernels":

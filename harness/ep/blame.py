@@ -1,4 +1,4 @@
-"""From all ranks' reports to one line for the log, which a signature turns into the diagnosis."""
+"""Sum up the ranks' reports in one log line, which a signature turns into the diagnosis."""
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
@@ -7,7 +7,7 @@ from harness.ep.reports import Mismatch, Timeout
 
 
 def describe_timeouts(timeouts: Sequence[Timeout], timeout_s: float) -> str:
-    """A rank that gives up falls silent, so later waits for it are only fallout."""
+    """Uses only the earliest step, since a rank that gives up makes later waits time out too."""
     step = min(timeout.step for timeout in timeouts)
     earliest = [timeout for timeout in timeouts if timeout.step == step]
     awaited = {peer for timeout in earliest for peer in timeout.awaited}
@@ -17,7 +17,7 @@ def describe_timeouts(timeouts: Sequence[Timeout], timeout_s: float) -> str:
 
 
 def describe_mismatches(mismatches: Sequence[Mismatch]) -> str:
-    """One wrong row cannot tell its sender from its receiver, so every case has a say."""
+    """Uses every case, since one wrong row does not show whether its sender or receiver erred."""
     ordered = sorted(mismatches, key=lambda m: (m.size, m.number, m.operation == "combine", m.rank))
     first, involved = ordered[0], set(ordered[0].involved)
     for _, reports in itertools.groupby(ordered, lambda m: (m.size, m.number)):
@@ -29,10 +29,14 @@ def describe_mismatches(mismatches: Sequence[Mismatch]) -> str:
 
 
 def at_fault(ranks: Collection[int]) -> str:
-    return f"; at fault: {name_ranks(ranks)}" if len(ranks) == 1 else ""
+    if len(ranks) != 1:
+        return ""
+    return f"; at fault: {name_ranks(ranks)}"
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
     names = [str(rank) for rank in sorted(set(ranks))]
-    shown = [*names[:16], "..."] if len(names) > 16 else names
-    return f"rank{'s' * (len(names) > 1)} {', '.join(shown)}"
+    if len(names) > 16:
+        names[16:] = ["..."]
+    noun = "ranks" if len(names) > 1 else "rank"
+    return f"{noun} {', '.join(names)}"

@@ -23,12 +23,14 @@ def describe_outcome(outcome: EpOutcome) -> str:
     if outcome.tallies:
         rows = ([t.part, t.ranks, f"{t.run} of {t.planned}", t.failed] for t in outcome.tallies)
         lines += [table(("part", "ranks", "cases run", "failed"), rows), ""]
-    lines += _describe_rates(outcome.rates) if outcome.rates else []
+    if outcome.rates:
+        lines += _describe_rates(outcome.rates)
     if outcome.outcome != "passed":
         return "\n".join([*lines, describe_failure(outcome)])
-    lines += [f"the injected {job.fault} went unnoticed"] if job.fault else []
+    if job.fault:
+        lines.append(f"the injected {job.fault} went unnoticed")
     if outcome.rates and not outcome.rates.judged:
-        lines += ["no speed was judged: that takes a link's speed in the profile, and 64 MiB"]
+        lines.append("no speed was judged: that takes a link's speed in the profile, and 64 MiB")
     return "\n".join([*lines, f"passed in {outcome.seconds:g} s"])
 
 
@@ -36,8 +38,10 @@ def describe_failure(outcome: EpOutcome) -> str:
     verdict = Verdict(outcome.diagnosis, outcome.suspects, outcome.stacks)
     lines = [describe_verdict(verdict, f" on {outcome.runner}")]
     if len(cases := list(dict.fromkeys(each.case for each in outcome.mismatches))) > 1:
-        more = "; ..." if len(cases) > MAX_CASES_SHOWN else ""
-        lines += [f"wrong in {len(cases)} cases: {'; '.join(cases[:MAX_CASES_SHOWN])}{more}"]
+        shown = cases[:MAX_CASES_SHOWN]
+        if len(cases) > MAX_CASES_SHOWN:
+            shown.append("...")
+        lines.append(f"wrong in {len(cases)} cases: {'; '.join(shown)}")
     lines += [f"rank {rank} ran on {outcome.devices[rank]}" for rank in _of_interest(outcome)]
     return "\n".join([*lines, f"evidence: {near(Path(outcome.evidence))}", outcome.command])
 
@@ -62,16 +66,22 @@ def describe_traffic(traffic: Traffic) -> str:
         f"bottleneck: {names[traffic.bottleneck]}",
     ]
     if max(traffic.rdma_load, traffic.nvlink_load) > 1:
-        lines += ["That is more than the profile's link carries: check the routing and the runner."]
+        lines.append(
+            "That is more than the profile's link carries: check the routing and the runner."
+        )
     return "\n".join(lines)
 
 
 def _describe_rates(rates: Rates) -> Iterator[str]:
     def figure(rate: LinkRate) -> str:
-        return f"{rate.gbps:g}{' SLOW' * rate.is_slow}"
+        if rate.is_slow:
+            return f"{rate.gbps:g} SLOW"
+        return f"{rate.gbps:g}"
 
     def floor(rate: LinkRate) -> str:
-        return f"at least {rate.floor_gbps:g}" if rate.floor_gbps else "not judged"
+        if not rate.floor_gbps:
+            return "not judged"
+        return f"at least {rate.floor_gbps:g}"
 
     def of_link(rate: LinkRate) -> str:
         return f"{LINK_NAMES[rate.link]} {figure(rate)} ({floor(rate)})"
@@ -93,21 +103,32 @@ def _describe_rates(rates: Rates) -> Iterator[str]:
     links = (f"{name} ({text})" for name, text in floors.items())
     yield f"GB/s from each row's rank to each column's, over {' and '.join(links)}:"
     ranks = range(1 + max(pairs)[0])
-    cells = ([s, *(figure(pairs[s, t]) if (s, t) in pairs else "-" for t in ranks)] for s in ranks)
+    figures = {ends: figure(pair) for ends, pair in pairs.items()}
+    cells = (
+        [source, *(figures.get((source, target), "-") for target in ranks)] for source in ranks
+    )
     yield table(("", *map(str, ranks)), cells) + "\n"
 
 
 def _of_interest(outcome: EpOutcome) -> list[int]:
     """The rank at fault, or else those that the summary singles out."""
     diagnosis = outcome.diagnosis
-    named = map(int, re.findall(r"\brank (\d+)", diagnosis.summary))
-    ranks = set(named) if diagnosis.rank is None else {diagnosis.rank}
+    if diagnosis.rank is None:
+        ranks = set(map(int, re.findall(r"\brank (\d+)", diagnosis.summary)))
+    else:
+        ranks = {diagnosis.rank}
     return sorted(ranks.intersection(range(len(outcome.devices))))
 
 
 def _placement(job: EpJob) -> str:
     ranks, nodes = len(job.places), job.places[-1].node + 1
     gpus = len({place for place in job.places if place.gpu is not None})
-    where = f"{gpus} GPU{'s' * (gpus > 1)}" if gpus else "the CPU"
+    where = "the CPU"
+    if gpus == 1:
+        where = "1 GPU"
+    elif gpus > 1:
+        where = f"{gpus} GPUs"
+    if nodes > 1:
+        where += f" of {nodes} nodes"
     kind = "streams" if job.uses_streams else "processes"
-    return f"{ranks} {kind} on {where}" + (f" of {nodes} nodes" if nodes > 1 else "")
+    return f"{ranks} {kind} on {where}"

@@ -18,7 +18,7 @@ from harness.runtime.run_job import run_job
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.watchdog import TICK_S
 
-# After the first report of a failure, for the other ranks' to come in.
+# How long to wait for the other ranks' reports after the first one of a failure.
 GATHER_S = 1.5
 SAY_INTERVAL_S = 10
 
@@ -65,7 +65,9 @@ class _Inbox:
     def _take(self, report: Report, now: float) -> None:
         self.reports.append(report)
         self._has_mismatch |= isinstance(report, Mismatch)
-        rounds = report.soak_rounds if isinstance(report, RankProgress) else 0
+        rounds = 0
+        if isinstance(report, RankProgress):
+            rounds = report.soak_rounds
         # The suite goes on after a mismatch, since the pattern of failures is a clue.
         if isinstance(report, Timeout) or (self._has_mismatch and rounds):
             self._ends_at = min(self._ends_at, now + GATHER_S)
@@ -80,4 +82,6 @@ def _name_device(lease: NodeLease, gpu: int | None) -> str:
     name = "the CPU"
     if gpu is not None:
         name = f"GPU {lease.gpus[gpu].index} ({lease.gpus[gpu].uuid})"
-    return f"{name} of {lease.node}" if lease.node else name
+    if lease.node:
+        name += f" of {lease.node}"
+    return name

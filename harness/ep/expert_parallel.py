@@ -15,19 +15,15 @@ from harness.runtime.options import RunOptions
 
 
 class ExpertParallel:
-    """What the `ep` fixture gives a test. Its methods take the fields of `Request`."""
+    """What the `ep` fixture gives a test. Its methods take the fields of `EpRequest`."""
 
     def __init__(
         self, options: RunOptions, folder: Path, check_results: CheckResults, say: ProgressFn
     ) -> None:
         self.runner = options.runner.name
         self.nodes, self.gpus_per_node = options.runner.nodes, options.runner.gpus
-        self._options, self._folder, self._check_results, self._say = (
-            options,
-            folder,
-            check_results,
-            say,
-        )
+        self._options, self._folder = options, folder
+        self._check_results, self._say = check_results, say
 
     def check(self, *, skip_if_missing: bool = False, **request: Any) -> None:
         """As `ep check`. With `skip_if_missing`, a back end that is not installed is no failure."""
@@ -47,9 +43,10 @@ class ExpertParallel:
             raise InputError(f"ep.{task} takes no {unknown[0]}; {suggest(unknown[0], known)}")
         outcome = run_trial(task, EpRequest(**request), self._options, self._folder, self._say)
         metrics = {}
-        for rate in outcome.rates.operations if outcome.rates else ():
-            name = "_".join(dict.fromkeys([rate.mode, rate.operation, "gbps"]))
-            metrics[name.replace("-", "_").replace("+", "_")] = rate.logical_gbps
+        if outcome.rates:
+            for rate in outcome.rates.operations:
+                name = "_".join(dict.fromkeys([rate.mode, rate.operation, "gbps"]))
+                metrics[name.replace("-", "_").replace("+", "_")] = rate.logical_gbps
         self._check_results.metrics |= metrics
         if outcome.has_lost_a_node:
             raise NodeLostError(describe_failure(outcome))

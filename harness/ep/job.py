@@ -53,10 +53,14 @@ class EpShape:
             raise InputError(f"{self.experts} experts cannot be shared equally by {ranks} ranks")
 
     def tokens_in(self, mode: Mode) -> int:
-        return min(self.tokens, FIXED_SLOTS) if mode in FIXED_SLOT_MODES else self.tokens
+        if mode in FIXED_SLOT_MODES:
+            return min(self.tokens, FIXED_SLOTS)
+        return self.tokens
 
     def row_bytes(self, is_fp8: bool) -> int:
-        return self.hidden + 4 * self.hidden // SCALE_CHANNELS if is_fp8 else 2 * self.hidden
+        if is_fp8:
+            return self.hidden + 4 * self.hidden // SCALE_CHANNELS
+        return 2 * self.hidden
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,10 @@ class EpJob:
     task: Literal["check", "bench"]
     backend: Backend
     modes: list[Mode]
-    sizes: list[int]  # rising; each is played by the first so many ranks
+    sizes: list[int]  # ascending; a size of n uses the first n ranks
     places: list[Place]  # by rank
     shape: EpShape
-    uses_streams: bool  # one process plays every rank
+    uses_streams: bool  # one process runs every rank
     timeout_s: float
     seed: int
     soak_rounds: int = 0
@@ -120,5 +124,6 @@ class EpJob:
         fields = json.loads(text)
         fields["places"] = [Place(**place) for place in fields["places"]]
         fields["shape"] = EpShape(**fields["shape"])
-        fields["fault"] = fields["fault"] and EpFault(**fields["fault"])
+        if fields["fault"]:
+            fields["fault"] = EpFault(**fields["fault"])
         return cls(**fields)

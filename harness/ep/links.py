@@ -19,7 +19,9 @@ LINK_NAMES: dict[Link, str] = {
 class Links:
     def __init__(self, job: EpJob, runner: Runner, copy_gbps: float) -> None:
         self._places = job.places
-        self._nodes_per_domain = runner.gpus_on_one_nvlink // runner.gpus if runner.gpus else 1
+        self._nodes_per_domain = 1
+        if runner.gpus:
+            self._nodes_per_domain = runner.gpus_on_one_nvlink // runner.gpus
         self.between_gpus: Link = "nvlink" if runner.nvlink_gbps else "peer"
         self.expected_gbps: dict[Link, float | None] = {
             "hbm": copy_gbps,
@@ -37,7 +39,9 @@ class Links:
             return "network"
         if self._places[source].gpu is None:
             return "host"
-        return "hbm" if self._places[source] == self._places[target] else self.between_gpus
+        if self._places[source] == self._places[target]:
+            return "hbm"
+        return self.between_gpus
 
     def _domain(self, rank: int) -> int:
         return self._places[rank].node // self._nodes_per_domain

@@ -1,4 +1,4 @@
-"""What came of a job: ep.json in its evidence, and the output of --json."""
+"""The result of a job: ep.json in its evidence, and the output of --json."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,7 +13,7 @@ from harness.ep.reports import Mismatch, RankProgress, Report, Timeout
 
 
 class CaseTally(msgspec.Struct):
-    """Of the suite at one number of ranks, or of the soak. A case has run once all have run it."""
+    """Counts for the suite at one size, or for the soak. A case has run once every rank ran it."""
 
     part: Literal["suite", "soak"]
     ranks: int
@@ -50,10 +50,10 @@ def tally(job: EpJob, reports: Sequence[Report]) -> list[CaseTally]:
         ranks = [latest.get((size, rank), RankProgress(rank, size, 0, 0)) for rank in range(size)]
         planned = len(list(cases.suite(job, size)))
         in_soak = [number >= planned for of_size, number in wrong if of_size == size]
-        tallies += [
+        tallies.append(
             CaseTally("suite", size, planned, min(r.cases for r in ranks), in_soak.count(False))
-        ]
+        )
         if job.soak_rounds and size == job.sizes[-1]:
             rounds = min(rank.soak_rounds for rank in ranks)
-            tallies += [CaseTally("soak", size, job.soak_rounds, rounds, in_soak.count(True))]
+            tallies.append(CaseTally("soak", size, job.soak_rounds, rounds, in_soak.count(True)))
     return tallies

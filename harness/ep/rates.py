@@ -1,4 +1,4 @@
-"""From the ranks' timings to labelled bandwidths, judged against the runner. A pure function."""
+"""Turn the ranks' timings into bandwidths, and judge them against the runner's profile."""
 
 import itertools
 import statistics
@@ -14,11 +14,12 @@ from harness.ep.links import LINK_NAMES, Link, Links
 from harness.ep.reports import Timing, Transfer
 from harness.ep.traffic import crossings, fan_out
 
-# A link that has fallen back to PCIe or TCP is far below the first. Neither is calibrated.
+# A link that has fallen back to PCIe or TCP is far below SHARE_OF_PROFILE.
+# Neither of these two shares is calibrated.
 SHARE_OF_PROFILE = 0.5
 SHARE_OF_MEDIAN = 0.75
 LOW_LATENCY_SHARE = 0.4  # its waits weigh more
-# Less than this measures latency.
+# A smaller transfer measures latency, not bandwidth.
 MIN_JUDGED_BYTES = 64 << 20
 
 
@@ -101,8 +102,9 @@ def _operation(job: EpJob, links: Links, timings: Sequence[Timing]) -> Operation
             flows[peer, timing.rank] += timing.rows_to[peer] * job.shape.row_bytes(is_fp8=False)
     moved = sum(flows.values())
     if job.uses_streams:  # each byte read once and written once
-        local = 0 if mode == "all-reduce" else len(operations) * ranks * batch_bytes
-        loads: dict[Link, float] = {"hbm": moved + local}
+        loads: dict[Link, float] = {"hbm": moved}
+        if mode != "all-reduce":
+            loads["hbm"] += len(operations) * ranks * batch_bytes
     elif job.backend.startswith("deepep") and links.topology.nodes > 1:
         is_fp8 = operations == ["dispatch"] and mode in FP8_MODES
         loads = _forwarded(job, links, tokens * job.shape.row_bytes(is_fp8))
@@ -112,14 +114,19 @@ def _operation(job: EpJob, links: Links, timings: Sequence[Timing]) -> Operation
     if job.backend != "torch":  # whose operations spend much of their time off the link
         # The other links wait for the fullest, so they are not slow for carrying less.
         fullest = max(loads, key=lambda link: loads[link] / (links.expected_gbps.get(link) or 1))
-        share = LOW_LATENCY_SHARE if mode in FIXED_SLOT_MODES else SHARE_OF_PROFILE
+        share = SHARE_OF_PROFILE
+        if mode in FIXED_SLOT_MODES:
+            share = LOW_LATENCY_SHARE
         floors[fullest] = _floor_gbps(links, fullest, loads[fullest], share)
+    logical_bytes = moved / ranks
+    if mode == "all-reduce":
+        logical_bytes = batch_bytes
     return OperationRate(
         "+".join(operations),
         mode,
         tokens,
         round(seconds * 1e6, 1),
-        _gbps(batch_bytes if mode == "all-reduce" else moved / ranks, seconds),
+        _gbps(logical_bytes, seconds),
         _gbps(moved / ranks * (ranks - 1) / ranks, seconds),
         [
             LinkRate(link, round(size), _gbps(size, seconds), floors.get(link))
@@ -151,10 +158,12 @@ def _pairs(links: Links, transfers: Sequence[Transfer]) -> list[PairRate]:
     pairs = []
     for transfer in sorted(transfers, key=lambda transfer: (transfer.rank, transfer.target)):
         link = links.between(transfer.rank, transfer.target)
-        size = transfer.bytes * (2 if link == "hbm" else 1)
+        size = transfer.bytes
+        if link == "hbm":  # each byte is read and written
+            size *= 2
         floor = _floor_gbps(links, link, size, SHARE_OF_PROFILE)
         gbps = _gbps(size, transfer.seconds)
-        pairs += [PairRate(link, size, gbps, floor, transfer.rank, transfer.target)]
+        pairs.append(PairRate(link, size, gbps, floor, transfer.rank, transfer.target))
     for link in {pair.link for pair in pairs if pair.bytes >= MIN_JUDGED_BYTES}:
         alike = [pair for pair in pairs if pair.link == link]
         floor = round(statistics.median(pair.gbps for pair in alike) * SHARE_OF_MEDIAN, 1)
@@ -165,7 +174,9 @@ def _pairs(links: Links, transfers: Sequence[Transfer]) -> list[PairRate]:
 
 def _floor_gbps(links: Links, link: Link, size_bytes: float, share: float) -> float | None:
     expected = links.expected_gbps.get(link)
-    return round(expected * share, 1) if expected and size_bytes >= MIN_JUDGED_BYTES else None
+    if not expected or size_bytes < MIN_JUDGED_BYTES:
+        return None
+    return round(expected * share, 1)
 
 
 def _shortfall(rate: LinkRate) -> str:

@@ -15,7 +15,7 @@ _LINE = re.compile(r"\[ep\] (\w+) (\{.*\})")
 
 @dataclass(frozen=True)
 class RankProgress:
-    """A rank has been through so many cases at this size, whatever came of them."""
+    """How many cases a rank has run at this size, whether or not they passed."""
 
     rank: int
     size: int
@@ -31,7 +31,7 @@ class Mismatch:
     number: int  # of the case, at that size
     operation: Operation
     text: str
-    involved: list[int]  # the ranks that had a hand in every wrong row
+    involved: list[int]  # the ranks that took part in every wrong row
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,14 @@ def command_for(job: EpJob, options: RunOptions) -> str:
         "seed": job.seed,
         "repeat": job.soak_rounds,
         "inject": job.fault,
-        "timeout": job.timeout_s != EpRequest.timeout_s and job.timeout_s,
+        "timeout": job.timeout_s,
         "stall": options.stall_s,
         "engine-python": options.engine_python,
-        "runner": options.is_runner_named and not options.rehearse and options.runner.name,
     }
+    if job.timeout_s == EpRequest.timeout_s:
+        del values["timeout"]
+    if options.is_runner_named and not options.rehearse:
+        values["runner"] = options.runner.name
     words = [f"--{name}={value}" for name, value in values.items() if value]
     switches = {"--streams": job.uses_streams, "--ignore-host": options.ignores_host}
     return shlex.join(["moe-harness", "ep", job.task, *words, *filter(switches.get, switches)])

@@ -21,9 +21,12 @@ class Site:
 def survey(options: RunOptions, say: ProgressFn) -> tuple[Site, RunOptions]:
     """A named runner has its profile's GPUs. A detected one has all that are visible."""
     runner, visible = options.runner, len(options.gpus)
-    if options.uses_slurm or runner.is_cpu:
-        return Site(runner.nodes if options.uses_slurm else 1, runner.gpus), options
-    if visible < (1 if options.rehearse else runner.gpus):  # or ranks would share, and pass
+    if options.uses_slurm:
+        return Site(runner.nodes, runner.gpus), options
+    if runner.is_cpu:
+        return Site(1, runner.gpus), options
+    needed = 1 if options.rehearse else runner.gpus
+    if visible < needed:  # or the ranks would share GPUs, and pass
         raise InfrastructureError(
             f"{runner.name} has {runner.gpus} GPU(s), and this machine shows {visible}; "
             "check nvidia-smi and CUDA_VISIBLE_DEVICES"

@@ -102,7 +102,10 @@ def model_traffic(
     batch_bytes = shape.tokens * shape.row_bytes(is_fp8)
     logical = {"rdma": batch_bytes * nodes * (topology.nodes > 1), "nvlink": batch_bytes * ranks}
     wire = {link: batch_bytes * n for link, n in crossings(topology, nodes, ranks).items()}
-    busy_s = {link: wire[link] and wire[link] / _capacity(runner, link) / 1e9 for link in wire}
+    busy_s = dict.fromkeys(wire, 0.0)
+    for link in wire:
+        if wire[link]:  # the profile need not give the speed of a link that is unused
+            busy_s[link] = wire[link] / _capacity(runner, link) / 1e9
     bottleneck = max(busy_s, key=busy_s.__getitem__)
     if not (seconds := busy_s[bottleneck]):
         raise InputError("one rank sends nothing; give --ep 2 or more")
@@ -138,6 +141,7 @@ def model_traffic(
 
 
 def _capacity(runner: Runner, link: Fabric) -> float:
-    if not (gbps := runner.rdma_gbps if link == "rdma" else runner.nvlink_gbps):
+    gbps = runner.rdma_gbps if link == "rdma" else runner.nvlink_gbps
+    if not gbps:
         raise InputError(f"runners/{runner.name}.toml gives no {link}_gbps, which this needs")
     return gbps

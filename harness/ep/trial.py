@@ -5,12 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from harness.core.attempt_folders import (
-    EP_FILE,
-    NOTES_FILE,
-    AttemptFolder,
-    writing_evidence_to,
-)
+from harness.core.attempt_folders import EP_FILE, NOTES_FILE, AttemptFolder, writing_evidence_to
 from harness.core.progress import ProgressFn
 from harness.diagnose.diagnosis import diagnose_files
 from harness.ep.arrangement import EpRequest, arrange
@@ -43,25 +38,27 @@ def run_trial(
     reports, verdict, devices, host_warnings = execute(job, python, options, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]
-    tallies, rates = tally(job, reports) if task == "check" else [], None
+    tallies = []
+    if task == "check":
+        tallies = tally(job, reports)
     timings = [report for report in reports if isinstance(report, Timing)]
     transfers = [report for report in reports if isinstance(report, Transfer)]
-    if verdict:
-        complaint = None
-    elif mismatches:
-        complaint = describe_mismatches(mismatches)
-    elif any(t.run < t.planned for t in tallies) or not (tallies or (timings and transfers)):
-        complaint = "exited: the ranks, before they had reported all, with code 0"
-    else:
-        rates = None if tallies else measure(job, runner, timings, transfers)
-        complaint = describe_slowness(rates) if rates else None
+    rates, complaint = None, None
+    if not verdict:
+        if mismatches:
+            complaint = describe_mismatches(mismatches)
+        elif any(t.run < t.planned for t in tallies) or not (tallies or (timings and transfers)):
+            complaint = "exited: the ranks, before they had reported all, with code 0"
+        elif not tallies:
+            rates = measure(job, runner, timings, transfers)
+            complaint = describe_slowness(rates)
     if complaint:
         with writing_evidence_to(folder):
             add_note(folder, complaint)
             verdict = Verdict(diagnose_files([folder / NOTES_FILE], options.signatures).diagnosis)
 
     outcome = EpOutcome(
-        outcome="passed" if not verdict else "hung" if verdict.is_hang else "failed",
+        outcome="passed",
         runner=runner.name,
         job=job,
         command=command_for(job, options),
@@ -75,6 +72,7 @@ def run_trial(
         evidence=os.fspath(folder),
     )
     if verdict:
+        outcome.outcome = "hung" if verdict.is_hang else "failed"
         verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, options.host_rules)
         outcome.diagnosis, outcome.suspects = verdict.diagnosis, verdict.suspects
         outcome.stacks, outcome.has_lost_a_node = verdict.stacks, verdict.has_lost_a_node

@@ -1,4 +1,4 @@
-"""Hold a result to the reference, and say which rank, token and expert are wrong."""
+"""Compare a result with the reference, and say which rank, token and expert are wrong."""
 
 import bisect
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _PARTS = {"rows": "channel", "scales": "scale", "experts": "choice", "weights": 
 
 class Difference(NamedTuple):
     text: str
-    involved: list[int]  # the ranks that had a hand in every wrong row
+    involved: list[int]  # the ranks that took part in every wrong row
 
 
 def of_dispatch(got: Delivery, rank: int, world: World, mode: Mode) -> Difference | None:
@@ -43,8 +43,9 @@ def of_dispatch(got: Delivery, rank: int, world: World, mode: Mode) -> Differenc
 
     if len(got.rows) != len(want.rows):
         first = [*rows, common][0]
-        where = f", and the first out of place is {name(first)}" if first < len(tokens) else ""
-        text = f"rank {rank} got {len(got.rows)} rows in place of {len(want.rows)}{where}"
+        text = f"rank {rank} got {len(got.rows)} rows in place of {len(want.rows)}"
+        if first < len(tokens):
+            text += f", and the first out of place is {name(first)}"
         return Difference(text, list(range(len(world.starts) - 1)))
     part = next(part for part in wrong if wrong[part][rows[0]].any())
     column = int(wrong[part][rows[0]].nonzero()[0])
@@ -52,7 +53,9 @@ def of_dispatch(got: Delivery, rank: int, world: World, mode: Mode) -> Differenc
     text = f"rank {rank} got {name(rows[0])} with {_PARTS[part]} {column} as {found:g}"
     text += f", not {wanted:g} ({len(rows)} of {common} rows differ)"
     sources = {bisect.bisect(world.starts, tokens[row]) - 1 for row in rows}
-    return Difference(text, sorted({*sources, rank}) if len(sources) == 1 else [rank])
+    if len(sources) == 1:
+        return Difference(text, sorted({*sources, rank}))
+    return Difference(text, [rank])
 
 
 def of_combine(
@@ -107,4 +110,7 @@ def _bits(values: torch.Tensor) -> torch.Tensor:
 
 def _experts(choices: torch.Tensor) -> str:
     chosen = [str(expert) for expert in choices.tolist() if expert >= 0]
-    return f"expert{'s' * (len(chosen) > 1)} {', '.join(chosen)}" if chosen else "no expert"
+    if not chosen:
+        return "no expert"
+    noun = "experts" if len(chosen) > 1 else "expert"
+    return f"{noun} {', '.join(chosen)}"

@@ -1,4 +1,4 @@
-"""The ranks that this process plays, and one case taken through them."""
+"""The ranks that this process runs, and how one case is run on them."""
 
 import itertools
 import random
@@ -40,7 +40,9 @@ class Crew:
 
         def as_sent(rows: torch.Tensor, endpoint: Endpoint, operation: Operation) -> torch.Tensor:
             is_struck = self._is_struck("flipped-bit", endpoint, operation)
-            return _flip_a_bit(rows, operation, mode) if is_struck else rows
+            if is_struck:
+                return _flip_a_bit(rows, operation, mode)
+            return rows
 
         def judge_dispatch(endpoint: Endpoint) -> compare.Difference | None:
             delivery = endpoint.delivery()
@@ -96,7 +98,9 @@ class Crew:
         return timeout is not None
 
     def _in_turn(self, endpoints: Sequence[Endpoint] | None = None) -> Iterator[Endpoint]:
-        for endpoint in self.endpoints if endpoints is None else endpoints:
+        if endpoints is None:
+            endpoints = self.endpoints
+        for endpoint in endpoints:
             with endpoint.stream():
                 yield endpoint
 

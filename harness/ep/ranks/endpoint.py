@@ -24,7 +24,7 @@ class Endpoint(ABC):
 
     @abstractmethod
     def steps(self, operation: Operation) -> list[Step]:
-        """A step waits only for earlier steps of its peers, so one thread can play many ranks."""
+        """A step waits only for earlier steps of its peers, so one thread can run many ranks."""
 
     @abstractmethod
     def delivery(self) -> Delivery:

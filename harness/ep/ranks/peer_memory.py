@@ -26,12 +26,14 @@ class Shared:
 def share(
     sizes_bytes: Mapping[str, int], gpu: RankGpu, meeting: Meeting
 ) -> Iterator[dict[int, dict[str, Shared]]]:
-    """The named buffers of each rank that this process plays."""
+    """The named buffers of each rank that this process runs."""
     buffers: dict[int, dict[str, Shared]] = {rank: {} for rank in meeting.own}
     strangers = [rank for rank in range(meeting.size) if rank not in meeting.own]
     opened: list[int] = []
     for name, size in sizes_bytes.items():
-        padding = -size % IPC_BLOCK_BYTES if strangers else 0
+        padding = 0
+        if strangers:
+            padding = -size % IPC_BLOCK_BYTES
         own = {rank: gpu.allocate(size + padding).zero_()[:size] for rank in meeting.own}
         addresses = {rank: memory.data_ptr() for rank, memory in own.items()}
         if strangers:

@@ -51,7 +51,9 @@ def replies_to(delivery: Delivery) -> torch.Tensor:
 
 def targets_of(experts: torch.Tensor, world: World, mode: Mode) -> torch.Tensor:
     """A token goes once to each target: a rank or, with fixed slots, an expert."""
-    return experts if mode in FIXED_SLOT_MODES else experts // world.experts_per_rank
+    if mode in FIXED_SLOT_MODES:
+        return experts
+    return experts // world.experts_per_rank
 
 
 def copies_for(rank: int, world: World, mode: Mode) -> tuple[torch.Tensor, torch.Tensor]:

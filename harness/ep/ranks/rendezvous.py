@@ -17,7 +17,9 @@ PATIENCE = timedelta(hours=24)
 def open_store(rank: int) -> dist.Store:
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     # Left to itself, the store listens on every interface.
-    listener = socket.create_server((host, port)).detach() if rank == 0 else None
+    listener = None
+    if rank == 0:
+        listener = socket.create_server((host, port)).detach()
     return dist.TCPStore(
         host, port, is_master=rank == 0, timeout=PATIENCE, master_listen_fd=listener
     )
@@ -43,7 +45,9 @@ class Meeting:
     def process_group(self, library: str) -> Iterator[None]:
         """Make these ranks torch's default group."""
         store = dist.PrefixStore(next(self._topics), self._store)
-        device = torch.device("cuda", torch.cuda.current_device()) if library == "nccl" else None
+        device = None
+        if library == "nccl":
+            device = torch.device("cuda", torch.cuda.current_device())
         dist.init_process_group(
             library,
             store=store,

@@ -49,7 +49,7 @@ def median_s(steps: Sequence[Step], synchronize: Callable[[], None], repeats: in
         for step in list(steps) * repeats:
             step()
         synchronize()
-        samples += [(time.perf_counter() - start) / repeats]
+        samples.append((time.perf_counter() - start) / repeats)
         if samples[-1] * repeats > LONG_SAMPLE_S:  # or the watchdog takes a slow link for a hang
             took_s = samples[-1] * repeats
             print(f"slow sample {next(_slow_samples)} took {took_s:.1f} s", file=sys.stderr)
@@ -66,7 +66,12 @@ def _time_mode(crew: Crew, mode: Mode, ranks: int) -> None:
         groups = [["dispatch", "combine"]]
     elif mode == "fp8" and "bf16" in crew.job.modes:  # the combine is the same
         groups = [["dispatch"]]
-    repeats = 1 if crew.device.type == "cpu" else 20 if mode in FIXED_SLOT_MODES else 3
+    if crew.device.type == "cpu":
+        repeats = 1
+    elif mode in FIXED_SLOT_MODES:
+        repeats = 20
+    else:
+        repeats = 3
     for operations in groups:
         fused = [
             endpoint.fused(

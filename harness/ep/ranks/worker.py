@@ -31,7 +31,9 @@ def work(job: EpJob, rank: int) -> None:
     store, inputs = open_store(rank), Inputs(job.shape, device)
 
     def meeting_of(name: str, size: int) -> Meeting:
-        return Meeting(store, name, list(range(size)) if job.uses_streams else [rank], size)
+        if job.uses_streams:
+            return Meeting(store, name, list(range(size)), size)
+        return Meeting(store, name, [rank], size)
 
     everyone = meeting_of("all", len(job.places))
     for size in job.sizes:

@@ -1,1 +1,1 @@
-"""Each module has `connect`, which gives the endpoints of the ranks that this process plays."""
+"""Each module has `connect`, which gives the endpoints of the ranks that this process runs."""

@@ -26,7 +26,8 @@ def connect(job: EpJob, meeting: Meeting) -> Iterator[list[Endpoint]]:
 
 class CollectiveEndpoint(Endpoint):
     def __init__(self, experts: int) -> None:
-        self.rank, self._ranks = dist.get_rank(), dist.get_world_size()
+        self.rank = dist.get_rank()
+        self._ranks: int = dist.get_world_size()
         self._width = experts // self._ranks
 
     def stage(self, batch: Batch, mode: Mode) -> None:
@@ -50,7 +51,9 @@ class CollectiveEndpoint(Endpoint):
         return self._result
 
     def early_roundings(self, operation: Operation) -> int:
-        return self._ranks - 2 if operation == "all-reduce" else 0  # at each hop of a ring
+        if operation == "all-reduce":
+            return self._ranks - 2  # at each hop of a ring
+        return 0
 
     def transfer(self, source: int, target: int) -> tuple[Step, int] | None:
         if self.rank not in (source, target):
@@ -82,7 +85,8 @@ class CollectiveEndpoint(Endpoint):
             return _all_to_all(rows, self._incoming, self._outgoing).view(part.dtype)
 
         rows, scales = encode(batch.tokens, self._mode)
-        scales = None if scales is None else send(scales)
+        if scales is not None:
+            scales = send(scales)
         self._received = send(rows), scales, send(batch.experts), send(batch.weights)
 
     def _combine(self) -> None:

@@ -49,7 +49,9 @@ class DeepEpEndpoint(Endpoint):
         self._weights = batch.weights
 
     def steps(self, operation: Operation) -> list[Step]:
-        return [self._dispatch if operation == "dispatch" else self._combine]
+        if operation == "dispatch":
+            return [self._dispatch]
+        return [self._combine]
 
     def delivery(self) -> Delivery:
         received, experts, weights, counts = self._received

@@ -120,7 +120,9 @@ class KernelEndpoint(Endpoint):
     def timeout(self, case: str) -> Timeout | None:
         step, missing, phase = self._progress.tolist()
         awaited = [peer for peer in range(self._ranks) if missing >> peer & 1]
-        return Timeout(self.rank, case, step, PHASES[phase], awaited) if awaited else None
+        if not awaited:
+            return None
+        return Timeout(self.rank, case, step, PHASES[phase], awaited)
 
     def transfer(self, source: int, target: int) -> tuple[Step, int] | None:
         if source != self.rank:
