@@ -51,7 +51,7 @@ class Checkout:
         return self.git("rev-list", "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*").split()
 
     def undo_changes(self, good: str, bad: str, keep_in: Path) -> None:
-        """Clear what would block the next checkout. It may be a person's, so it is kept."""
+        """Move aside what would block the next checkout. It is kept, since it may be the user's."""
         changed = self._files("diff", "--name-only", "--no-renames", "HEAD")
         edited = [file for file in changed if (self.path / file).is_file()]
         in_the_way = self._files_in_the_way(good, bad)
@@ -120,7 +120,9 @@ class Checkout:
     def _start(self) -> str | None:
         """Where a bisection began, and will end."""
         file = self._git_path("BISECT_START")
-        return self.commit(file.read_text().strip()) if file.exists() else None
+        if not file.exists():
+            return None
+        return self.commit(file.read_text().strip())
 
     def _git_path(self, name: str) -> Path:
         return self.path / self.git("rev-parse", "--git-path", name)

@@ -31,11 +31,13 @@ def failure_at(bad: Runs, fingerprint: str | None) -> FailureTarget:
 def warn_if_flaky(target: FailureTarget, bad: Runs) -> list[str]:
     hits = sum(target.fingerprint in run.fingerprints.values() for run in bad)
     miss = (1 - hits / len(bad)) ** len(bad)
+    if not miss:
+        return []
     warning = (
         f"the failure showed in {hits} of {len(bad)} runs, so at that rate each bad commit "
         f"passes for good with a chance of {miss:.1%}; --repeat lowers it"
     )
-    return [warning] if miss else []
+    return [warning]
 
 
 def values_at(end: str, runs: Runs, metric: str) -> list[float]:

@@ -39,7 +39,7 @@ class Search:
             raise InputError(f"--good {job.good[:10]} is not an ancestor of --bad {job.bad[:10]}")
         displaced = set(job.displaced.glob("*"))
         with checkout.bisecting(job.good, job.bad, job.displaced):
-            target = self._find_shift(job.metric) if job.metric else self._find_failure(fingerprint)
+            target = self._find_target(fingerprint)
             checkout.git("bisect", "bad", job.bad)
             checkout.git("bisect", "good", job.good)
             if len(checkout.candidates()) > 1:
@@ -47,8 +47,14 @@ class Search:
             outcome.candidates = checkout.candidates()
         if set(job.displaced.glob("*")) != displaced:
             outcome.notes.append(f"files that changed in the checkout are in {near(job.displaced)}")
-        outcome.first_bad_commit = outcome.candidates[0] if len(outcome.candidates) == 1 else None
+        if len(outcome.candidates) == 1:
+            outcome.first_bad_commit = outcome.candidates[0]
         return outcome
+
+    def _find_target(self, fingerprint: str | None) -> Target:
+        if metric := self._job.metric:
+            return self._find_shift(metric)
+        return self._find_failure(fingerprint)
 
     def _find_failure(self, fingerprint: str | None) -> Target:
         job = self._job
@@ -83,21 +89,14 @@ class Search:
     def _let_git_search(self, target: Target) -> None:
         job, log = self._job, self._job.new_folder("search") / "git-bisect.log"
         # -P, or a folder in the engine's checkout could stand in for one of our imports.
-        argv = [
-            "git",
-            "bisect",
-            "run",
-            sys.executable,
-            "-P",
-            "-m",
-            "harness.experiments.bisect.step",
-        ]
+        argv = ["git", "bisect", "run", sys.executable, "-P", "-m", STEP_MODULE]
         env = {JOB_VARIABLE: msgspec.json.encode((job, target)).decode()}
         code = run_command(argv, job.repo, log, env=env, on_line=self._read)
         skipped = {step.commit for step in self._outcome.steps if step.verdict == "skip"}
         if code and len(set(self._checkout.candidates()) - skipped) > 1:
-            cause = self._errors[-1] if self._errors else f"git bisect failed; see {near(log)}"
-            raise InfrastructureError(cause)
+            if self._errors:
+                raise InfrastructureError(self._errors[-1])
+            raise InfrastructureError(f"git bisect failed; see {near(log)}")
 
     def _read(self, line: str) -> None:
         if line.startswith(VERDICT_PREFIX):

@@ -31,5 +31,8 @@ if __name__ == "__main__":
     try:
         sys.exit(main())
     except Exception as error:  # Python's own exit code, 1, would call the commit bad
-        print(ERROR_PREFIX + (str(error) if isinstance(error, HarnessError) else repr(error)))
+        if isinstance(error, HarnessError):
+            print(f"{ERROR_PREFIX}{error}")
+        else:
+            print(f"{ERROR_PREFIX}{error!r}")
         sys.exit(_ABORT)

@@ -38,7 +38,7 @@ class BisectJob(msgspec.Struct, kw_only=True):
         return Path(self.out, "displaced")
 
     def new_folder(self, name: str) -> Path:
-        """In place of an earlier search's, or else beside whatever has that name."""
+        """Replaces an earlier search's folder. If anything else has the name, adds a number."""
         for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
             if is_ours(folder := Path(self.out, name + suffix), Kind.FOLDER):
                 delete_folder(folder)
@@ -75,9 +75,10 @@ def _observation(run: Run, metric: str | None) -> Observation:
     for result in run.results:
         if result.outcome == "passed":
             seen.passed.add(result.id)
+        elif result.is_waiting:
+            seen.messages[result.id] = "needs its parity baseline; name the test without [VARIANT]"
         else:
-            hint = "needs its parity baseline; name the test without [VARIANT]"
-            seen.messages[result.id] = hint if result.is_waiting else result.message
+            seen.messages[result.id] = result.message
         if result.diagnosis and result.diagnosis.fingerprint:
             seen.fingerprints[result.id] = result.diagnosis.fingerprint
         metrics = _metrics(result, run)
@@ -88,5 +89,6 @@ def _observation(run: Run, metric: str | None) -> Observation:
 
 
 def _metrics(result: Result, run: Run) -> dict[str, float]:
-    attempt = run.attempts.get(result.attempt or "")
-    return (attempt.metrics if attempt else {}) | result.metrics
+    if attempt := run.attempts.get(result.attempt or ""):
+        return attempt.metrics | result.metrics
+    return dict(result.metrics)

@@ -42,7 +42,9 @@ class FailureTarget(msgspec.Struct, tag=True):
                 return CommitVerdict(commit, "bad", f"in run {runs}: {seen.messages[test]}")
             if not self.tests or not self.tests <= seen.passed:
                 return CommitVerdict(commit, "skip", seen.trouble or "the test did not run")
-        return CommitVerdict(commit, "good", f"passed {runs} times" if runs > 1 else "passed")
+        if runs > 1:
+            return CommitVerdict(commit, "good", f"passed {runs} times")
+        return CommitVerdict(commit, "good", "passed")
 
 
 class MetricTarget(msgspec.Struct, tag=True):
@@ -65,5 +67,8 @@ Target = FailureTarget | MetricTarget
 
 
 def why_unmeasured(metric: str, seen: Observation) -> str:
-    measured = f"it measured no {metric}, only: {', '.join(seen.metrics) or 'nothing'}"
-    return seen.obstacle or (seen.fingerprints and seen.trouble) or measured
+    if seen.obstacle:
+        return seen.obstacle
+    if seen.fingerprints and seen.trouble:
+        return seen.trouble
+    return f"it measured no {metric}, only: {', '.join(seen.metrics) or 'nothing'}"

@@ -19,11 +19,14 @@ def describe_preview(replay: Replay, preview: Preview) -> str:
     lines += [f"workload: {preview.workload}", *preview.notes]
     for name, values in preview.withheld.items():
         flag = shlex.join(render_flags({name: values}))
-        lines += [f"withheld, as it may run code or touch files: {flag}  (--allow={name})"]
+        lines.append(f"withheld, as it may run code or touch files: {flag}  (--allow={name})")
     for name, value in preview.withheld_variables.items():
-        lines += [f"withheld, unless you export it: {name}={shlex.quote(value)}"]
-    rows = preview.host_differences
-    lines += ["", table(("", "original", "here"), rows) if rows else "no known difference in hosts"]
+        lines.append(f"withheld, unless you export it: {name}={shlex.quote(value)}")
+    lines.append("")
+    if preview.host_differences:
+        lines.append(table(("", "original", "here"), preview.host_differences))
+    else:
+        lines.append("no known difference in hosts")
     # The text came from a log, which could hold terminal escapes.
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines)) + "\n"
 
@@ -44,19 +47,23 @@ def describe_outcome(replay: Replay) -> str:
     ]
     if tally.runs > 1:
         low, high = failure_rate_interval(tally.failures, tally.runs)
-        lines += [
+        lines.append(
             f"{tally.failures} of {tally.runs} runs failed: {tally.failures / tally.runs:.1%} "
             f"(95% interval {low:.1%} to {high:.1%})"
-        ]
-    otherwise = "it failed in another way" if tally.failures else "nothing failed"
-    verdict = (
-        "reproduced: the same fingerprint" if tally.matches else f"not reproduced: {otherwise}"
-    )
+        )
+    if tally.matches:
+        verdict = "reproduced: the same fingerprint"
+    elif tally.failures:
+        verdict = "not reproduced: it failed in another way"
+    else:
+        verdict = "not reproduced: nothing failed"
     return "\n".join([*lines, verdict])
 
 
 def outcome_as_json(replay: Replay, preview: Preview) -> dict[str, Any]:
-    tally, failure = replay.tally, _closest(replay)
+    tally, diagnosis, evidence = replay.tally, None, None
+    if failure := _closest(replay):
+        diagnosis, evidence = failure.diagnosis, str(failure.evidence)
     return {
         "reproduced": tally.matches > 0,
         "runs": tally.runs,
@@ -68,8 +75,8 @@ def outcome_as_json(replay: Replay, preview: Preview) -> dict[str, Any]:
         "withheld_variables": preview.withheld_variables,
         "host_differences": {name: pair for name, *pair in preview.host_differences},
         "original": msgspec.to_builtins(replay.original.diagnosis),
-        "diagnosis": msgspec.to_builtins(failure and failure.diagnosis),
-        "evidence": failure and str(failure.evidence),
+        "diagnosis": msgspec.to_builtins(diagnosis),
+        "evidence": evidence,
     }
 
 

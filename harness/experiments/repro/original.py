@@ -66,7 +66,10 @@ def read_original(source: str, signatures: Sequence[Signature]) -> Original:
     numbered = (p for p in path.glob("attempt-*") if AttemptFolder(p).has(ATTEMPT_FILE))
     if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):
         originals = [_from_evidence(folder, signatures) for folder in attempts]
-        return ([o for o in originals if o.diagnosis.fingerprint] or originals)[-1]
+        failures = [original for original in originals if original.diagnosis.fingerprint]
+        if failures:
+            return failures[-1]
+        return originals[-1]
     return _from_log(source, signatures)
 
 
@@ -76,19 +79,21 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
     flags = parse_flags(attempt.commands[0][3:])
     secrets.learn(flags)  # an earlier release hid fewer
-    numbers = {
-        name[2:].replace("-", "_"): int(values[0]) if values and values[0].isdigit() else True
-        for name, values in flags.items()
-    }
+    numbers: dict[str, Setting] = {}
+    for name, values in flags.items():
+        is_number = bool(values) and values[0].isdigit()
+        numbers[name[2:].replace("-", "_")] = int(values[0]) if is_number else True
     diagnosis = attempt.diagnosis or attempt.test_diagnosis
-    recorded = folder / ENVIRONMENT_FILE
+    env = {}
+    if (recorded := folder / ENVIRONMENT_FILE).is_file():
+        env = read_record(recorded, _Environment).variables
     has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
     return Original(
         diagnosis=diagnosis or diagnose_files([folder], signatures).diagnosis,
         model=Model(attempt.model, revision=attempt.revision if has_snapshot else None),
         variant=_layout(numbers),
         flags=_replayable(flags),
-        env=read_record(recorded, _Environment).variables if recorded.is_file() else {},
+        env=env,
         is_cpu=flags.get("--device") == ("cpu",),
         is_rehearsal=attempt.mode == "rehearsal",
         was_serving=attempt.startup_s is not None,
@@ -105,7 +110,9 @@ def _from_log(source: str, signatures: Sequence[Signature]) -> Original:
         raise InputError(f"{source}: no `server_args=` line, so the launch is unknown")
     if count(dump, "pp_size") > 1:
         raise InputError(f"{source}: pipeline parallelism cannot be replayed")
-    revision = dump.get("revision") or None
+    revision = None
+    if dump.get("revision"):
+        revision = str(dump["revision"])
     if snapshot := _SNAPSHOT.search(path):
         path, revision = f"{snapshot[1]}/{snapshot[2]}", snapshot[3]
     unlisted = [
@@ -114,20 +121,24 @@ def _from_log(source: str, signatures: Sequence[Signature]) -> Original:
         if value is True and name.startswith(("enable_", "disable_")) and name not in policy().dump
     ]
     unlisted = [name for name in unlisted if name != "enable_dp_attention"]
-    total_gib = reading.diagnosis.facts.get("total_gib")
+    notes = [
+        "a log does not say which settings were chosen, so only the usual ones are replayed; "
+        "--engine-arg adds others"
+    ]
+    if unlisted:
+        notes.append(f"on in the log, and not replayed: {', '.join(unlisted)}")
+    host = {}
+    if isinstance(total_gib := reading.diagnosis.facts.get("total_gib"), float):
+        host["GPU memory"] = f"{total_gib:.0f} GiB"
     return Original(
         diagnosis=reading.diagnosis,
-        model=Model(path, revision=revision and str(revision)),
+        model=Model(path, revision=revision),
         variant=_layout(dump),
         flags=_flags_in_dump(dump),
         is_cpu=dump.get("device") == "cpu",
         was_serving=reading.cause is None or reading.cause.was_serving,
-        host={"GPU memory": f"{total_gib:.0f} GiB"} if isinstance(total_gib, float) else {},
-        notes=[
-            "a log does not say which settings were chosen, so only the usual ones are replayed; "
-            "--engine-arg adds others",
-            *([f"on in the log, and not replayed: {', '.join(unlisted)}"] if unlisted else []),
-        ],
+        host=host,
+        notes=notes,
     )
 
 
@@ -146,18 +157,21 @@ def _flags_in_dump(dump: Mapping[str, Setting]) -> Flags:
 
 
 def _layout(settings: Mapping[str, Setting]) -> Variant:
-    dp = attention_dp(settings)
-    replicas = count(settings, "dp_size") if dp == 1 else 1
+    dp, replicas = attention_dp(settings), 1
+    if dp == 1:
+        replicas = count(settings, "dp_size")
     tp, ep = count(settings, "tp_size"), count(settings, "ep_size")
     return Variant(tp=tp, dp=dp, ep=ep, replicas=replicas)
 
 
 def _replayable(flags: Flags) -> Flags:
-    ours = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key"}
+    added = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key"}
     if flags.get(DRAFT_REVISION_FLAG) == flags.get("--revision"):  # the harness pinned both
-        ours.add(DRAFT_REVISION_FLAG)
-    return {name: values for name, values in flags.items() if name not in ours}
+        added.add(DRAFT_REVISION_FLAG)
+    return {name: values for name, values in flags.items() if name not in added}
 
 
 def _optional_json(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.is_file() else {}
+    if not path.is_file():
+        return {}
+    return read_json(path)

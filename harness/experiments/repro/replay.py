@@ -62,7 +62,7 @@ class Replay:
         self.original, self.tally = original, ReplayTally()
         flags, self._withheld = vet_flags(original.flags, allowed)
         if options.runner.is_cpu and not original.is_cpu:
-            # Its flags are a GPU's. Planned for one, it can be shown, though not run.
+            # The flags are for a GPU. With a made-up runner the launch can be shown, but not run.
             options = replace(options, runner=Runner(name="gpu", gpus=1, gpu_name="GPU"))
         rehearse = options.rehearse or original.is_rehearsal
         # An original without a fraction ran at SGLang's default, and so must its replay.
@@ -70,7 +70,9 @@ class Replay:
         if original.is_rehearsal:  # its flags are what ran, so they beat a rehearsal's own
             self._options = replace(self._options, engine_flags=flags | options.engine_flags)
         chosen = Model(model) if model else original.model
-        env = {} if original.is_cpu else vet_env(original.env)
+        env = {}
+        if not original.is_cpu:
+            env = vet_env(original.env)
         variant = replace(original.variant, args=render_flags(flags), env=env)
         registration = Registration(chosen, [variant], [options.runner.name], "repro")
         self._launch = Launch(f"repro/{Path(chosen.id).name or 'model'}.py", registration, variant)
@@ -87,10 +89,10 @@ class Replay:
             here |= dict.fromkeys(("GPUs", "GPU memory", "driver", "system"), "up to Slurm")
         if not self.original.was_serving:
             work = "none: the original failed while starting"
+        elif self._tests:
+            work = f"the tests of {self._tests}"
         else:
-            work = (
-                f"the tests of {self._tests}" if self._tests else "a long prompt, then wide batches"
-            )
+            work = "a long prompt, then wide batches"
         return Preview(
             preview_shell(plan, options),
             differences(self.original.host, here),
@@ -123,7 +125,7 @@ class Replay:
             tally.matches += self._is_the_original(diagnosis)
             tally.first.setdefault(diagnosis.fingerprint, ReplayFailure(diagnosis, evidence.folder))
         is_first = any(failure.evidence == evidence.folder for failure in tally.first.values())
-        if not is_first and not keep_pass:  # a long hunt would fill the disk
+        if not is_first and not keep_pass:  # many repeats would fill the disk
             delete_folder(evidence.folder)
         return diagnosis
 

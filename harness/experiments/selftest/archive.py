@@ -9,7 +9,7 @@ from harness.core.outputs import write_output
 
 
 def write_archive(folder: Path, path: Path) -> None:
-    """Of its text, all of which passed the filter for secrets when it was written."""
+    """Packs the text files, which were filtered for secrets when they were written."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for file in sorted(filter(_is_filtered, folder.rglob("*"))):
@@ -21,6 +21,6 @@ def write_archive(folder: Path, path: Path) -> None:
 
 
 def _is_filtered(file: Path) -> bool:
-    """Not so the bytecode and the dumps that other programs write there."""
+    """Bytecode and the dumps of other programs were not filtered."""
     kinds = (".log", ".json", ".xml", ".csv", ".sh", ".py", ".stacks", ".txt")
     return file.suffix in kinds and file.is_file() and not file.is_symlink()

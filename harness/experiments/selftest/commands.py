@@ -46,8 +46,10 @@ class Commands:
     def run(self, name: str, *args: str) -> CommandExit:
         options, log = self.options, self.folder / f"{name}.log"
         argv = [sys.executable, "-m", "harness", *args, f"--lease-timeout={LEASE_TIMEOUT_S}"]
-        argv += [f"--runner={options.runner.name}"] if options.is_runner_named else []
-        argv += [f"--engine-python={options.engine_python}"] if options.engine_python else []
+        if options.is_runner_named:
+            argv.append(f"--runner={options.runner.name}")
+        if options.engine_python:
+            argv.append(f"--engine-python={options.engine_python}")
         env = {"MOE_HARNESS_LEASE_DIR": str(options.leases.folder), "MOE_HARNESS_HISTORY": ""}
         return CommandExit(run_command(argv, Path.cwd(), log, TIMEOUT_S, env, self._relay), log)
 

@@ -10,7 +10,7 @@ SUMMARY_WIDTH = 52
 
 def describe_selftest(record: SelftestRecord) -> str:
     parts = [f"{step.name}\n{textwrap.indent(step.details, '  ')}" for step in record.failures]
-    parts += [table(("step", "result", "time", "what was seen"), map(_row, record.steps))]
+    parts.append(table(("step", "result", "time", "what was seen"), map(_row, record.steps)))
     failed = ", ".join(step.name for step in record.failures)
     verdict = f"failed at: {failed}" if failed else "passed"
     lines = [
@@ -22,6 +22,8 @@ def describe_selftest(record: SelftestRecord) -> str:
 
 
 def _row(step: Step) -> list[str]:
-    seconds = "" if step.seconds is None else f"{step.seconds:.0f} s"
+    seconds = ""
+    if step.seconds is not None:
+        seconds = f"{step.seconds:.0f} s"
     summary = textwrap.shorten(step.summary, SUMMARY_WIDTH, placeholder=" ...")
     return [step.name, step.outcome.replace("-", " "), seconds, summary]

@@ -21,7 +21,9 @@ def check_host(commands: Commands) -> list[Step]:
         details = "\n".join(describe_findings(errors, has_nodes=False))
         return [Step("doctor", "failed", headline(errors[0], False), details, None, True)]
     warnings = ", ".join(finding.id for finding in findings if finding.severity == "warning")
-    return [Step("doctor", "passed", f"it warns of {warnings}" if warnings else "no warning")]
+    if warnings:
+        return [Step("doctor", "passed", f"it warns of {warnings}")]
+    return [Step("doctor", "passed", "no warning")]
 
 
 def try_expert_parallel(action: str, commands: Commands) -> list[Step]:
@@ -34,6 +36,8 @@ def try_expert_parallel(action: str, commands: Commands) -> list[Step]:
         details = describe_failure(outcome)
         return [Step(name, "failed", details.partition("\n")[0], details)]
     summary = f"{outcome.job.backend}, {max(outcome.job.sizes)} ranks"
-    if outcome.rates:
-        summary += "; as fast as the profile says" if outcome.rates.judged else "; speed not judged"
+    if outcome.rates and outcome.rates.judged:
+        summary += "; as fast as the profile says"
+    elif outcome.rates:
+        summary += "; speed not judged"
     return [Step(name, "passed", summary)]

@@ -33,4 +33,6 @@ class SelftestRecord(msgspec.Struct, kw_only=True):
     def exit_code(self) -> ExitCode:
         if any(step.is_machine_at_fault for step in self.failures):
             return ExitCode.INFRASTRUCTURE
-        return ExitCode.FAILED if self.failures else ExitCode.OK
+        if self.failures:
+            return ExitCode.FAILED
+        return ExitCode.OK

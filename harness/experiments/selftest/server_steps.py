@@ -55,7 +55,9 @@ class Serving:
 
     @property
     def step_names(self) -> list[str]:
-        return [self.name, self.fault.name] if self.fault else [self.name]
+        if self.fault:
+            return [self.name, self.fault.name]
+        return [self.name]
 
 
 def servings(options: RunOptions) -> list[Serving]:
@@ -77,15 +79,20 @@ def try_serving(serving: Serving, commands: Commands) -> list[Step]:
     file, out = commands.folder / f"{stem}.py", commands.folder / stem
     write_text(file, _source(serving, options))
     args = [str(file), f"--out={out}", *commands.server_args]
-    args += [] if options.runner.is_cpu else ["--rehearse"]
+    if not options.runner.is_cpu:
+        args.append("--rehearse")
     # The project gives its profiles and rules, and nothing else.
     for arg in (f"--rootdir={options.root}", "--noconftest", "-oaddopts=", "-pno:cacheprovider"):
-        args += [f"--pytest-arg={arg}"]
+        args.append(f"--pytest-arg={arg}")
     ending = commands.run(stem, "run", *args)
 
-    run = read_results(out) if (out / "results.json").exists() else None
-    is_whole = run and run.finished
-    served = _judge_serving(serving, run) if run and is_whole else ending.as_failure(serving.name)
+    run = None
+    if (out / "results.json").exists():
+        run = read_results(out)
+    if run and run.finished:
+        served = _judge_serving(serving, run)
+    else:
+        served = ending.as_failure(serving.name)
     if not serving.fault:
         return [served]
     if not run or served.outcome != "passed":
@@ -98,7 +105,9 @@ def _source(serving: Serving, options: RunOptions) -> str:
     if options.runner.is_cpu:
         model, runner = TINY_MOE, options.runner.name
     source = _FILE.format(model=model, variant=serving.variant, runner=runner)
-    return source + (_FAULT_TEST.format(number=int(serving.fault.signal)) if serving.fault else "")
+    if serving.fault:
+        source += _FAULT_TEST.format(number=int(serving.fault.signal))
+    return source
 
 
 def _judge_serving(serving: Serving, run: Run) -> Step:
@@ -113,7 +122,9 @@ def _judge_serving(serving: Serving, run: Run) -> Step:
 
 def _judge_fault(fault: InjectedFault, rank: int, result: Result) -> Step:
     wanted, diagnosis = f"{fault.category} on rank {rank}", result.diagnosis
-    found = f"{diagnosis.category} on rank {diagnosis.rank}" if diagnosis else "no failure"
+    found = "no failure"
+    if diagnosis:
+        found = f"{diagnosis.category} on rank {diagnosis.rank}"
     if found == wanted:
         return Step(fault.name, "passed", f"named as {found}", seconds=round(result.seconds, 1))
     summary = f"the harness saw {found}, and not {wanted}"

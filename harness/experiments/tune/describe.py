@@ -18,24 +18,27 @@ _FAILURES = {
 
 def describe_tuning(tuning: Tuning, out: Path) -> str:
     lines = [f"{trial}  ({near(out / trial.evidence)})" for trial in tuning.trials]
-    lines += [f"locked in {near(tuning.lock)}"] if tuning.lock else []
+    if tuning.lock:
+        lines.append(f"locked in {near(tuning.lock)}")
     body = (f"  {line}" for line in [*lines, *tuning.notes])
     return "\n".join([f"{tuning.launch.id}: {_summary(tuning)}", *body])
 
 
 def tuning_as_json(tuning: Tuning) -> dict[str, object]:
-    best = tuning.best
+    fraction, headroom_gib, kv_tokens = None, None, None
+    if best := tuning.best:
+        fraction, headroom_gib, kv_tokens = best.fraction, best.headroom_gib, best.kv_tokens
     return {
         "id": tuning.launch.id,
         "result": tuning.result,
         "summary": _summary(tuning),
-        "fraction": best and best.fraction,
-        "headroom_gib": best and best.headroom_gib,
+        "fraction": fraction,
+        "headroom_gib": headroom_gib,
         "margin_gib": tuning.goal.margin_gib,
-        "kv_tokens": best and best.kv_tokens,
+        "kv_tokens": kv_tokens,
         "starts": len(tuning.trials),
         "trials": list(map(asdict, tuning.trials)),
-        "lock": tuning.lock and str(near(tuning.lock)),
+        "lock": str(near(tuning.lock)) if tuning.lock else None,
         "notes": tuning.notes,
     }
 
@@ -43,5 +46,7 @@ def tuning_as_json(tuning: Tuning) -> dict[str, object]:
 def _summary(tuning: Tuning) -> str:
     if not (best := tuning.best):
         return _FAILURES[tuning.result]
-    pool = f" and {best.kv_tokens:,} KV tokens" if best.kv_tokens else ""
-    return f"{best.fraction:g}, with {best.detail}{pool}"
+    summary = f"{best.fraction:g}, with {best.detail}"
+    if best.kv_tokens:
+        summary += f" and {best.kv_tokens:,} KV tokens"
+    return summary

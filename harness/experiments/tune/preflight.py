@@ -22,9 +22,12 @@ def tunable(
     chosen: list[ResolvedLaunch] = []
     skipped = []
     for launch in launches:
-        disabled = launch.registration.disabled and f"disabled: {launch.registration.disabled}"
-        if reason := disabled or reason_to_skip(launch, options, runners):
-            skipped += [f"{launch.id} is skipped: {reason.removesuffix('; try --rehearse')}"]
+        if launch.registration.disabled:
+            reason: str | None = f"disabled: {launch.registration.disabled}"
+        else:
+            reason = reason_to_skip(launch, options, runners)
+        if reason:
+            skipped.append(f"{launch.id} is skipped: {reason.removesuffix('; try --rehearse')}")
         else:
             chosen.append(resolve(launch, options))
             check_possible(chosen[-1], runners)
@@ -42,6 +45,6 @@ def _check_machine(options: RunOptions) -> None:
     if others := {g.name for g in options.gpus if g.name.casefold() != runner.gpu_name.casefold()}:
         raise InputError(f"{runner.name} has {runner.gpu_name}, and this machine {min(others)}")
     folder = lock_file(options.root, runner.name).parent
-    is_writable = os.access(folder if folder.exists() else options.root, os.W_OK)
-    if not options.free_gib and not is_writable:
+    existing = folder if folder.exists() else options.root
+    if not options.free_gib and not os.access(existing, os.W_OK):
         raise InfrastructureError(f"cannot write a lock file to {folder}")

@@ -11,7 +11,8 @@ from harness.experiments.tune.trial import Goal, Trial
 
 RESOLUTION = 0.005
 HIGHEST = 0.995
-# Headroom beyond the margin: what is aimed at, as no two starts are quite alike, and what will do.
+# Headroom beyond the margin. The search aims at the first, since no two starts are quite alike,
+# and accepts up to the second.
 AIM_GIB, TOLERANCE_GIB = 0.3, 0.75
 # After an OOM, for the graphs and activations that the server never came to allocate.
 RETREAT_GIB = 6
@@ -46,8 +47,9 @@ def _is_close_enough(best: Trial | None, goal: Goal) -> bool:
     if not best or best.headroom_gib is None:
         return False
     # A pool at its cap, less the rounding to pages, gains nothing from a higher fraction.
-    is_capped = goal.max_total_tokens and (best.kv_tokens or 0) > goal.max_total_tokens - 256
-    return bool(is_capped) or best.headroom_gib <= goal.margin_gib + TOLERANCE_GIB
+    if goal.max_total_tokens and (best.kv_tokens or 0) > goal.max_total_tokens - 256:
+        return True
+    return best.headroom_gib <= goal.margin_gib + TOLERANCE_GIB
 
 
 def _guess(trials: Sequence[Trial], goal: Goal, slope_gib: float) -> float | None:

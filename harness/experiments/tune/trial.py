@@ -1,4 +1,4 @@
-"""One start at one fraction, and which way it points."""
+"""One start at one fraction, and whether that fraction was too high or too low."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -25,7 +25,7 @@ class Trial:
     headroom_gib: float | None = None  # only of a server that served the load with every feature
     kv_tokens: int | None = None
     free_before_load_gib: float | None = None
-    # By the log: under the first there is no pool, and over the second a feature goes.
+    # From the log: below `floor` there is no KV pool, and above `gate` SGLang turns a feature off.
     floor: float | None = None
     gate: float | None = None
     lacking_gib: float = 0  # for the allocation that failed

@@ -49,7 +49,9 @@ class Tuning:
             return "tuned"
         if self.trials[-1].outcome == "unrelated":
             return "unrelated-failure"
-        return "out-of-starts" if self.is_cut_short else "no-fraction-works"
+        if self.is_cut_short:
+            return "out-of-starts"
+        return "no-fraction-works"
 
 
 def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) -> Tuning:
@@ -57,10 +59,12 @@ def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) 
     plan = make_plan(resolved, say)
     tuning = Tuning(launch, _goal(resolved))
     total_gib = machine_of(options).gpu_memory_mib / 1024
-    fraction: float | None = (plan.forecast and plan.forecast.recommended) or BLIND_START
+    fraction: float | None = BLIND_START
+    if plan.forecast and plan.forecast.recommended:
+        fraction = plan.forecast.recommended
     while fraction and len(tuning.trials) < max_starts:
         say(f"start {len(tuning.trials) + 1}, at {fraction:g}")
-        tuning.trials += [_try(fraction, launch, options, tuning.goal, say)]
+        tuning.trials.append(_try(fraction, launch, options, tuning.goal, say))
         say(str(tuning.trials[-1]))
         fraction = next_fraction(tuning.trials, tuning.goal, total_gib)
     tuning.is_cut_short = fraction is not None
@@ -95,14 +99,14 @@ def _try(
 def _lock(tuning: Tuning, best: Trial, plan: Plan, resolved: ResolvedLaunch) -> None:
     launch, options = resolved.launch, resolved.options
     if tuning.is_cut_short:
-        tuning.notes += ["a higher fraction may hold too; raise --max-starts"]
+        tuning.notes.append("a higher fraction may hold too; raise --max-starts")
     if (last := tuning.trials[-1]).outcome == "unrelated":
-        tuning.notes += [f"the search stopped at {last.fraction:g}, on a failure not of memory"]
+        tuning.notes.append(f"the search stopped at {last.fraction:g}, on a failure not of memory")
     if options.free_gib:
-        tuning.notes += ["not locked, since memory was held back"]
+        tuning.notes.append("not locked, since memory was held back")
         return
     if plan.fraction.source == "test":
-        tuning.notes += [f"the test's own {plan.fraction.value:g} wins until it is removed"]
+        tuning.notes.append(f"the test's own {plan.fraction.value:g} wins until it is removed")
     assert best.headroom_gib is not None
     measured = Measurement(
         at=timestamp(),
