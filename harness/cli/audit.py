@@ -34,9 +34,13 @@ def execute(args: argparse.Namespace) -> int:
     from harness.suites.audit.suite import survey_catalog
     from harness.suites.catalog import Catalog
 
-    catalog, given = Catalog(args), args.engine_version and parse_version(args.engine_version)
-    own = None if args.moe_engine_python else release_of_checkout(catalog.tree.root)
-    version = given or own or installed_version(args.moe_engine_python)
+    catalog, version = Catalog(args), None
+    if args.engine_version:
+        version = parse_version(args.engine_version)
+    elif not args.moe_engine_python:
+        version = release_of_checkout(catalog.tree.root)
+    if not version:
+        version = installed_version(args.moe_engine_python)
     suite = survey_catalog(catalog, version, args.fetch_configs)
     findings = apply_rules(suite)
     if args.json:
@@ -47,7 +51,7 @@ def execute(args: argparse.Namespace) -> int:
         return ExitCode.FAILED
     if not suite.is_empty:
         return ExitCode.OK
-    if catalog.ours and catalog.ours.has_kernel_tests:
+    if catalog.collected and catalog.collected.has_kernel_tests:
         print("kernel tests have no model to audit", file=sys.stderr)
         return ExitCode.OK
     print(catalog.why_empty(), file=sys.stderr)

@@ -51,6 +51,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.suites.plugin.choices import out_folder
 
     checkout = Checkout(args.repo)
+    default_repeat = METRIC_REPEATS if args.metric else 1
     job = BisectJob(
         test=args.test,
         project=str(Path.cwd()),
@@ -61,7 +62,7 @@ def execute(args: argparse.Namespace) -> int:
         build=args.build,
         build_timeout_s=args.build_timeout,
         run_args=arguments.as_pytest_args(args),
-        repeat=args.repeat or (METRIC_REPEATS if args.metric else 1),
+        repeat=args.repeat or default_repeat,
         metric=args.metric,
     )
     outcome = Search(job, Progress().say).run(args.fingerprint)
@@ -70,9 +71,12 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print_json(outcome)
     else:
-        hidden = "skipped commits hide the first bad one, which is among:"
-        print("the first bad commit:" if outcome.first_bad_commit else hidden)
-        print(
-            "\n".join([*(f"  {checkout.describe(c)}" for c in outcome.candidates), *outcome.notes])
-        )
-    return ExitCode.OK if outcome.first_bad_commit else ExitCode.FAILED
+        if outcome.first_bad_commit:
+            print("the first bad commit:")
+        else:
+            print("skipped commits hide the first bad one, which is among:")
+        commits = [f"  {checkout.describe(commit)}" for commit in outcome.candidates]
+        print("\n".join([*commits, *outcome.notes]))
+    if outcome.first_bad_commit:
+        return ExitCode.OK
+    return ExitCode.FAILED

@@ -45,4 +45,6 @@ def execute(args: argparse.Namespace) -> int:
         print_json(diagnosis)
     else:
         print(describe_diagnosis(diagnosis))
-    return ExitCode.OK if diagnosis.category == "none" else ExitCode.FAILED
+    if diagnosis.category == "none":
+        return ExitCode.OK
+    return ExitCode.FAILED

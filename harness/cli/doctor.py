@@ -40,8 +40,12 @@ def execute(args: argparse.Namespace) -> int:
     from harness.runtime.nodes.survey import Survey
 
     rules, runners = load_rules(project_root()), load_runners(project_root())
-    named = args.moe_runner or (None if args.paths else os.environ.get("MOE_HARNESS_RUNNER"))
-    runner = runner_named(named, runners) if named else None
+    named = args.moe_runner
+    if not named and not args.paths:
+        named = os.environ.get("MOE_HARNESS_RUNNER")
+    runner = None
+    if named:
+        runner = runner_named(named, runners)
     if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
         raise InputError(f"--save {args.save}: name a file in a folder that exists")
     if args.save:
@@ -53,7 +57,8 @@ def execute(args: argparse.Namespace) -> int:
     elif args.here or not args.paths:
         snapshots = [survey.of_this_machine(runner)]
     snapshots[:0] = read_labelled(list(map(Path, args.paths)), snapshots)
-    snapshots = [snapshot.held_to(runner) if runner else snapshot for snapshot in snapshots]
+    if runner:
+        snapshots = [snapshot.held_to(runner) for snapshot in snapshots]
 
     findings = judge(snapshots, rules)
     if args.json:
@@ -62,5 +67,6 @@ def execute(args: argparse.Namespace) -> int:
         print(describe_examination(snapshots, findings))
     if args.save:
         save_snapshots(args.save, snapshots)
-    is_bad = any(finding.severity == "error" for finding in findings)
-    return ExitCode.INFRASTRUCTURE if is_bad else ExitCode.OK
+    if any(finding.severity == "error" for finding in findings):
+        return ExitCode.INFRASTRUCTURE
+    return ExitCode.OK

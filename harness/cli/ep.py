@@ -42,7 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    return _traffic(args) if args.action == "traffic" else _trial(args)
+    if args.action == "traffic":
+        return _traffic(args)
+    return _trial(args)
 
 
 def _add_trial_arguments(add: Callable[..., object], is_check: bool) -> None:
@@ -51,11 +53,12 @@ def _add_trial_arguments(add: Callable[..., object], is_check: bool) -> None:
         metavar="NAME",
         help="kernels (the default on one GPU node), torch, deepep or deepep-elastic",
     )
-    ranks = (
-        "default: 2,4,8, up to every GPU" if is_check else "default: every GPU, or 8 streams on one"
-    )
-    add("--ranks", type=counts, metavar="N,..." if is_check else "N", help=ranks)
-    modes = f"bf16, fp8, low-latency, {'graph, ' * is_check}all-reduce (default: all it has)"
+    if is_check:
+        add("--ranks", type=counts, metavar="N,...", help="default: 2,4,8, up to every GPU")
+        modes = "bf16, fp8, low-latency, graph, all-reduce (default: all it has)"
+    else:
+        add("--ranks", type=counts, metavar="N", help="default: every GPU, or 8 streams on one")
+        modes = "bf16, fp8, low-latency, all-reduce (default: all it has)"
     add("--mode", dest="modes", type=lambda text: text.split(","), metavar="NAME,...", help=modes)
     add("--streams", action="store_true", help="ranks are streams of one process, on one GPU")
     wait = "the longest that a kernel waits (default: 10)"
@@ -106,7 +109,9 @@ def _trial(args: argparse.Namespace) -> int:
         print(describe_outcome(outcome))
     if outcome.has_lost_a_node:
         return ExitCode.INFRASTRUCTURE
-    return ExitCode.OK if outcome.outcome == "passed" else ExitCode.FAILED
+    if outcome.outcome != "passed":
+        return ExitCode.FAILED
+    return ExitCode.OK
 
 
 def _traffic(args: argparse.Namespace) -> int:

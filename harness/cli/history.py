@@ -44,10 +44,9 @@ def execute(args: argparse.Namespace) -> int:
 def _add(args: argparse.Namespace) -> int:
     """Add results. Adding them again changes nothing."""
     from harness.results.history.junit import ImportOrigin, JunitReader
-    from harness.results.history.records import parse_time
     from harness.results.history.store import open_history
 
-    at = None if args.at is None else parse_time(args.at)
+    at = _time_if_given(args.at)
     reader = JunitReader(ImportOrigin(args.commit, args.runner, at, args.mode))
     entries = [entry for path in args.paths for entry in reader.read(Path(path))]
     with open_history(args.db, write=True) as history:
@@ -64,13 +63,12 @@ def _add(args: argparse.Namespace) -> int:
 def _trends(args: argparse.Namespace) -> int:
     """List the alerts that stand."""
     from harness.core.records import timestamp
-    from harness.results.history.records import parse_time
     from harness.results.history.store import open_history
     from harness.results.history.trends import find_trends
     from harness.results.report.alerts import describe_trends
 
     with open_history(args.db) as history:
-        trends = find_trends(history, None if args.now is None else parse_time(args.now))
+        trends = find_trends(history, _time_if_given(args.now))
         future = history.count_from_the_future()
     if future:
         print(
@@ -94,9 +92,9 @@ def _reset(args: argparse.Namespace) -> int:
         known = [s for s in history.all_series() if args.runner in (None, s.runner)]
         chosen = [s for s in known if covers(args.test, s.test, history.launch_of(s))]
     if not chosen:
-        hint = (
-            suggest(args.test, {s.test for s in known}) if 0 < len(known) < 20 else "see `report`"
-        )
+        hint = "see `report`"
+        if 0 < len(known) < 20:
+            hint = suggest(args.test, {series.test for series in known})
         raise InputError(f"{args.db} has no {args.test} on {args.runner or 'any runner'}; {hint}")
     with open_history(args.db, write=True) as history:
         for series in chosen:
@@ -110,13 +108,12 @@ def _reset(args: argparse.Namespace) -> int:
 
 def _remove(args: argparse.Namespace) -> int:
     """Delete results that were added by mistake."""
-    from harness.results.history.records import parse_time
     from harness.results.history.store import open_history
 
     if args.commit is None and args.after is None:
         raise InputError("name the results to remove, with --commit or --after")
-    after = None if args.after is None else parse_time(args.after)
-    with open_history(args.db):  # so that a slip in its name makes no new one
+    after = _time_if_given(args.after)
+    with open_history(args.db):  # so that a typo in its name does not create a new history
         pass
     with open_history(args.db, write=True) as history:
         removed = history.remove(args.commit, after)
@@ -127,6 +124,14 @@ def _remove(args: argparse.Namespace) -> int:
     else:
         print(f"removed {removed} result(s) from {args.db}")
     return ExitCode.OK
+
+
+def _time_if_given(text: str | None) -> int | None:
+    from harness.results.history.records import parse_time
+
+    if text is None:
+        return None
+    return parse_time(text)
 
 
 _ACTIONS = {"add": _add, "trends": _trends, "reset": _reset, "remove": _remove}

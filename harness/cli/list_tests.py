@@ -28,4 +28,5 @@ def execute(args: argparse.Namespace) -> int:
         print(launch_table(entries))
     if not entries:
         print(catalog.why_empty(), file=sys.stderr)
-    return ExitCode.OK if entries else ExitCode.NOTHING_SELECTED
+        return ExitCode.NOTHING_SELECTED
+    return ExitCode.OK

@@ -34,7 +34,9 @@ def execute(args: argparse.Namespace) -> int:
     set_results_aside(args.out)  # or a merge that fails would leave the last one's pass
     if not paths and not args.plan:
         raise InputError("name the runs to merge")
-    plan = args.plan and read_record(args.plan, ShardPlan)
+    plan = None
+    if args.plan:
+        plan = read_record(args.plan, ShardPlan)
     diagnose = failure_diagnoser(project_signatures(project_root()))
     run = merge_runs(paths, args.out, diagnose, plan, Progress().say)
     write_results(run, args.out)

@@ -42,7 +42,9 @@ def execute(args: argparse.Namespace) -> int:
 
     if args.out:
         check_output(args.out, Kind.PLAN)
-    catalog, budget_s = Catalog(args), args.budget_minutes and 60 * args.budget_minutes
+    catalog, budget_s = Catalog(args), None
+    if args.budget_minutes:
+        budget_s = 60 * args.budget_minutes
     catalog.check_suites()
     if args.moe_runner:
         check_runner_fits(catalog, args.moe_runner)
@@ -58,4 +60,6 @@ def execute(args: argparse.Namespace) -> int:
         print_json(actions_matrix(plan), indent=None)
     elif not is_empty:
         print(partition_table(plan))
-    return ExitCode.NOTHING_SELECTED if is_empty else ExitCode.OK
+    if is_empty:
+        return ExitCode.NOTHING_SELECTED
+    return ExitCode.OK

@@ -33,7 +33,9 @@ def execute(args: argparse.Namespace) -> int:
     from harness.runtime.provision.configs import find_config
 
     runner = runner_named(args.runner, load_runners(project_root()))
-    version = parse_version(args.engine_version) if args.engine_version else NEWEST
+    version = NEWEST
+    if args.engine_version:
+        version = parse_version(args.engine_version)
     flags = parse_flags(runner.args) | parse_flags(args.server_flags)
     for complaint in filter(None, map(misspelling, flags)):
         raise InputError(complaint)

@@ -27,9 +27,13 @@ def execute(args: argparse.Namespace) -> int:
     from harness.results.report.pruning import choose_to_delete, delete, find_evidence
 
     found = list(find_evidence(args.folder, time.time()))
-    chosen = choose_to_delete(found, args.days * DAY_S, args.max_gib and args.max_gib * 2**30)
-    for evidence in () if args.dry_run else chosen:
-        delete(evidence, args.folder)
+    max_bytes = None
+    if args.max_gib:
+        max_bytes = args.max_gib * 2**30
+    chosen = choose_to_delete(found, args.days * DAY_S, max_bytes)
+    if not args.dry_run:
+        for evidence in chosen:
+            delete(evidence, args.folder)
     folders, freed = [str(e.folder) for e in chosen], sum(e.size_bytes for e in chosen)
     if args.json:
         print_json({"deleted": folders, "freed_bytes": freed, "kept": len(found) - len(chosen)})

@@ -29,8 +29,12 @@ def execute(args: argparse.Namespace) -> int:
 
     if args.db and (args.paths or args.runner):
         raise InputError("--db reports on the whole history; `history add` puts a run into it")
-    paths = [args.db] if args.db else [Path(path) for path in args.paths or ["out"]]
-    html = args.html or (None if args.markdown else Path("report.html"))
+    paths = [Path(path) for path in args.paths or ["out"]]
+    if args.db:
+        paths = [args.db]
+    html = args.html
+    if not html and not args.markdown:
+        html = Path("report.html")
     inputs = [path / name for path in paths for name in ("", "junit.xml", "results.json")]
     if html:
         check_output(html, Kind.PAGE, inputs)

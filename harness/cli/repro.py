@@ -48,13 +48,19 @@ def execute(args: argparse.Namespace) -> int:
     signatures = project_signatures(root, args.moe_signatures)
     original = read_original(args.source, signatures)
     runners = load_runners(root)
-    cluster = original.cluster if original.cluster in runners and not args.moe_rehearse else None
-    args.moe_runner = args.moe_runner or cluster or (CPU if original.is_cpu else None)
+    if not args.moe_runner:
+        if original.cluster in runners and not args.moe_rehearse:
+            args.moe_runner = original.cluster
+        elif original.is_cpu:
+            args.moe_runner = CPU
     options = settings_from(args, root, out_folder(args, root), runners)
-    allowed = [*args.allow, *(["--trust-remote-code"] if args.trust_remote_code else [])]
-    replay = Replay(original, options, args.model and as_typed(args.model), allowed)
-
-    preview, text = replay.preview(), sys.stderr if args.json else sys.stdout
+    allowed = list(args.allow)
+    if args.trust_remote_code:
+        allowed.append("--trust-remote-code")
+    model = as_typed(args.model) if args.model else None
+    replay = Replay(original, options, model, allowed)
+    preview = replay.preview()
+    text = sys.stderr if args.json else sys.stdout
     print(describe_preview(replay, preview), file=text, flush=True)
     try:
         if not args.moe_dry_run:
@@ -63,7 +69,7 @@ def execute(args: argparse.Namespace) -> int:
                 say = progress.about(f"run {number} of {args.repeat}")
                 diagnosis = replay.run_once(say, keep_pass=args.repeat == 1)
                 say(diagnosis.category if diagnosis else "passed")
-    finally:  # an interrupted hunt still has a result
+    finally:  # an interrupted series of runs still has a result
         if replay.tally.runs:
             print(describe_outcome(replay), file=text)
         if args.json and (replay.tally.runs or args.moe_dry_run):

@@ -52,9 +52,12 @@ def execute(args: argparse.Namespace) -> int:
     from harness.suites.scope import choose_scope
 
     forwarded = [*args.pytest_arg]
-    forwarded += [f"--numprocesses={args.n}"] if args.n else []
-    forwarded += [f"-k={args.k}"] if args.k else []
-    forwarded += ["-x"] if args.x else []
+    if args.n:
+        forwarded.append(f"--numprocesses={args.n}")
+    if args.k:
+        forwarded.append(f"-k={args.k}")
+    if args.x:
+        forwarded.append("-x")
     if not args.moe_dry_run:
         wanted = out_folder(args, project_root())
         if (out := claim_out_folder(wanted, is_chosen=bool(args.moe_out))) != wanted:

@@ -45,16 +45,21 @@ def execute(args: argparse.Namespace) -> int:
         runner = msgspec.structs.replace(options.runner, margin_gib=args.margin_gib)
         options = replace(options, runner=runner)
     launches, skipped = tunable(collected.tests, options, collected.context.runners)
-    for line in skipped or ([] if launches else [collected.why_empty]):
+    for line in skipped:
         print(line, file=sys.stderr)
+    if not skipped and not launches:
+        print(collected.why_empty, file=sys.stderr)
 
-    tunings, text = [], sys.stderr if args.json else sys.stdout
+    tunings = []
+    text = sys.stderr if args.json else sys.stdout
     for launch in launches:
         say = progress.about(PurePath(launch.id).name)
-        tunings += [tune(launch, options, args.max_starts, say)]
+        tunings.append(tune(launch, options, args.max_starts, say))
         print(describe_tuning(tunings[-1], options.out), file=text, flush=True)
     if args.json:
         print_json({"runner": options.runner.name, "launches": list(map(tuning_as_json, tunings))})
     if not tunings:
         return ExitCode.NOTHING_SELECTED
-    return ExitCode.OK if all(tuning.best for tuning in tunings) else ExitCode.FAILED
+    if all(tuning.best for tuning in tunings):
+        return ExitCode.OK
+    return ExitCode.FAILED

@@ -34,7 +34,10 @@ def execute(args: argparse.Namespace) -> int:
     from harness.runtime.watch import watch_command
     from harness.runtime.watchdog.describe import describe_verdict
 
-    if not (argv := args.command[1:] if args.command[:1] == ["--"] else args.command):
+    argv = args.command
+    if argv[:1] == ["--"]:
+        argv = argv[1:]
+    if not argv:
         raise InputError("name the command after --, as in: moe-harness watch -- torchrun ...")
     stream = (sys.stderr if args.json else sys.stdout).buffer
 
@@ -50,12 +53,9 @@ def execute(args: argparse.Namespace) -> int:
     if verdict:
         print(f"\n{describe_verdict(verdict)}\nevidence: {near(folder)}", file=sys.stderr)
     if args.json:
-        print_json(
-            {
-                "outcome": "passed" if not verdict else "hung" if verdict.is_hang else "failed",
-                "diagnosis": verdict.diagnosis if verdict else Diagnosis(),
-                "suspects": verdict.suspects if verdict else [],
-                "evidence": str(folder),
-            }
-        )
+        report = {"outcome": "passed", "diagnosis": Diagnosis(), "suspects": []}
+        if verdict:
+            report["outcome"] = "hung" if verdict.is_hang else "failed"
+            report |= {"diagnosis": verdict.diagnosis, "suspects": verdict.suspects}
+        print_json(report | {"evidence": str(folder)})
     return ExitCode.FAILED if verdict else ExitCode.OK

@@ -1,14 +1,14 @@
-"""The tests that a command's paths and options select, ours and SGLang's."""
+"""The tests that a command's paths and options select: pytest's and SGLang's own."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import InputError, suggest
 from harness.core.records import Selection
-from harness.core.registration import SMOKE_SUITE
+from harness.core.registration import SMOKE_SUITE, Launch
 from harness.results.report.listing import describe_launch
 from harness.suites.plugin import arguments
 from harness.suites.sglang.registration import FileRegistration
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 class Catalog:
     def __init__(self, args: Namespace) -> None:
         self.args = args
-        is_smoke = args.moe_suite == SMOKE_SUITE and not args.paths  # which ships with the package
-        self.tree = SglangTree(Path.cwd()) if is_smoke else scan(args.paths)
+        if args.moe_suite == SMOKE_SUITE and not args.paths:  # it ships with the package
+            self.tree = SglangTree(Path.cwd())
+        else:
+            self.tree = scan(args.paths)
 
     @property
     def selection(self) -> Selection:
@@ -37,41 +39,51 @@ class Catalog:
         )
 
     @cached_property
-    def ours(self) -> "Collected | None":
-        if not self.tree.has_ours:
+    def collected(self) -> "Collected | None":
+        """What pytest finds, or None if all of the files are SGLang's own."""
+        if not self.tree.has_pytest_files:
             return None
-        # pytest takes longer to load than to list theirs
+        # Imported late, since loading pytest takes longer than listing SGLang's files.
         from harness.suites.plugin.embedded import collect
 
         return collect(self.pytest_args)
 
     @property
     def pytest_args(self) -> list[str]:
-        return [*arguments.as_pytest_args(self.args), *self.tree.our_args]
+        return [*arguments.as_pytest_args(self.args), *self.tree.pytest_args]
 
     @cached_property
-    def theirs(self) -> list[FileRegistration]:
+    def sglang_registrations(self) -> list[FileRegistration]:
         return list(filter(self.selects, self.tree.registrations))
 
     @property
     def sglang_files(self) -> Sequence[FileRegistration]:
         """A file runs once, however many of its registrations are selected."""
         by_file: dict[str, FileRegistration] = {}
-        for registration in sorted(self.theirs, key=lambda each: each.disabled is not None):
+        for registration in sorted(
+            self.sglang_registrations, key=lambda each: each.disabled is not None
+        ):
             by_file.setdefault(registration.file, registration)
         return list(by_file.values())
 
+    @property
+    def launch_units(self) -> Mapping[Launch, list[str]]:
+        """The ids of each collected launch's tests."""
+        if not self.collected:
+            return {}
+        return self.collected.units
+
     def entries(self) -> list[dict[str, Any]]:
         """As `list` shows them."""
-        runner, ours = self.args.moe_runner, self.ours.listed if self.ours else {}
-        return [
-            *(
-                describe_launch(launch, tests, runner)
-                for launch, tests in ours.items()
-                if runner in (None, *launch.runners)
-            ),
-            *(_describe(r) for r in self.theirs if not runner or r.runner_config in (None, runner)),
-        ]
+        runner, entries = self.args.moe_runner, []
+        if self.collected:
+            for launch, tests in self.collected.listed.items():
+                if runner in (None, *launch.runners):
+                    entries.append(describe_launch(launch, tests, runner))
+        for registration in self.sglang_registrations:
+            if not runner or registration.runner_config in (None, runner):
+                entries.append(_describe(registration))
+        return entries
 
     def check_suites(self) -> None:
         """One misspelt name in a list of suites must not quietly shrink the run."""
@@ -79,22 +91,23 @@ class Catalog:
         if len(names) == 1 or self.args.paths:
             return
         known = {registration.suite for registration in self.tree.registrations}
-        known |= self.ours.suites if self.ours else set()
+        if self.collected:
+            known |= self.collected.suites
         for name in (name for name in names if name and name not in known):
             raise InputError(f"no test is in the suite {name}; {suggest(name, known)}")
 
     def why_empty(self) -> str:
         suite, registrations = self.args.moe_suite, self.tree.registrations
         if not registrations:
-            return self.ours.why_empty if self.ours else "no registered test was selected"
+            if self.collected:
+                return self.collected.why_empty
+            return "no registered test was selected"
         if not (in_suite := [r for r in registrations if r.suite == suite]):
+            if not suite:
+                return "no test was selected"
             known = {registration.suite for registration in registrations}
-            return (
-                f"no test is in the suite {suite}; {suggest(suite, known)}"
-                if suite
-                else "no test was selected"
-            )
-        forms = sorted({f"--hw {r.backend}{' --nightly' * r.nightly}" for r in in_suite})
+            return f"no test is in the suite {suite}; {suggest(suite, known)}"
+        forms = sorted(set(map(_flags_that_select, in_suite)))
         return f"no test was selected; those of {suite} are registered for {' and '.join(forms)}"
 
     def selects(self, registration: FileRegistration) -> bool:
@@ -106,6 +119,13 @@ class Catalog:
         # As in run_suite.py, where --hw is always given and no --nightly means "not nightly".
         compares_nightly = args.nightly or (args.hw and args.moe_suite)
         return not compares_nightly or registration.nightly == args.nightly
+
+
+def _flags_that_select(registration: FileRegistration) -> str:
+    flags = f"--hw {registration.backend}"
+    if registration.nightly:
+        flags += " --nightly"
+    return flags
 
 
 def _describe(registration: FileRegistration) -> dict[str, Any]:

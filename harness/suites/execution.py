@@ -1,4 +1,4 @@
-"""Run a scope: SGLang's files first, then ours, into one record."""
+"""Run a scope: SGLang's files first, then the pytest tests, into one record."""
 
 import shlex
 from argparse import Namespace
@@ -40,11 +40,12 @@ def run_scope(scope: Scope, pytest_args: Sequence[str], say: ProgressFn) -> int:
     catalog.check_suites()
     for stray in catalog.tree.named_strays:  # it would drop out in silence
         raise InputError(f"{stray} registers no test, so it cannot run")
-    if not files and scope.units is None and catalog.tree.has_ours:
+    if not files and scope.units is None and catalog.tree.has_pytest_files:
         return run_tests([*pytest_args, *catalog.pytest_args])
     if not files and not scope.launches:
         return _run_nothing(scope)
-    record = _carry_on(scope, scope.carried, say) if scope.carried else _new_record(scope)
+
+    record = _starting_record(scope, say)
     failed_before = failed_tests(record)
     if not catalog.args.moe_dry_run:
         set_results_aside(scope.options.out)
@@ -54,17 +55,21 @@ def run_scope(scope: Scope, pytest_args: Sequence[str], say: ProgressFn) -> int:
         # Listed from the start, so that neither a kill nor a filter makes them vanish.
         by_id = {result.id: result for result in (*record.results, *_pending(scope.launches))}
         record.results = list(by_id.values())
-    codes = [_run_files(scope, record, say)] if files else []
+    codes = []
+    if files:
+        codes.append(_run_files(scope, record, say))
     if scope.launches:
         only = [f"--only-launch={launch.id}" for launch in scope.launches]
         started_run = StartedRun(record, scope.earlier, failed_before)
-        codes += [run_tests([*pytest_args, *only, *catalog.pytest_args], started_run)]
+        codes.append(run_tests([*pytest_args, *only, *catalog.pytest_args], started_run))
     faults = [code for code in codes if code not in (ExitCode.OK, ExitCode.NOTHING_SELECTED)]
     if faults:
         return max(faults)
     # Some shard has to hold the disabled tests.
     is_all_skipped = {result.outcome for result in record.results} == {"skipped"}
-    return ExitCode.OK if scope.plan and is_all_skipped else codes[-1]
+    if scope.plan and is_all_skipped:
+        return ExitCode.OK
+    return codes[-1]
 
 
 def _run_nothing(scope: Scope) -> int:
@@ -101,10 +106,11 @@ def _run_files(scope: Scope, record: Run, say: ProgressFn) -> int:
 
 def _refuse_our_options(args: Namespace, file: FileRegistration) -> None:
     given = [flag for flag in _FOR_OUR_SERVERS if getattr(args, arguments.destination(flag))]
-    if given or args.k:
-        flag = given[0] if given else "-k"
+    if args.k:
+        given.append("-k")
+    if given:
         raise InputError(
-            f"{file.file} runs whole and starts its own server, so {flag} cannot apply"
+            f"{file.file} runs whole and starts its own server, so {given[0]} cannot apply"
         )
 
 
@@ -127,6 +133,12 @@ def _pending(launches: Mapping[Launch, Sequence[str]]) -> list[Result]:
         for launch, tests in launches.items()
         for test in tests
     ]
+
+
+def _starting_record(scope: Scope, say: ProgressFn) -> Run:
+    if scope.carried:
+        return _carry_on(scope, scope.carried, say)
+    return _new_record(scope)
 
 
 def _carry_on(scope: Scope, earlier: Run, say: ProgressFn) -> Run:

@@ -17,7 +17,7 @@ MAX_SHARDS = 256  # the jobs that one Actions matrix can make
 
 def units_in(catalog: Catalog, runner: str | None) -> Iterator[Unit]:
     """Without a runner, every launch, at its slowest runner's estimate."""
-    for launch, tests in catalog.ours.units.items() if catalog.ours else ():
+    for launch, tests in catalog.launch_units.items():
         if runner in (None, *launch.runners):
             est_time = max(map(launch.est_time, [runner] if runner else launch.runners))
             yield Unit(launch.id, tests, est_time, bool(launch.registration.disabled))
@@ -46,7 +46,10 @@ def make_plan(
 
 def check_runner_fits(catalog: Catalog, runner: str) -> None:
     """SGLang's suites are each for one machine, so its files are not filtered but refused."""
-    runners = catalog.ours.context.runners if catalog.ours else load_runners(catalog.tree.root)
+    if catalog.collected:
+        runners = catalog.collected.context.runners
+    else:
+        runners = load_runners(catalog.tree.root)
     runner_named(runner, runners)
     for file in catalog.sglang_files:
         if file.runner_config in runners and file.runner_config != runner:
@@ -54,7 +57,7 @@ def check_runner_fits(catalog: Catalog, runner: str) -> None:
 
 
 def check_plan_fits(plan: ShardPlan, catalog: Catalog) -> None:
-    """Or a test would be in no shard, and nobody would know."""
+    """Refuse a plan that does not have each selected test exactly once."""
     planned = [id for partition in plan.partitions for id in partition.tests]
     found = {unit.id for unit in units_in(catalog, plan.runner)}
     for ids, fault in (
@@ -73,8 +76,11 @@ def _seconds(
     if args.partition_model_file:
         known |= modelled_seconds(args.partition_model_file, args.moe_suite, say)
     if db := history_path(args.moe_history):
-        if runner and db.exists():
-            known |= measured_seconds(units, db, runner, "cpu" if runner == CPU else "real")
+        if not runner:
+            say(f"no times from {db}: name a --runner")
+        elif not db.exists():
+            say(f"no times from {db}: it does not exist yet")
         else:
-            say(f"no times from {db}: {'it does not exist yet' if runner else 'name a --runner'}")
-    return {u.id: 0 if u.is_disabled else known.get(u.id, u.est_time) for u in units}
+            known |= measured_seconds(units, db, runner, "cpu" if runner == CPU else "real")
+    known |= {unit.id: 0 for unit in units if unit.is_disabled}
+    return {unit.id: known.get(unit.id, unit.est_time) for unit in units}

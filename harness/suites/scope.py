@@ -34,25 +34,28 @@ class Scope:
 
     @cached_property
     def options(self) -> RunOptions:
-        if ours := self.catalog.ours:
-            return ours.context.options
+        if collected := self.catalog.collected:
+            return collected.context.options
         args, root = self.catalog.args, self.catalog.tree.root
         return settings_from(args, root, out_folder(args, root), load_runners(root))
 
     @cached_property
     def files(self) -> list[FileRegistration]:
         by_id = {file.file: file for file in self.catalog.sglang_files}
-        return [by_id[id] for id in (by_id if self.units is None else self.units) if id in by_id]
+        if self.units is None:
+            return list(by_id.values())
+        return [by_id[id] for id in self.units if id in by_id]
 
     @cached_property
     def launches(self) -> dict[Launch, list[str]]:
-        units = self.catalog.ours.units if self.catalog.ours else {}
+        units = self.catalog.launch_units
         return {k: tests for k, tests in units.items() if self.units is None or k.id in self.units}
 
 
 def choose_scope(args: Namespace, say: ProgressFn) -> Scope:
     """Completes `args` with what a plan or an earlier run says."""
-    args.moe_runner = args.moe_runner or (CPU if args.hw == CPU else None)
+    if not args.moe_runner and args.hw == CPU:
+        args.moe_runner = CPU
     index, size = args.auto_partition_id, args.auto_partition_size
     if args.failed:
         if args.plan or index is not None or size:
@@ -68,7 +71,9 @@ def choose_scope(args: Namespace, say: ProgressFn) -> Scope:
         scope = _from_plan(args, plan := read_record(args.plan, ShardPlan))
     else:
         scope = Scope(Catalog(args))
-        runner = None if args.moe_rehearse else scope.options.runner.name
+        runner = None
+        if not args.moe_rehearse:
+            runner = scope.options.runner.name
         plan = make_plan(scope.catalog, runner, size, None, say)
     if size not in (None, count := len(plan.partitions)):
         raise InputError(f"{args.plan} has {count} shards, not {size}")
@@ -105,8 +110,10 @@ def _failed_before(args: Namespace) -> Scope:
         raise InputError(f"{gone[0]} failed in {args.failed}, but is not among the tests here")
     scope.units = list(dict.fromkeys(filter(None, found.values())))
     scope.earlier = [result for result in run.results if not result.is_waiting]
-    scope.carried = run if is_folder_of(scope.options.out, args.failed) else None
-    scope.why_empty = None if failed else f"nothing failed in {args.failed}"
+    if is_folder_of(scope.options.out, args.failed):
+        scope.carried = run
+    if not failed:
+        scope.why_empty = f"nothing failed in {args.failed}"
     return scope
 
 
@@ -117,14 +124,17 @@ def _adopt(selection: Selection, args: Namespace) -> None:
 
 
 def _files_if_all_here(results: list[Result]) -> list[str]:
-    """Else the default folders, which also find the shipped smoke test."""
+    """An empty list means the default folders, which also find the shipped smoke test."""
     files = dict.fromkeys(file_of(result.id) for result in results)
-    return list(files) if all(Path(file).is_file() for file in files) else []
+    if all(Path(file).is_file() for file in files):
+        return list(files)
+    return []
 
 
 def _on_runner(args: Namespace, runner: str | None, source: str) -> Scope:
     """Results from another machine would be filed, and merged, as this one's."""
-    args.moe_runner = args.moe_runner or (CPU if runner == CPU else None)
+    if not args.moe_runner and runner == CPU:
+        args.moe_runner = CPU
     scope = Scope(Catalog(args))
     if runner and not args.moe_rehearse and (here := scope.options.runner.name) != runner:
         raise InputError(f"{source} {runner}, and this is {here}")

@@ -110,7 +110,7 @@ def test_selection_follows_run_suite_and_imports_nothing(command, tmp_path, monk
 def test_our_files_are_found_among_theirs(tmp_path, text):
     write_theirs(tmp_path, "test_a.py")
     (ours := tmp_path / "test/registered/test_b.py").write_text(text)
-    assert scan([str(tmp_path)]).our_args == [f"--rootdir={tmp_path}", str(ours)]
+    assert scan([str(tmp_path)]).pytest_args == [f"--rootdir={tmp_path}", str(ours)]
 
 
 def test_only_printed_numbers_are_metrics():

@@ -8,21 +8,21 @@ from harness.engines.installation import NEWEST
 from harness.engines.memory.describe import explain_default
 from harness.serving.fraction import PLANNER
 from harness.suites.audit.finding import AuditFinding
-from harness.suites.audit.sglang_files import TheirCase
+from harness.suites.audit.sglang_files import SglangCase
 from harness.suites.audit.suite import AuditCase, Suite
 
 
 def describe_audit(suite: Suite, findings: Sequence[AuditFinding]) -> str:
     errors = sum(finding.severity == "error" for finding in findings)
     tally = f"{errors} error(s) and {len(findings) - errors} warning(s)"
-    launches = len(suite.cases) + len(suite.theirs.cases)
+    launches = len(suite.cases) + len(suite.sglang_files.cases)
     lines = [f"{tally} in {launches} launch(es), for SGLang {suite.version or NEWEST}"]
     if not suite.version and any(suite.locks.values()):
-        lines += [
+        lines.append(
             "SGLang is not installed, so a lock's release needs --engine-version to be checked"
-        ]
+        )
     # There can be hundreds of these, which have their own short list.
-    listed = suite.theirs.unread.keys() | suite.theirs.unplanned.keys()
+    listed = suite.sglang_files.unread.keys() | suite.sglang_files.unplanned.keys()
     others = (f for f in findings if f.id != "unplanned" or f.runner or f.subject not in listed)
     described = map(_describe_finding, others)
     return "\n".join([*_not_judged(suite), *_departures(suite), *described, *lines])
@@ -33,17 +33,21 @@ def audit_as_json(suite: Suite, findings: Sequence[AuditFinding]) -> dict[str, o
         "engine_version": str(suite.version or NEWEST),
         "findings": findings,
         "launches": list(map(_case_as_json, suite.cases))
-        + list(map(_their_case_as_json, suite.theirs.cases)),
-        "unread": [{"file": file, "reason": why} for file, why in suite.theirs.unread.items()],
-        "unplanned": [{"id": id, "reason": why} for id, why in suite.theirs.unplanned.items()],
+        + list(map(_sglang_case_as_json, suite.sglang_files.cases)),
+        "unread": [
+            {"file": file, "reason": why} for file, why in suite.sglang_files.unread.items()
+        ],
+        "unplanned": [
+            {"id": id, "reason": why} for id, why in suite.sglang_files.unplanned.items()
+        ],
     }
 
 
 def _not_judged(suite: Suite) -> Iterator[str]:
-    if unread := suite.theirs.unread:
+    if unread := suite.sglang_files.unread:
         yield f"could not read the launch flags of {len(unread)} file(s):"
         yield from (*(f"  {file}: {why}" for file, why in unread.items()), "")
-    if reasons := Counter(suite.theirs.unplanned.values()):
+    if reasons := Counter(suite.sglang_files.unplanned.values()):
         yield f"read, but could not plan, {reasons.total()} launch(es), which --json lists:"
         yield from (*(f"  {count}: {why}" for why, count in reasons.most_common()), "")
 
@@ -55,23 +59,29 @@ def _departures(suite: Suite) -> Iterator[str]:
             yield f"note: {where}\n  {explain_default(choice.forecast)}\n"
 
 
-def _their_case_as_json(case: TheirCase) -> dict[str, object]:
+def _sglang_case_as_json(case: SglangCase) -> dict[str, object]:
     forecast = case.forecast
     facts = {"id": case.id, "runner": case.runner, "verdict": forecast.shown_verdict}
     return facts | {"fraction": case.fraction, "recommended": forecast.recommended}
 
 
 def _describe_finding(finding: AuditFinding) -> str:
-    where = f"{finding.subject} on {finding.runner}" if finding.runner else finding.subject
+    where = finding.subject
+    if finding.runner:
+        where += f" on {finding.runner}"
     return f"{finding.severity}: {where}: {finding.id}\n{textwrap.indent(finding.message, '  ')}\n"
 
 
 def _case_as_json(case: AuditCase) -> dict[str, object]:
-    forecast = case.choice and case.choice.forecast
+    fraction, verdict, recommended = None, None, None
+    if case.choice:
+        fraction = case.choice.fraction
+        if forecast := case.choice.forecast:
+            verdict, recommended = forecast.shown_verdict, forecast.recommended
     return {
         "id": case.launch.id,
         "runner": case.runner.name,
-        "fraction": case.choice and case.choice.fraction,
-        "verdict": forecast and forecast.shown_verdict,
-        "recommended": forecast and forecast.recommended,
+        "fraction": fraction,
+        "verdict": verdict,
+        "recommended": recommended,
     }

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from packaging.version import Version
 
+from harness.core.architecture import Architecture
 from harness.core.errors import HarnessError, InputError
 from harness.core.flags import Flags, parse_flags
 from harness.core.model import Model
@@ -29,7 +30,7 @@ _MENTIONS_A_SERVER = re.compile(rb"launch_|start_server|[Ss]erver\w*Base|\bserve
 
 
 @dataclass(frozen=True)
-class TheirCase:
+class SglangCase:
     id: str
     runner: str
     forecast: Forecast
@@ -48,7 +49,7 @@ class SglangFiles:
     misplaced: list[str] = field(default_factory=list)  # our files among them
     without_main: set[str] = field(default_factory=set)
     flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each launch that was read
-    cases: list[TheirCase] = field(default_factory=list)
+    cases: list[SglangCase] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)  # launches whose flags are not static
     unplanned: dict[str, str] = field(default_factory=dict)  # read, but with no config or profile
 
@@ -72,14 +73,18 @@ class Surveyor:
             except InputError as error:
                 files.broken[file] = str(error)
                 continue
-            files.unregistered += [] if registrations else [file]
-            files.registrations += (selected := list(filter(is_selected, registrations)))
+            if not registrations:
+                files.unregistered.append(file)
+            selected = list(filter(is_selected, registrations))
+            files.registrations += selected
             enabled = [each for each in selected if each.disabled is None]
             if enabled and not runs_its_tests(module):
                 files.without_main.add(file)
             on_cuda = [each for each in enabled if each.backend == "cuda"]
-            launches = list(launches_in(module, self.tree.root)) if on_cuda else []
-            if on_cuda and not launches and _MENTIONS_A_SERVER.search(source):
+            if not on_cuda:
+                continue
+            launches = list(launches_in(module, self.tree.root))
+            if not launches and _MENTIONS_A_SERVER.search(source):
                 files.unread[file] = "it seems to start a server, in a way that is not known"
             for launch in launches:
                 if isinstance(launch, Unread):
@@ -91,7 +96,9 @@ class Surveyor:
     def _plan(
         self, file: str, launch: StaticLaunch, where: Sequence[FileRegistration], files: SglangFiles
     ) -> None:
-        id = f"{file}[{launch.name}]" if launch.name else f"{file}:{launch.line}"
+        id = f"{file}:{launch.line}"
+        if launch.name:
+            id = f"{file}[{launch.name}]"
         files.flags[id] = launch.flags
         machines = {runner.name: runner for each in where for runner in self._machines(each)}
         if not machines:
@@ -99,9 +106,10 @@ class Surveyor:
         for runner in (r for r in machines.values() if self.only_runner in (None, r.name)):
             try:
                 weights = Weights(Model(launch.model), runner, self.tree.root)
-                config = (
-                    weights.architecture() if self.fetches_configs else weights.known_architecture()
-                )
+                if self.fetches_configs:
+                    config: Architecture | None = weights.architecture()
+                else:
+                    config = weights.known_architecture()
                 if not config:
                     raise InputError("the model's config is neither shipped nor on disk")
                 flags, env = parse_flags(runner.args) | launch.flags, runner.env | launch.env
@@ -109,7 +117,7 @@ class Surveyor:
                 if deployment.dispatch_tokens and self._hides_dispatch_tokens(file, launch):
                     raise InputError(f"{DISPATCH_TOKENS_VARIABLE} is known only when it runs")
                 files.cases.append(
-                    TheirCase(id, runner.name, make_forecast(deployment, runner.margin_gib))
+                    SglangCase(id, runner.name, make_forecast(deployment, runner.margin_gib))
                 )
             except HarnessError as error:
                 files.unplanned[id] = str(error)
@@ -121,11 +129,10 @@ class Surveyor:
     def _machines(self, registration: FileRegistration) -> Iterator[Runner]:
         """Named by the registration, or else by the jobs that run its suite, or by the suite."""
         jobs = (job for job in self.jobs if registration.suite in job.words)
-        labels = (
-            [registration.runner_config]
-            if registration.runner_config
-            else [m for job in jobs for m in job.machines]
-        )
+        if registration.runner_config:
+            labels = [registration.runner_config]
+        else:
+            labels = [machine for job in jobs for machine in job.machines]
         for label in labels or [registration.suite]:
             if label in self.runners:
                 yield self.runners[label]

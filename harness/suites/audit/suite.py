@@ -42,23 +42,26 @@ class Suite:
     cases: list[AuditCase]
     locks: dict[str, dict[str, LockEntry]]  # by audited runner, then by launch id
     version: Version | None
-    theirs: SglangFiles = field(default_factory=SglangFiles)
+    sglang_files: SglangFiles = field(default_factory=SglangFiles)
     jobs: list[WorkflowJob] | None = None  # of its workflows, if it has any
 
     @property
     def is_empty(self) -> bool:
-        return not (self.launches or self.theirs.registrations)
+        return not (self.launches or self.sglang_files.registrations)
 
 
 def survey_catalog(catalog: Catalog, version: Version | None, fetches_configs: bool) -> Suite:
-    tree, ours, only_runner = catalog.tree, catalog.ours, catalog.args.moe_runner
-    root = ours.context.config.rootpath if ours else tree.root
+    tree, only_runner = catalog.tree, catalog.args.moe_runner
+    root = tree.root
+    launches: Iterable[Launch] = []
+    if collected := catalog.collected:
+        root, launches = collected.context.config.rootpath, collected.tests
     runners, jobs = load_runners(root), read_jobs(root)
     if only_runner:
         runner_named(only_runner, runners)
-    suite = survey(ours.tests if ours else [], root, runners, version, only_runner, fetches_configs)
+    suite = survey(launches, root, runners, version, only_runner, fetches_configs)
     surveyor = Surveyor(tree, runners, jobs or [], version or NEWEST, only_runner, fetches_configs)
-    return replace(suite, theirs=surveyor.survey(catalog.selects), jobs=jobs)
+    return replace(suite, sglang_files=surveyor.survey(catalog.selects), jobs=jobs)
 
 
 def survey(
@@ -70,7 +73,9 @@ def survey(
     fetches_configs: bool = False,
 ) -> Suite:
     launches, cases = list(launches), []
-    audited = [only_runner] if only_runner else list(runners)
+    audited = list(runners)
+    if only_runner:
+        audited = [only_runner]
     locks = {name: read_lock(lock_file(root, name)) for name in audited}
     # No GPUs, so that the profile's card counts and not this machine's.
     machines = {

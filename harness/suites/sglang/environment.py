@@ -8,9 +8,9 @@ from harness.suites.sglang.registration import FileRegistration
 
 
 def ci_environment(file: FileRegistration, runner: Runner, folder: Path) -> dict[str, str]:
-    """Without those that are set already. The source is their _pr-test-stage.yml."""
+    """Leaves out those that are set already. The source is SGLang's _pr-test-stage.yml."""
     env = {
-        "SGLANG_IS_IN_CI": "true",  # many of their assertions run only with it
+        "SGLANG_IS_IN_CI": "true",  # many of the files' assertions run only with it
         "HF_HUB_DOWNLOAD_TIMEOUT": "300",
         "HF_HUB_ETAG_TIMEOUT": "300",
     }
@@ -18,7 +18,7 @@ def ci_environment(file: FileRegistration, runner: Runner, folder: Path) -> dict
         is_scheduled = file.nightly or file.suite.startswith(("nightly", "weekly"))
         env |= {
             "GPU_CONFIG": file.runner_config or runner.name,
-            # It lifts their limit on a start from 600 s to 3600 s. A hung start is ours to end.
+            # It raises SGLang's limit on a start from 600 s to 3600 s. The watchdog ends a hang.
             "IS_H200": "1" if "H200" in runner.gpu_name.upper() else "0",
             "NCCL_NVLS_ENABLE": "0",
             "RUNAI_STREAMER_MEMORY_LIMIT": "0",

@@ -66,7 +66,7 @@ def _metrics_in(lines: Iterable[str]) -> dict[str, float]:
 
 
 def ending_in(log: Path, drops_its_verdict: bool) -> FileOutcome:
-    """Of a file that exited 0. Unless it drops its verdict, that rules out a failed test."""
+    """The outcome of a file that exited 0. A test can have failed only if it drops its verdict."""
     endings = list(_endings(log))
     failures = [ending for ending in endings if ending.outcome == "failed"]
     if drops_its_verdict and failures:
@@ -99,12 +99,16 @@ def _endings(log: Path) -> Iterator[FileOutcome]:
 
 
 def _unittest_ending(line: str, count: int, has_pass: bool) -> FileOutcome:
-    skipped = int(match[1]) if (match := re.search(r"skipped=(\d+)", line)) else 0
+    skipped = 0
+    if match := re.search(r"skipped=(\d+)", line):
+        skipped = int(match[1])
     if line.startswith("FAILED"):
         return FileOutcome("failed", f"its tests ended with {line}")
     if skipped and (not count or (skipped >= count and not has_pass)):
         return _ALL_SKIPPED
-    return FileOutcome("passed") if count else _NO_TEST
+    if not count:
+        return _NO_TEST
+    return FileOutcome("passed")
 
 
 def _pytest_ending(line: str, words: set[str]) -> FileOutcome:

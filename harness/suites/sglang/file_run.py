@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.core.attempt_folders import (
-    AttemptFolder,
-)
+from harness.core.attempt_folders import AttemptFolder
 from harness.core.errors import InputError
 from harness.core.progress import ProgressFn
 from harness.core.records import EngineSource
@@ -26,7 +24,7 @@ from harness.serving.engine_choice import find_engine
 from harness.suites.sglang.environment import ci_environment
 from harness.suites.sglang.registration import FileRegistration
 
-# Their tests kill servers on purpose, and then pause for 20 s.
+# SGLang's tests kill servers on purpose, and then pause for 20 s.
 PATIENCE_S = 30
 
 _IMPORTS_SGLANG = re.compile(rb"^(from|import) sglang\b", re.MULTILINE)
@@ -42,7 +40,7 @@ def python_for_files(sources: Iterable[bytes], options: RunOptions, say: Progres
             modules, options.runner, named, say, tries_python3_first=True, cwd=Path("/")
         )
     except MissingModulesError:
-        python = find_engine(options, say).python  # which words the refusal
+        python = find_engine(options, say).python  # raises the error that says what to do
     return str(python)
 
 
@@ -61,7 +59,7 @@ def run_file(
     say: ProgressFn,
     echo: EchoFn,
 ) -> Verdict | None:
-    """None if it passed. It holds every GPU, since their tests use a fixed port and any GPU."""
+    """None if it passed. It holds every GPU, since such tests use a fixed port and any GPU."""
     runner, gpus = options.runner, options.gpus
     if options.uses_slurm:
         raise InputError(f"SGLang's own files run on one machine, and {runner.name} is a cluster")

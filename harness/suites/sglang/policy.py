@@ -20,7 +20,9 @@ class FilePolicy:
     def timeout_s(self, est_time: float) -> float:
         if self.timeout_from_est_time:
             return max(1.5 * est_time, est_time + 1800)
-        return self.timeout_per_file + (self.retry_timeout_increase if self.enable_retry else 0)
+        if self.enable_retry:
+            return self.timeout_per_file + self.retry_timeout_increase
+        return self.timeout_per_file
 
     def retries(self, diagnosis: Diagnosis, attempts: int) -> bool:
         """By the diagnosed cause, where SGLang looks for words anywhere in the output."""

@@ -42,9 +42,11 @@ def read_registrations(source: bytes, file: str) -> list[FileRegistration]:
     """Parses only as far as the last call, which is usually a twentieth of the file."""
     if not (calls := list(CALL.finditer(source))):
         return []
-    after = _NEXT_STATEMENT.search(source, calls[-1].end())
+    head = source
+    if after := _NEXT_STATEMENT.search(source, calls[-1].end()):
+        head = source[: after.start()]
     try:
-        tree = parse(source[: after.start()] if after else source, file)
+        tree = parse(head, file)
     except InputError:  # the cut fell inside a string or a bracket
         tree = parse(source, file)
     return registrations_in(tree, file)
@@ -52,7 +54,7 @@ def read_registrations(source: bytes, file: str) -> list[FileRegistration]:
 
 def parse(source: bytes, file: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):  # about their escape sequences
+        with warnings.catch_warnings(action="ignore"):  # about invalid escape sequences
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
@@ -122,8 +124,10 @@ def _checked(arguments: dict[str, ast.expr]) -> dict[str, Any]:
     suite, stage, runner = map(values.get, ("suite", "stage", "runner_config"))
     if (stage is None) != (runner is None) or (suite is None) == (stage is None):
         raise InputError("give either suite, or both stage and runner_config, as literals")
+    if suite is None:
+        suite = f"{stage}-test-{runner}"
     return values | {
         "est_time": float(values["est_time"]),
-        "suite": f"{stage}-test-{runner}" if suite is None else suite,
+        "suite": suite,
         "ignored": tuple(name for name in arguments if name not in values),
     }

@@ -6,11 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.core.attempt_folders import (
-    OUTPUT_LOG,
-    AttemptFolder,
-    folder_of_test,
-)
+from harness.core.attempt_folders import OUTPUT_LOG, AttemptFolder, folder_of_test
 from harness.core.errors import GpuBusyError, InfrastructureError, InputError
 from harness.core.progress import ProgressFn
 from harness.core.quarantine import Quarantine
@@ -43,11 +39,11 @@ class FileRunner:
         tree: SglangTree,
         options: RunOptions,
         policy: FilePolicy,
-        past: HistoryLookup,
+        history: HistoryLookup,
         say: ProgressFn,
     ) -> None:
         self._tree, self._options, self._policy = tree, options, policy
-        self._past, self._say = past, say
+        self._history, self._say = history, say
         self._quarantine = Quarantine.of_project(options.root)
 
     def command_for(self, file: str, python: str) -> list[str]:
@@ -90,7 +86,9 @@ class FileRunner:
                 self._say(f"{result.message}; again in {self._policy.retry_wait_seconds:g} s")
                 time.sleep(self._policy.retry_wait_seconds)
         except (InputError, InfrastructureError) as error:
-            result.outcome = "failed" if isinstance(error, InputError) else "error"
+            result.outcome = "error"
+            if isinstance(error, InputError):
+                result.outcome = "failed"
             result.message = result.details = str(error)
             result.diagnosis = diagnose_failure(result.message, options.signatures)
             if were_gpus_busy := isinstance(error, GpuBusyError):
@@ -103,8 +101,11 @@ class FileRunner:
             result.notes = [*ruling.notes, *self._engine_notes(result)]
         if result.outcome == "failed" and result.diagnosis:
             series = Series(result.id, options.runner.name, options.mode)
-            result.status_on_main = self._past.status_on_main(series, result.diagnosis.fingerprint)
-            result.outcome = "quarantined" if result.quarantine else "failed"
+            result.status_on_main = self._history.status_on_main(
+                series, result.diagnosis.fingerprint
+            )
+            if result.quarantine:
+                result.outcome = "quarantined"
         if result.outcome == "error":
             return were_gpus_busy
         return result.outcome != "failed" or self._policy.continue_on_error
@@ -116,7 +117,9 @@ class FileRunner:
         log = folder.path / OUTPUT_LOG
         result.attempt = folder.path.relative_to(out).as_posix()
         argv = self.command_for(file.file, python)
-        cwd = root / "test" if (root / FOLDERS[0]).is_dir() else root  # as their workflows do
+        cwd = root
+        if (root / FOLDERS[0]).is_dir():
+            cwd = root / "test"  # as in SGLang's workflows
         self._say(f"running {shlex.join(argv)}")
         result.engine, metric_lines = engine_of_file(argv, self._options), MetricLines()
 
@@ -130,13 +133,16 @@ class FileRunner:
         result.seconds = round(tally.last_attempt_s, 3)
         result.metrics = metric_lines.metrics()
         is_dropped = drops_its_verdict(parse(self._tree.sources[file.file], file.file))
-        ending = FileOutcome("failed") if verdict else ending_in(log, is_dropped)
-        if ending.outcome == "failed" and not verdict:
-            verdict = self._verdict_on_exit_0(log, ending.message)
+        ending = FileOutcome("failed")
+        if not verdict:
+            ending = ending_in(log, is_dropped)
+            if ending.outcome == "failed":
+                verdict = self._verdict_on_exit_0(log, ending.message)
         result.outcome, result.flaky = ending.outcome, tally.attempts > 1
-        result.details = describe_verdict(verdict) if verdict else ""
+        result.details, result.diagnosis = "", None
+        if verdict:
+            result.details, result.diagnosis = describe_verdict(verdict), verdict.diagnosis
         result.message = result.details.partition("\n")[0] or ending.message
-        result.diagnosis = verdict.diagnosis if verdict else None
         return not verdict or not self._policy.retries(verdict.diagnosis, tally.attempts)
 
     def _engine_notes(self, result: Result) -> list[str]:

@@ -33,11 +33,14 @@ def summary_lines(tallies: Sequence[FileTally]) -> list[str]:
         ],
     }
     lines = [_RULE, f"Test Summary: {len(passed)}/{len(tallies)} passed"]
-    lines += [f"Retries: {len(retried)} test(s) were retried", _RULE] if retried else [_RULE]
+    if retried:
+        lines.append(f"Retries: {len(retried)} test(s) were retried")
+    lines.append(_RULE)
     for heading, files in sections.items():
-        lines += [heading, *(f"  {file}" for file in files)] if files else []
+        if files:
+            lines += [heading, *(f"  {file}" for file in files)]
     lines += [_RULE, "", "========== TIMINGS BEGIN =========="]
     for tally in ran:
         timing = {"file": tally.result.id, "passed": tally.has_passed}
-        lines += [json.dumps(timing | {"elapsed": round(tally.last_attempt_s)})]
+        lines.append(json.dumps(timing | {"elapsed": round(tally.last_attempt_s)}))
     return [*lines, "========== TIMINGS END =========="]

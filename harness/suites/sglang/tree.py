@@ -1,4 +1,4 @@
-"""Tell SGLang's files from ours, by their text, since importing theirs needs SGLang."""
+"""Tell SGLang's files from the harness's by their text, since importing them needs SGLang."""
 
 import os
 import re
@@ -21,20 +21,20 @@ FOLDERS = (
 
 _SELECTOR = re.compile(r"(?<=\.py)(?:::|\[)")
 _NEVER_TESTS = ("conftest.py", "__init__.py")
-_OURS = re.compile(
+_USES_HARNESS = re.compile(
     rb"^(from|import) harness\b|^pytestmark = [(\[]?\s*[\w.]*register\(", re.MULTILINE
 )
 
 
 @dataclass
 class SglangTree:
-    root: Path  # what their ids are relative to
-    sources: dict[str, bytes] = field(default_factory=dict)  # their files, by id
+    root: Path  # what the files' ids are relative to
+    sources: dict[str, bytes] = field(default_factory=dict)  # of SGLang's files, by id
     unregistered: list[str] = field(default_factory=list)
     named_strays: list[str] = field(default_factory=list)  # named, but of neither kind
-    misplaced: list[str] = field(default_factory=list)  # ours, where run_suite.py collects
-    has_ours: bool = True  # or pytest has nothing to collect
-    our_args: list[str] = field(default_factory=list)  # for pytest
+    misplaced: list[str] = field(default_factory=list)  # pytest files where run_suite.py looks
+    has_pytest_files: bool = True
+    pytest_args: list[str] = field(default_factory=list)
 
     @cached_property
     def registrations(self) -> list[FileRegistration]:
@@ -42,15 +42,16 @@ class SglangTree:
 
 
 def scan(paths: Sequence[str]) -> SglangTree:
-    """`paths` may hold our ids. Where there is no file of theirs, all is left to pytest."""
+    """`paths` may hold launch ids. If none of the files is SGLang's, all is left to pytest."""
     named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
-    tree, ours = SglangTree(_root_of(named[0][1] if named else Path.cwd())), []
+    first = named[0][1] if named else Path.cwd()
+    tree, pytest_files = SglangTree(_root_of(first)), []
     has_run_suite = (tree.root / "test/run_suite.py").is_file()
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
             source, id = read_bytes(path, MAX_SOURCE_MIB), os.path.relpath(path, tree.root)
-            if _OURS.search(source):
-                ours.append(arg if path == start else str(path))
+            if _USES_HARNESS.search(source):
+                pytest_files.append(arg if path == start else str(path))
                 if has_run_suite and id.startswith(f"{FOLDERS[0]}/"):
                     tree.misplaced.append(id)
             elif CALL.search(source):
@@ -58,17 +59,20 @@ def scan(paths: Sequence[str]) -> SglangTree:
             elif id.startswith((FOLDERS[0], "registered/")):
                 tree.unregistered.append(id)
     if not tree.sources:
-        our_args = list(paths) or _outside_registered(ours)
-        return SglangTree(tree.root, misplaced=tree.misplaced, our_args=our_args)
+        pytest_args = list(paths) or _outside_registered(pytest_files)
+        return SglangTree(tree.root, misplaced=tree.misplaced, pytest_args=pytest_args)
     for arg, path in named:
         if not path.exists():
             raise InputError(f"{arg}: no such file or folder")
-        is_theirs = os.path.relpath(path, tree.root) in tree.sources
-        if is_theirs and _SELECTOR.search(arg):
+        is_sglang_file = os.path.relpath(path, tree.root) in tree.sources
+        if is_sglang_file and _SELECTOR.search(arg):
             raise InputError(f"{arg}: SGLang's files run whole; name the file alone")
-        if path.is_file() and not (is_theirs or arg in ours):
+        if path.is_file() and not (is_sglang_file or arg in pytest_files):
             tree.named_strays.append(arg)
-    tree.has_ours, tree.our_args = bool(ours), [f"--rootdir={tree.root}", *ours]
+    tree.has_pytest_files, tree.pytest_args = (
+        bool(pytest_files),
+        [f"--rootdir={tree.root}", *pytest_files],
+    )
     return tree
 
 
@@ -78,21 +82,25 @@ def _root_of(path: Path) -> Path:
         if (folder / FOLDERS[0]).is_dir():
             return folder
         if (folder / "registered").is_dir() and folder.name != "test":
-            break  # a project of ours
+            break  # a project that uses the harness
     return Path.cwd()
 
 
 def _outside_registered(files: list[str]) -> list[str]:
     """pytest's own default finds the files in registered/, but not those of a migrated checkout."""
-    return files if any(f"/{FOLDERS[0]}/" in file for file in files) else []
+    if any(f"/{FOLDERS[0]}/" in file for file in files):
+        return files
+    return []
 
 
 def _python_files(start: Path, is_default: bool) -> Iterator[Path]:
     if start.is_file():
         yield start
         return
-    is_project = is_default or (start / FOLDERS[0]).is_dir()
-    for top in (start / name for name in ("registered", *FOLDERS)) if is_project else [start]:
+    tops = [start]
+    if is_default or (start / FOLDERS[0]).is_dir():
+        tops = [start / name for name in ("registered", *FOLDERS)]
+    for top in tops:
         for folder, subfolders, names in os.walk(top):
             subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__")))
             names = sorted(n for n in names if n.endswith(".py") and n not in _NEVER_TESTS)

@@ -13,6 +13,7 @@ from harness.core.files import read_text
 
 FOLDER = ".github/workflows"
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # the first needs libyaml
 _WORD = re.compile(r"[\w.+-]+")
 # A suite that is only in one of these is mentioned, not run.
 _PROSE = ("name", "if", "description", "needs", "concurrency", "id")
@@ -33,12 +34,10 @@ def read_jobs(root: Path) -> list[WorkflowJob] | None:
 
 def _jobs_in(file: Path) -> list[dict[str, Any]]:
     try:
-        loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-        workflow = yaml.load(read_text(file), loader)
+        workflow = yaml.load(read_text(file), _LOADER)
     except yaml.YAMLError as error:
         raise InputError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
-    jobs = workflow.get("jobs") if isinstance(workflow, dict) else None
-    if not isinstance(jobs, dict):
+    if not isinstance(workflow, dict) or not isinstance(jobs := workflow.get("jobs"), dict):
         return []
     return [
         {"shared": workflow.get("env"), **job} for job in jobs.values() if isinstance(job, dict)

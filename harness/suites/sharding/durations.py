@@ -43,7 +43,7 @@ def _measured(history: History, unit: Unit, runner: str, mode: str) -> float | N
 
 
 def modelled_seconds(path: Path, suite: str, warn: ProgressFn) -> Mapping[str, float]:
-    """SGLang's --partition-model-file. As there, a faulty one is done without."""
+    """SGLang's --partition-model-file. As in run_suite.py, a faulty one is ignored."""
     try:
         times = {str(k): float(v) for k, v in read_json(path, MAX_MODEL_MIB)["est"][suite].items()}
     except InputError as error:

@@ -38,8 +38,10 @@ def _shorten_longest(shards: list[list[Work]]) -> bool:
     best_gain, best = 0.5, None  # less than a second is not worth a change
     for other in shards:
         gap = _load(longest) - _load(other)
+        if gap <= 1:
+            continue
         offers = sorted([(0.0, ""), *other])  # taking nothing back is a plain move
-        for given in longest if gap > 1 else ():
+        for given in longest:
             ideal = bisect_left(offers, (given[0] - gap / 2, ""))
             for taken in offers[max(ideal - 1, 0) : ideal + 1]:
                 moved = given[0] - taken[0]

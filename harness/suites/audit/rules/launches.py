@@ -1,4 +1,4 @@
-"""Launches that would not start, or would only just."""
+"""Launches that would not start, or would have little memory to spare."""
 
 from collections.abc import Iterator
 
@@ -28,19 +28,21 @@ def predicted_trouble(suite: Suite) -> Iterator[AuditFinding]:
 
 
 def predicted_trouble_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
-    for case in (case for case in suite.theirs.cases if case.forecast.verdict != "fits"):
+    for case in (case for case in suite.sglang_files.cases if case.forecast.verdict != "fits"):
         verdict, severity, message = _trouble(case.forecast, case.fraction.source)
         yield AuditFinding(verdict, severity, case.id, message, case.runner)
 
 
 def _trouble(forecast: Forecast, source: str) -> tuple[str, Severity, str]:
-    severity: Severity = "error" if forecast.fails and not forecast.unmodelled else "warning"
+    severity: Severity = "warning"
+    if forecast.fails and not forecast.unmodelled:
+        severity = "error"
     lines = [explain_verdict(forecast), f"the fraction came from the {source}", advise(forecast)]
     return forecast.verdict, severity, "\n".join(lines)
 
 
 def unplanned(suite: Suite) -> Iterator[AuditFinding]:
-    """Silence would pass for a clean bill of health."""
+    """Report what the planner could not judge, so that it is not taken to be fine."""
     for case in suite.cases:
         if not (choice := case.choice) or choice.fraction.source == LOCK_FILE:
             continue
@@ -53,15 +55,15 @@ def unplanned(suite: Suite) -> Iterator[AuditFinding]:
 
 
 def unplanned_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
-    theirs = suite.theirs
-    for subject, reason in (theirs.unread | theirs.unplanned).items():
+    files = suite.sglang_files
+    for subject, reason in (files.unread | files.unplanned).items():
         yield AuditFinding("unplanned", "warning", subject, reason)
-    for case in theirs.cases:
+    for case in files.cases:
         if flags := ", ".join(case.forecast.not_understood):
             message = f"the planner does not model {flags}"
             yield AuditFinding("unplanned", "warning", case.id, message, case.runner)
-    on_cuda = {r.file for r in theirs.registrations if r.backend == "cuda" and r.disabled is None}
-    if on_cuda and not (theirs.cases or theirs.unread or theirs.unplanned):
+    on_cuda = {r.file for r in files.registrations if r.backend == "cuda" and r.disabled is None}
+    if on_cuda and not (files.cases or files.unread or files.unplanned):
         message = f"no launch was found in {len(on_cuda)} file(s), so their memory is not checked"
         yield AuditFinding("unplanned", "warning", min(on_cuda), message)
 
@@ -73,6 +75,6 @@ def misspelt_flags(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.cases:
         for complaint in filter(None, map(misspelling, case.flags)):
             yield AuditFinding.about(case, "misspelt-flag", severity, complaint)
-    for id, flags in suite.theirs.flags.items():
+    for id, flags in suite.sglang_files.flags.items():
         for complaint in filter(None, map(misspelling, flags)):
             yield AuditFinding("misspelt-flag", severity, id, complaint)

@@ -18,13 +18,15 @@ LEAST_GAP = 0.04
 def outlying_fractions(suite: Suite) -> Iterator[AuditFinding]:
     by_shape: dict[object, list[tuple[AuditCase, float, str]]] = defaultdict(list)
     for case in suite.cases:
-        fraction, variant = case.choice and case.choice.fraction, case.launch.variant
-        if fraction and fraction.value and fraction.source in ("test", LOCK_FILE):
+        if not case.choice:
+            continue
+        fraction, variant = case.choice.fraction, case.launch.variant
+        if fraction.value and fraction.source in ("test", LOCK_FILE):
             shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp))
-            by_shape[shape] += [(case, fraction.value, fraction.source)]
+            by_shape[shape].append((case, fraction.value, fraction.source))
     for group in by_shape.values():
         for case, value, source in group:
-            # Variants of one file tend to share one number, so they are no second opinion.
+            # Variants of one file tend to share one number, so they do not count as peers.
             peers = [(c.launch.file, v) for c, v, _ in group if c.launch.file != case.launch.file]
             values, files = [value for _, value in peers], {file for file, _ in peers}
             if source == "test" and len(files) >= LEAST_PEER_FILES and _is_outlier(value, values):

@@ -9,18 +9,22 @@ from harness.suites.sglang.registration import NO_MAIN
 
 
 def broken_files(suite: Suite) -> Iterator[AuditFinding]:
-    for file, error in suite.theirs.broken.items():
-        kind = "syntax-error" if "not valid Python" in error else "bad-registration"
+    for file, error in suite.sglang_files.broken.items():
+        kind = "bad-registration"
+        if "not valid Python" in error:
+            kind = "syntax-error"
         yield AuditFinding(kind, "error", file, error)
-    for file in suite.theirs.unregistered:
-        severity: Severity = "error" if PurePath(file).name.startswith("test_") else "warning"
+    for file in suite.sglang_files.unregistered:
+        severity: Severity = "warning"
+        if PurePath(file).name.startswith("test_"):
+            severity = "error"
         yield AuditFinding("unregistered", severity, file, "it has no top-level register_*_ci call")
-    for file in sorted(suite.theirs.without_main):
+    for file in sorted(suite.sglang_files.without_main):
         yield AuditFinding("missing-main", "error", file, NO_MAIN)
 
 
 def misplaced_files(suite: Suite) -> Iterator[AuditFinding]:
-    for file in suite.theirs.misplaced:
+    for file in suite.sglang_files.misplaced:
         message = (
             "run_suite.py stops every suite at a file here that is not of its own kind; "
             f"move it to {file.removeprefix('test/')}"
@@ -29,8 +33,10 @@ def misplaced_files(suite: Suite) -> Iterator[AuditFinding]:
 
 
 def ignored_arguments(suite: Suite) -> Iterator[AuditFinding]:
-    for each in suite.theirs.registrations:
+    for each in suite.sglang_files.registrations:
         for name in each.ignored:
-            effect = "the test stays enabled" if name == "disabled" else "it counts as not given"
+            effect = "it counts as not given"
+            if name == "disabled":
+                effect = "the test stays enabled"
             message = f"line {each.line}: {name}= is not a literal, so {effect}"
             yield AuditFinding("not-a-literal", "error", each.file, message)

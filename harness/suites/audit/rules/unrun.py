@@ -11,11 +11,12 @@ RUN_BY_HAND = (SMOKE_SUITE, "manual")
 
 
 def unrun_suites(suite: Suite) -> Iterator[AuditFinding]:
-    theirs = ((r.suite, r.file) for r in suite.theirs.registrations if r.disabled is None)
-    yield from _unrun(suite, theirs, "error")
-    # A project may run ours from a script, or from another CI.
-    ours = ((case.launch.registration.suite, case.launch.file) for case in suite.cases)
-    yield from _unrun(suite, (pair for pair in ours if pair[0] not in RUN_BY_HAND), "warning")
+    registrations = suite.sglang_files.registrations
+    enabled = ((each.suite, each.file) for each in registrations if each.disabled is None)
+    yield from _unrun(suite, enabled, "error")
+    # Only a warning, since a project may run its launches from a script or from another CI.
+    launches = ((case.launch.registration.suite, case.launch.file) for case in suite.cases)
+    yield from _unrun(suite, (pair for pair in launches if pair[0] not in RUN_BY_HAND), "warning")
 
 
 def _unrun(
