@@ -13,6 +13,7 @@ from harness.engines.command import no_proxy_with
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import Allocation
 from harness.runtime.run_job import JobObserver, run_job
+from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
@@ -57,13 +58,15 @@ class _Recorder(JobObserver):
         attempt.nodes = list(allocation.addresses)
         self.evidence.save()
 
+    def on_leased(self, leases: Sequence[NodeLease]) -> None:
+        if leases[0].node:
+            # In our own environment, so that every node and the tests' HTTP clients inherit it.
+            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
+
     def on_host_checked(self, warnings: list[str]) -> None:
         self.evidence.attempt.host_warnings = warnings
 
     def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
-        if leases[0].node:
-            # In our own environment, so that a test's HTTP client and its children go there too.
-            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
         self.evidence.attempt.url = _url_of(leases[0])
         self.evidence.record_launch(self.plan, processes, leases)
 
@@ -96,15 +99,22 @@ def _start_up(
     problem = wait_until_ready(
         job, client, timeout_s, on_phase, lambda: watchdog.verdict, lambda: watchdog.quiet_s
     )
-
-    if verdict := watchdog.report(problem) if problem else watchdog.await_verdict():
+    if verdict := _verdict_on_start(watchdog, problem):
         raise fail_attempt(evidence, verdict, f"during start-up ({list(attempt.phases_s)[-1]})")
     if problem:
         raise ServerError(problem)
     attempt.state, attempt.startup_s = "serving", round(time.monotonic() - started, 2)
     if attempt.startup_s > timeout_s:
-        attempt.warnings += [f"its start still advanced, so it got more than its {timeout_s:g} s"]
+        attempt.warnings.append(
+            f"its start still advanced, so it got more than its {timeout_s:g} s"
+        )
     for feature in evidence.memory_log().features_off:
-        attempt.warnings += [f"SGLang turned off {feature}, for want of memory"]
+        attempt.warnings.append(f"SGLang turned off {feature}, for want of memory")
     evidence.save()
     say(f"ready at {client.url} after {attempt.startup_s:.1f} s")
+
+
+def _verdict_on_start(watchdog: Watchdog, problem: str | None) -> Verdict | None:
+    if problem:
+        return watchdog.report(problem)
+    return watchdog.await_verdict()

@@ -2,30 +2,29 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from harness.core.attempt_folders import (
-    AttemptFolder,
-)
+from harness.core.attempt_folders import AttemptFolder
 from harness.core.errors import InputError
 from harness.core.progress import ProgressFn
 from harness.core.records import EngineSource
 from harness.core.runner import Runner
 from harness.engines.installation import SGLANG, look_into
 from harness.runtime.job_spec import HostCheck, JobSpec
-from harness.runtime.nodes.machines import LeaseRequest
+from harness.runtime.nodes.machines import LeaseRequest, NodeLease, ProcessSpec
 from harness.runtime.options import RunOptions
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, with_shim
 from harness.runtime.provision.python import MissingModulesError, choose_python
-from harness.runtime.run_job import run_job
+from harness.runtime.run_job import JobObserver, run_job
 from harness.runtime.watch import CommandFollower, EchoFn, record_command, user_process
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.serving.engine_choice import find_engine
 from harness.suites.sglang.environment import ci_environment
 from harness.suites.sglang.registration import FileRegistration
 
-# Their tests kill servers on purpose, and then pause for 20 s.
+# SGLang's tests kill servers on purpose, and then pause for 20 s.
 PATIENCE_S = 30
 
 _IMPORTS_SGLANG = re.compile(rb"^(from|import) sglang\b", re.MULTILINE)
@@ -41,7 +40,7 @@ def python_for_files(sources: Iterable[bytes], options: RunOptions, say: Progres
             modules, options.runner, named, say, tries_python3_first=True, cwd=Path("/")
         )
     except MissingModulesError:
-        python = find_engine(options, say).python  # which words the refusal
+        python = find_engine(options, say).python  # raises the error that says what to do
     return str(python)
 
 
@@ -60,7 +59,7 @@ def run_file(
     say: ProgressFn,
     echo: EchoFn,
 ) -> Verdict | None:
-    """None if it passed. It holds every GPU, since their tests use a fixed port and any GPU."""
+    """None if it passed. It holds every GPU, since such tests use a fixed port and any GPU."""
     runner, gpus = options.runner, options.gpus
     if options.uses_slurm:
         raise InputError(f"SGLang's own files run on one machine, and {runner.name} is a cluster")
@@ -76,10 +75,21 @@ def run_file(
         ),
         patience_s=PATIENCE_S,
     )
-    record_command(argv, folder)
-    with run_job(spec, options, folder.path, say) as running:
-        CommandFollower(running, echo, timeout_s).follow_command()
+    with run_job(spec, options, folder.path, say, _CommandRecorder(folder)) as running:
+        follower = CommandFollower(running, echo, timeout_s)
+        follower.follow_command()
+        follower.echo_the_rest()
     return running.watchdog.verdict
+
+
+@dataclass
+class _CommandRecorder(JobObserver):
+    """Only a file that is really started gets a command.sh."""
+
+    folder: AttemptFolder
+
+    def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
+        record_command(processes[0].argv, self.folder)
 
 
 def _environment(
