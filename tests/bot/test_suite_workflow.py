@@ -10,11 +10,11 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sglang_files import write_theirs
 
 from actions import Run
 from fake_repository import SHA, workflows
 from harness.results.history.store import open_history
+from sglang_files import write_theirs
 from support import FAKES, GENERATES, REPO, wait_until
 
 TARGET = "8-gpu-h200.nightly"

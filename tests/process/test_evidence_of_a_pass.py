@@ -6,8 +6,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import GENERATES
 
 ENTRY = """[[quarantine]]

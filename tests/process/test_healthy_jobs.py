@@ -5,8 +5,8 @@ import sys
 
 import psutil
 import pytest
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import GENERATES
 
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"

@@ -4,9 +4,9 @@ import json
 import sys
 
 import pytest
-from sglang_files import write_theirs
 
 from harness.core.secret_places import HIDDEN
+from sglang_files import write_theirs
 
 KEY = "Zx81Qp0mV7"
 PRINTS_ARGUMENTS = "import sys; print(*sys.argv, sys.argv, sep='\\n'); sys.exit(1)"

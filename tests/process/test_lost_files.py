@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from sglang_files import write_theirs
 
 from harness.cli.main import main
 from harness.core.lock import read_lock, update_lock
+from sglang_files import write_theirs
 from support import GENERATES, REPO
 
 STORED = REPO / "tests/data/format-1"

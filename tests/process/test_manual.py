@@ -6,11 +6,11 @@ import shutil
 import subprocess
 
 import pytest
-from sglang_files import write_theirs
 
 from harness.cli.main import parse
 from harness.core.architecture import shipped_config_file
 from manual import PAGES, blocks, commands
+from sglang_files import write_theirs
 from support import GENERATES
 
 # These need what other tests have: Slurm (tests/slurm), a GPU (tests/engine/test_ep_kernels.py),

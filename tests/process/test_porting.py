@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import REPO
 
 

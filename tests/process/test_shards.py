@@ -4,8 +4,8 @@ import json
 import signal
 
 import psutil
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import wait_until
 
 FAILS_ONCE = """

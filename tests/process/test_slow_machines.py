@@ -3,8 +3,8 @@
 import signal
 
 import pytest
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import GENERATES, WAITS, descendants, is_running, wait_until
 
 GB300 = {"FAKE_CARD": "NVIDIA GB300:284208", "FAKE_GPUS": "4"}

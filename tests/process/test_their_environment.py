@@ -6,8 +6,8 @@ import uuid
 from pathlib import Path
 
 import pytest
-from sglang_files import write_theirs
 
+from sglang_files import write_theirs
 from support import FAKES
 
 GUARDED = """

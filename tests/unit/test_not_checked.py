@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sglang_files import write_theirs
 
 from harness.results.history.records import DAY_S, Series, Status
 from harness.results.history.store import open_history
 from histories import nights, write_history
+from sglang_files import write_theirs
 
 ON_H200 = 'register_cuda_ci(5, stage="nightly", runner_config="8-gpu-h200")'
 GLM = "zai-org/GLM-5.1-FP8"

@@ -4,7 +4,6 @@ import ast
 import json
 
 import pytest
-from sglang_files import write_theirs
 
 from harness.core.errors import InputError
 from harness.core.records import Diagnosis
@@ -13,6 +12,7 @@ from harness.suites.sglang.launches import Unread, launches_in
 from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import read_registrations
 from harness.suites.sglang.tree import scan
+from sglang_files import write_theirs
 
 GLM = """
 ARGS = ["--mem-fraction-static=0.9"]
