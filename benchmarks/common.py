@@ -1,6 +1,7 @@
 """What the benchmarks share: a scratch project, and targets that decide the exit code."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -57,6 +58,12 @@ def wait_for(condition: Callable[[], T | None], timeout_s: float = 900) -> T:
             raise TimeoutError(f"still waiting after {timeout_s:g} s")
         time.sleep(0.01)
     return value
+
+
+def cpu_seconds() -> float:
+    """Of all the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def server_log(project: Path) -> str:

@@ -3,14 +3,13 @@
 The peer is bare pytest on as many tests. usage: many_tests.py
 """
 
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from common import COMMAND, Targets
+from common import COMMAND, Targets, cpu_seconds
 
 REPEATS = 3
 TESTS = """
@@ -43,11 +42,6 @@ def seconds(argv: list[str], count: int, registration: str = REGISTRATION) -> tu
             assert f"{count} passed" in output.splitlines()[-1]
     clock, cpu = zip(*times, strict=True)
     return min(clock), min(cpu)
-
-
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def main() -> None:

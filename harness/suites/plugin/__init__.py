@@ -1,1 +1,3 @@
 """The pytest plugin. Its entry point is `hooks`."""
+
+MARKER = "moe_harness"

@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+DEFAULT_OUT = "out"  # in the project's root
+
 
 def positive(text: str) -> float:
     if not 0 < (value := float(text)) < 1e9:

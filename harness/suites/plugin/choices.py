@@ -18,11 +18,11 @@ from harness.runtime.host.detect import detect_runner
 from harness.runtime.host.gpus import GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.runtime.options import RunOptions
-from harness.suites.plugin.arguments import OPTIONS, destination
+from harness.suites.plugin.arguments import DEFAULT_OUT, OPTIONS, destination
 
 
 def out_folder(option: Namespace, root: Path) -> Path:
-    return _path(option.moe_out) or root / "out"
+    return _path(option.moe_out) or root / DEFAULT_OUT
 
 
 def options_here(given: Namespace) -> RunOptions:

@@ -1,7 +1,6 @@
 """What the plugin's parts share in one pytest process. Nothing is looked up before it is needed."""
 
 import os
-import uuid
 from functools import cached_property
 from pathlib import Path
 
@@ -18,21 +17,20 @@ from harness.core.runner import Runner, load_runners
 from harness.results.runs.claim import claim_out_folder
 from harness.runtime.options import RunOptions
 from harness.serving.external import ExternalServer
+from harness.suites.plugin import MARKER
 from harness.suites.plugin.choices import out_folder, settings_from
-from harness.suites.plugin.marker import MARKER
+from harness.suites.plugin.collection_paths import covers_folder
+from harness.suites.plugin.loader import OUT, channel_folder
 from harness.suites.plugin.xdist_channel import XdistChannel
-
-RUN_ID, OUT = "moe_harness_run_id", "moe_harness_out"
 
 CONTEXT = pytest.StashKey["Context"]()
 
 
 class Context:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, run_id: str) -> None:
         self.config, self.option = config, config.option
         from_controller = getattr(config, "workerinput", {})
         self.is_worker = bool(from_controller)
-        self.run_id: str = from_controller.get(RUN_ID) or uuid.uuid4().hex
         self.out = Path(from_controller.get(OUT) or out_folder(self.option, config.rootpath))
         self.is_ours = _is_a_run_of_ours(config)
         runs_nothing = self.option.collectonly or self.option.moe_dry_run or self.option.help
@@ -42,7 +40,7 @@ class Context:
                 self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
-        self.board = XdistChannel(self.out / f".run-{self.run_id}")
+        self.board = XdistChannel(channel_folder(self.out, run_id))
         self.progress = Progress()
         self.check_results = CheckResults()
         self.external: ExternalServer | None = None  # set once the tests are known
@@ -88,10 +86,8 @@ class Context:
 
 def _is_a_run_of_ours(config: pytest.Config) -> bool:
     """As far as the arguments show. A run of a project's other tests must leave out/ alone."""
-    option, folder = config.option, config.invocation_params.dir
-    paths = (Path(os.path.normpath(folder / arg)) for arg in config.args)
-    ours = config.rootpath / "registered"
-    names_ours = ours.is_dir() and any(p.is_relative_to(ours) or p in ours.parents for p in paths)
+    option = config.option
+    names_ours = covers_folder(config, config.rootpath / "registered")
     return bool(names_ours or option.moe_registered_only or option.moe_out or option.moe_suite)
 
 

@@ -1,4 +1,7 @@
-"""The plugin's entry point: its options, its parts and the `server` fixture."""
+"""The plugin's entry point: its options, its marker and its fixtures.
+
+Every pytest run in the environment imports this, so the rest is imported only when it is needed.
+"""
 
 import argparse
 from collections.abc import Generator, Iterator
@@ -6,29 +9,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from harness.core.attempt_folders import folder_of_test
-from harness.core.errors import InputError
-from harness.core.registration import Launch
-from harness.results.history.lookup import HistoryLookup
-from harness.serving.server import Server
-from harness.suites.plugin import arguments
-from harness.suites.plugin.check_reporting import CheckReporting
-from harness.suites.plugin.context import CONTEXT, Context
+from harness.suites.plugin import MARKER, arguments
+from harness.suites.plugin.collection_paths import paths_to_collect
 from harness.suites.plugin.distribution import Distribution
-from harness.suites.plugin.dry_run import DryRun
-from harness.suites.plugin.filtering import Filtering
-from harness.suites.plugin.interrupts import Interrupts
-from harness.suites.plugin.marker import MARKER, NEEDS_KERNELS, NEEDS_REGISTRATION
-from harness.suites.plugin.preflight import Preflight
-from harness.suites.plugin.recorder import Recorder
-from harness.suites.plugin.selection import LaunchSelection, paths_to_collect
-from harness.suites.plugin.server_loss import ServerLoss
-from harness.suites.plugin.servers import SERVERS, Servers
-from harness.suites.plugin.session import SESSION, RunSession
-from harness.suites.plugin.verdicts import Verdicts
+from harness.suites.plugin.loader import Loader
 
 if TYPE_CHECKING:
     from harness.ep.expert_parallel import ExpertParallel
+    from harness.serving.server import Server
 
 _FOR_OUR_OWN_SERVERS = (
     "--rehearse",
@@ -72,37 +60,24 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    context = config.stash[CONTEXT] = Context(config)
-    config.add_cleanup(context.progress.close)
     config.addinivalue_line("markers", f"{MARKER}: a registered MoE test; use harness.register()")
-    selection, interrupts = LaunchSelection(context), Interrupts(context)
-    past = HistoryLookup(config.option.moe_history, context.progress.say)
-    preflight = Preflight(context, selection, past)
-    recorder = Recorder(context, preflight, past)
-    session = config.stash[SESSION] = RunSession(
-        context, selection, preflight, interrupts, recorder
-    )
-    servers = config.stash[SERVERS] = Servers(context, interrupts)
-    parts = [session, recorder, selection, preflight, interrupts, servers]
-    parts += [
-        ServerLoss(context, servers),
-        Verdicts(context, servers),
-        CheckReporting(context, past),
-    ]
-    parts += [Filtering(context)]
-    if config.option.moe_dry_run:
-        parts += [DryRun(context, preflight)]
-    if config.pluginmanager.has_plugin("xdist") and not context.is_worker:
-        parts += [Distribution(context, preflight)]
-    for part in parts:
-        config.pluginmanager.register(part)
+    loader = Loader(config)
+    config.pluginmanager.register(loader)
+    loader.load_if_arguments_ask()
+    if config.pluginmanager.has_plugin("xdist") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Distribution(config, loader))
 
 
 # pytest keeps a module fixture's value, or its exception, for as long as its parameter stays
 # the same. So a launch starts once, and a failed start fails all its tests.
 @pytest.fixture(scope="module")
-def server(request: pytest.FixtureRequest) -> Iterator[Server]:
+def server(request: pytest.FixtureRequest) -> Iterator["Server"]:
     """A ready SGLang server for each variant of the file's registration."""
+    from harness.core.errors import InputError
+    from harness.core.registration import Launch
+    from harness.suites.plugin.marker import NEEDS_REGISTRATION
+    from harness.suites.plugin.servers import SERVERS
+
     __tracebackhide__ = True
     launch = getattr(request, "param", None)
     if not isinstance(launch, Launch):
@@ -113,9 +88,15 @@ def server(request: pytest.FixtureRequest) -> Iterator[Server]:
 @pytest.fixture
 def ep(request: pytest.FixtureRequest) -> "ExpertParallel":
     """`ep check` and `ep bench` on this runner."""
+    from harness.core.attempt_folders import folder_of_test
+    from harness.core.errors import InputError
     from harness.ep.expert_parallel import ExpertParallel
+    from harness.suites.plugin.context import CONTEXT
+    from harness.suites.plugin.marker import NEEDS_KERNELS
 
     __tracebackhide__ = True
+    if CONTEXT not in request.config.stash:  # no file of this run is registered
+        raise InputError(NEEDS_KERNELS)
     context = request.config.stash[CONTEXT]
     launches = context.launches_of(request.node)
     if not launches or launches[0].registration.has_model:  # a server would hold the GPUs

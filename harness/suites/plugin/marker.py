@@ -1,3 +1,5 @@
+"""`register` and `register_kernels`. The plugin loads in full once a test file imports this."""
+
 from collections.abc import Sequence
 
 import pytest
@@ -6,8 +8,8 @@ from harness.core.model import NO_MODEL, Model
 from harness.core.per_runner import PerRunner
 from harness.core.registration import DEFAULT_EST_TIME_S, Registration
 from harness.core.variant import Variant
+from harness.suites.plugin import MARKER
 
-MARKER = "moe_harness"
 KERNELS_EST_TIME_S = 120
 NEEDS_KERNELS = "`ep` needs `pytestmark = register_kernels(...)` in the test's file"
 NEEDS_REGISTRATION = "`server` needs `pytestmark = register(...)` in the test's file"

@@ -1,8 +1,6 @@
 """Which tests a run is about: paths, launch ids, suites and variants."""
 
-import argparse
 import os
-import re
 from collections.abc import Generator
 from pathlib import Path
 
@@ -10,28 +8,10 @@ import pytest
 
 from harness.core.errors import InputError, suggest
 from harness.core.paths import shipped
-from harness.core.registration import SMOKE_SUITE, Launch
+from harness.core.registration import Launch
+from harness.suites.plugin.collection_paths import LAUNCH_ID, paths_to_collect
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.marker import NEEDS_REGISTRATION, register
-
-_LAUNCH_ID = re.compile(r"(?P<path>[^:]+\.py)\[(?P<variant>[^\]]+)\]")
-
-
-def paths_to_collect(option: argparse.Namespace, root: Path) -> list[str]:
-    """Empty when the choice is pytest's own."""
-    if option.file_or_dir or not (option.moe_registered_only or option.moe_suite):
-        # pytest knows no launch ids, so it collects their files and they are filtered later.
-        paths = (m["path"] if (m := _LAUNCH_ID.fullmatch(a)) else a for a in option.file_or_dir)
-        return list(dict.fromkeys(paths))
-    registered = root / "registered"
-    folders = [registered] if registered.is_dir() else []
-    if option.moe_suite == SMOKE_SUITE and not (registered / SMOKE_SUITE).is_dir():
-        folders += [shipped("registered") / SMOKE_SUITE]
-    if not folders and Path("registered").is_dir():
-        raise pytest.UsageError(f"pytest takes {root} for the root; put an empty pytest.ini here")
-    if not folders:
-        raise pytest.UsageError(f"there is no {registered}; name a path, or try --suite smoke")
-    return [str(folder) for folder in folders]
 
 
 class LaunchSelection:
@@ -89,7 +69,7 @@ class LaunchSelection:
         """A slip must not quietly shrink the run."""
         if self._unregistered:
             raise InputError(f"{self._unregistered[0]}: {NEEDS_REGISTRATION}")
-        for match in filter(None, map(_LAUNCH_ID.fullmatch, self._args)):
+        for match in filter(None, map(LAUNCH_ID.fullmatch, self._args)):
             if (known := self._variants.get(self._absolute(match["path"]))) is not None:
                 _check_variant(match["variant"], known, f"{match['path']}: ")
         for name in self._option.moe_variant or []:
@@ -114,11 +94,11 @@ class LaunchSelection:
             return False
         if option.moe_only_launch and (launch or launches[0]).id not in option.moe_only_launch:
             return False
-        has_launch_ids = any(map(_LAUNCH_ID.fullmatch, self._args))
+        has_launch_ids = any(map(LAUNCH_ID.fullmatch, self._args))
         return not has_launch_ids or any(self._covers(arg, item) for arg in self._args)
 
     def _covers(self, arg: str, item: pytest.Item) -> bool:
-        match, launch = _LAUNCH_ID.fullmatch(arg), launch_of(item)
+        match, launch = LAUNCH_ID.fullmatch(arg), launch_of(item)
         path, _, name = (match["path"] if match else arg).partition("::")
         if not item.path.is_relative_to(self._absolute(path)):
             return False

@@ -50,13 +50,10 @@ class RunSession:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not session.testsfailed or self._option.continue_on_collection_errors:
-            self._begin()
+            self.begin()
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self) -> None:
-        self._begin()
-
-    def _begin(self) -> None:
+    def begin(self) -> None:
+        """Called once the tests are known. Under xdist, that is once for each worker."""
         if self._preflight.manifest.launches and not self._option.moe_dry_run:
             self._interrupts.install()
             if not self._context.is_worker:
