@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from junitparser import JUnitXml
 
 from harness.core.locks import try_lock
@@ -35,6 +36,11 @@ def test_waits(server):
     while not Path("go").exists():
         time.sleep(0.05)
 """
+
+
+def slow(*values):
+    """One case of a parametrized test, for the nightly run."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def wait_until(condition, timeout_s=30):
@@ -92,7 +98,8 @@ class Project:
             "PYTHONDONTWRITE",
         )
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env["PYTEST_ADDOPTS"] = "-p no:hypothesispytest"  # slow to load, and no user has it
+        # Both are slow to load. test_installed.py runs with the plugins that a user has.
+        self.env["PYTEST_ADDOPTS"] = "-p no:hypothesispytest -p no:anyio"
         self.env["MOE_HARNESS_LEASE_DIR"] = str(root / "leases")
         # Projects share no lease folder, so tests that run side by side need their own ports.
         first = 21000 + 2750 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 4)

@@ -34,6 +34,7 @@ def soaking(project):
     return harness, descendants(harness)
 
 
+@pytest.mark.slow
 def test_the_registered_tests_pass(project):
     shutil.copytree(REPO / "registered/kernels", project.root / "registered/kernels")
     project.run("run", "--runner=cpu", "--suite=nightly-kernels")
@@ -52,6 +53,7 @@ def test_the_registered_tests_pass(project):
     assert (listed["variant"], listed["model"], len(listed["items"])) == ("EP", None, 4)
 
 
+@pytest.mark.slow
 def test_a_failure_reaches_the_results_with_its_diagnosis(project):
     project.write("registered/test_own.py", OWN_TESTS)
     project.run("run", "--runner=cpu", code=1)
@@ -68,6 +70,7 @@ def test_the_narrowest_shape_passes(project):
     assert json.loads(project.run("ep", "check", *args).stdout)["tallies"][0]["run"] == 19
 
 
+@pytest.mark.slow
 def test_the_watchdog_names_a_rank_that_never_joins(project):
     args = ("--runner=cpu", "--ranks=4", "--inject=missing-rank:2", "--stall=3", "--json")
     outcome = json.loads(project.run("ep", "check", *args, code=1).stdout)
@@ -81,6 +84,7 @@ def test_a_killed_rank_is_named(project):
     assert not any(map(is_running, family))
 
 
+@pytest.mark.slow
 def test_the_ranks_listen_on_loopback_and_end_with_the_harness(project):
     harness, family = soaking(project)
     sockets = [each for process in family for each in process.net_connections()]

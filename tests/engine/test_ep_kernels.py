@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
-from support import FAKES, REPO
+from support import FAKES, REPO, slow
 
 pytestmark = [pytest.mark.engine, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
 
@@ -38,9 +38,9 @@ def break_kernel(box, file, right, wrong):
 @pytest.mark.parametrize(
     ("args", "runs"),
     [
-        ("--streams --ranks=8 --repeat=10", [35, 10]),
+        slow("--streams --ranks=8 --repeat=10", [35, 10]),
         ("--ranks=2,4 --repeat=10", [35, 35, 10]),
-        ("--streams --ranks=2 --tokens=1025 --hidden=128 --topk=1 --mode=bf16", [8]),
+        slow("--streams --ranks=2 --tokens=1025 --hidden=128 --topk=1 --mode=bf16", [8]),
     ],
     ids=["streams", "processes", "a layout in two passes"],
 )
@@ -51,9 +51,13 @@ def test_the_suite_passes(ep, args, runs):
 @pytest.mark.parametrize(
     ("args", "category", "summary"),
     [
-        ("--inject=missing-rank:2", "ep-timeout", "ranks 0, 1, 3 waited 2 s for rank 2 in layout"),
-        ("--inject=dropped-signal:2", "ep-timeout", "rank 3 waited 2 s for rank 2 in dispatch"),
-        ("--inject=dropped-signal:2:combine --mode=graph --streams", "ep-timeout", "in combine"),
+        slow(
+            "--inject=missing-rank:2", "ep-timeout", "ranks 0, 1, 3 waited 2 s for rank 2 in layout"
+        ),
+        slow("--inject=dropped-signal:2", "ep-timeout", "rank 3 waited 2 s for rank 2 in dispatch"),
+        slow(
+            "--inject=dropped-signal:2:combine --mode=graph --streams", "ep-timeout", "in combine"
+        ),
         ("--inject=flipped-bit:2 --streams", "accuracy", r"got token 0 of rank 2 for experts? \d"),
     ],
 )
@@ -65,6 +69,7 @@ def test_a_fault_is_blamed_on_its_rank(ep, box, args, category, summary):
         assert re.search(summary, diagnosis["summary"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "args", "summary"),
     [
@@ -98,6 +103,7 @@ def test_a_broken_kernel_fails(ep, box, file, right, wrong, args, summary):
     assert summary in ep("check", f"--ranks=4 {args}", code=1)["diagnosis"]["summary"]
 
 
+@pytest.mark.slow
 def test_a_failure_ends_with_the_command_that_repeats_it(ep, box):
     args = ("--ranks=4", "--seed=7", "--inject=flipped-bit", "--timeout=20")
     first = box.run("ep", "check", *SMALL, *args, code=1).stdout
@@ -108,6 +114,7 @@ def test_a_failure_ends_with_the_command_that_repeats_it(ep, box):
     assert command in box.refusal("repro", "out/ep/check/attempt-1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "runner", "gpus"), [([], "8-gpu-h200", 3), (["--runner=1-gpu-h200"], "1-gpu-h200", 1)]
 )
@@ -117,6 +124,7 @@ def test_part_of_a_box(ep, box, flags, runner, gpus):
     assert (outcome["runner"], len(set(outcome["devices"]))) == (runner, gpus)
 
 
+@pytest.mark.slow
 def test_a_very_slow_link_is_no_hang(ep, box):
     slow = "{\n  for (auto end = now_ns() + 200000000; !threadIdx.x && now_ns() < end;) {}\n"
     break_kernel(box, "push.cu", ") {\n", f") {slow}")
@@ -125,6 +133,7 @@ def test_a_very_slow_link_is_no_hang(ep, box):
     assert [pair["gbps"] < 1e-4 for pair in pairs] == [True, True]
 
 
+@pytest.mark.slow
 def test_bench_times_every_operation_and_pair(ep):
     rates = ep("bench", "--ranks=2 --tokens=2 --hidden=128 --experts=4")["rates"]
     assert [(rate["mode"], rate["operation"]) for rate in rates["operations"]] == [
@@ -141,6 +150,7 @@ def test_bench_times_every_operation_and_pair(ep):
     ]
 
 
+@pytest.mark.slow
 def test_a_missing_gpu_or_package_is_refused(ep, box):
     assert "shows 7" in box.refusal("ep", "check", "--runner=8-gpu-h200", code=3, FAKE_GPUS="7")
     assert "needs DeepEP" in box.refusal("ep", "check", "--backend=deepep")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from smoke_suite import assert_smoke_suite_passed
 from support import REPO
 
 pytestmark = pytest.mark.engine
@@ -27,13 +28,40 @@ def git_url(folder):
     return f"git+file://{REPO}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_runs_the_smoke_test_and_a_users_own(project, source, tmp_path_factory):
-    home = tmp_path_factory.mktemp("installed")
+def install(project, source, home):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
     pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
     subprocess.run([*pip, "install", "-q", "--no-compile", source(home)], check=True)
     project.bin = home / "bin"
+    del project.env["PYTEST_ADDOPTS"]
+    (kernels,) = home.glob("lib/*/site-packages/harness/shipped/csrc")
+    assert {path.name for path in kernels.iterdir()} == {p.name for p in REPO.glob("csrc/*")}
+
+
+def test_the_wheel_runs_the_smoke_suite_and_two_workers_start_each_variant_once(
+    project, tmp_path_factory
+):
+    install(project, wheel, tmp_path_factory.mktemp("installed"))
+    variants = ["TP2", "TP2+DP2+MTP"]
+    project.run(
+        "run", "--suite=smoke", "--runner=cpu", "-n2", *(f"--variant={v}" for v in variants)
+    )
+
+    assert_smoke_suite_passed(project, variants)
+    project.run("report")
+    assert "8 passed" in (project.root / "report.html").read_text()
+
+
+def test_an_install_from_git_finds_the_smoke_suite(project, tmp_path_factory):
+    install(project, git_url, tmp_path_factory.mktemp("installed"))
+    script = project.run("run", "--suite=smoke", "--runner=cpu", "--dry-run").stdout
+    assert "# registered/smoke/test_tiny_moe.py[TP2+DP2+MTP] on cpu" in script
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_runs_the_smoke_test_and_a_users_own(project, source, tmp_path_factory):
+    install(project, source, tmp_path_factory.mktemp("installed"))
     project.register("Variant(name='mine')", OWN_TEST, suite="smoke")
     project.run("run", "--suite=smoke", "--runner=cpu", "--variant=TP2", "--variant=mine", "-n2")
 
@@ -44,8 +72,6 @@ def test_it_runs_the_smoke_test_and_a_users_own(project, source, tmp_path_factor
         "registered/smoke/test_tiny_moe.py::test_parity[TP2]": "passed",
         "registered/smoke/test_tiny_moe.py::test_speed[TP2]": "passed",
     }
-    (kernels,) = home.glob("lib/*/site-packages/harness/shipped/csrc")
-    assert {path.name for path in kernels.iterdir()} == {p.name for p in REPO.glob("csrc/*")}
     project.run("ep", "check", "--runner=cpu", "--ranks=2", "--mode=bf16")
     project.run("report")
     assert "5 passed" in (project.root / "report.html").read_text()

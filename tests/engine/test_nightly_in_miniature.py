@@ -8,7 +8,7 @@ from actions import Run
 from fake_repository import BOT, PULL, FakeRepository
 from github_server import GitHubServer
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 FILE = "registered/test_a.py"
 VARIANTS = "Variant(name='A'), Variant(name='B'), Variant(name='C', tp=2)"

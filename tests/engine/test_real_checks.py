@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 TESTS = """
     def test_parity(server):

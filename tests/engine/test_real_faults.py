@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
-from support import descendants, is_running, wait_until
+from support import descendants, is_running, slow, wait_until
 
 pytestmark = pytest.mark.engine
 
@@ -39,10 +39,10 @@ def only_diagnosis(project):
 @pytest.mark.parametrize(
     ("variant", "title", "fault", "is_serving", "category"),
     [
-        ("tp=2", "TP1", signal.SIGKILL, True, "rank-died"),
-        ("replicas=2", "DP1", signal.SIGKILL, True, "rank-died"),
+        slow("tp=2", "TP1", signal.SIGKILL, True, "rank-died"),
+        slow("replicas=2", "DP1", signal.SIGKILL, True, "rank-died"),
         ("tp=2", "TP1", signal.SIGSTOP, True, "stall"),
-        ("tp=2", "TP1", signal.SIGSTOP, False, "stall"),
+        slow("tp=2", "TP1", signal.SIGSTOP, False, "stall"),
     ],
     ids=["killed rank", "killed replica", "stopped in service", "stopped in start-up"],
 )
@@ -65,6 +65,7 @@ def test_a_lost_rank(project, variant, title, fault, is_serving, category):
     assert (later["category"], later["rank"]) == (category, 1)
 
 
+@pytest.mark.slow
 def test_a_rank_killed_before_it_has_a_title_is_named(project):
     project.register("Variant(tp=2)")
     harness = project.start("run", "--runner=cpu")
@@ -81,6 +82,7 @@ def test_a_rank_killed_before_it_has_a_title_is_named(project):
     assert (diagnosis["category"], diagnosis["rank"]) == ("rank-died", 1)
 
 
+@pytest.mark.slow
 def test_a_taken_port_is_named_and_retried(project):
     project.register()
     harness = project.start("run", "--runner=cpu")
@@ -96,12 +98,14 @@ def test_a_taken_port_is_named_and_retried(project):
     assert [result["flaky"] for result in project.results().values()] == [True]
 
 
+@pytest.mark.slow
 def test_a_bad_flag(project):
     project.register("Variant(args=['--no-such-flag'])")
     project.run("run", "--runner=cpu", code=1)
     assert only_diagnosis(project)["category"] == "bad-config"
 
 
+@pytest.mark.slow
 def test_a_pool_too_small_and_its_replay_from_the_bare_log(project):
     # The pool is sized from the host's free memory, whose drift would hide a tiny model's weights.
     project.register(model="Model('deepseek-ai/DeepSeek-V3')", runners=["8-gpu-h200"])
@@ -114,6 +118,7 @@ def test_a_pool_too_small_and_its_replay_from_the_bare_log(project):
     assert json.loads(project.run("repro", "--json", log, code=1).stdout)["reproduced"]
 
 
+@pytest.mark.slow
 def test_watch_names_the_rank_that_never_joins_a_gloo_collective(project):
     install_cpu_engine(print)
     job = """

@@ -3,19 +3,21 @@ from pathlib import Path
 
 import pytest
 
-from support import WAITS, descendants, is_running, wait_until
+from support import WAITS, descendants, is_running, slow, wait_until
 
 pytestmark = pytest.mark.engine
 
 
-def test_sigterm_and_sigkill_leave_no_sglang_process_and_no_lease(project):
+@pytest.mark.parametrize(
+    "endings",
+    [[signal.SIGKILL], slow([signal.SIGTERM, signal.SIGKILL])],
+    ids=["SIGKILL", "SIGTERM beside SIGKILL"],
+)
+def test_the_end_of_the_harness_leaves_no_sglang_process_and_no_lease(project, endings):
     project.register("Variant(tp=2)", WAITS)
-    runs = {
-        end: project.start("run", "--runner=cpu", f"--out=out{end}")
-        for end in (signal.SIGTERM, signal.SIGKILL)
-    }
-    project.wait_for_servers(2, *runs.values(), timeout_s=1200)
-    assert len(project.held_leases()) == 2
+    runs = {end: project.start("run", "--runner=cpu", f"--out=out{end}") for end in endings}
+    project.wait_for_servers(len(runs), *runs.values(), timeout_s=1200)
+    assert len(project.held_leases()) == len(runs)
 
     for ending, harness in runs.items():
         family = descendants(harness)

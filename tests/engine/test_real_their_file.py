@@ -1,6 +1,6 @@
 import pytest
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 FILE = """
     import unittest

@@ -42,6 +42,7 @@ def test_it_passes_with_a_rank_on_each_node(slurm, project):
     assert not slurm.processes()
 
 
+@pytest.mark.slow
 def test_a_rank_stopped_on_the_second_node_is_named(slurm, project):
     project.register("Variant(tp=2)", WAITS)
     harness = project.start("run", "--runner=two-nodes")
@@ -63,6 +64,7 @@ def test_a_rank_stopped_on_the_second_node_is_named(slurm, project):
     assert not is_running(victim)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["cancelled", "killed"])
 def test_the_end_of_the_harness_leaves_no_job_and_no_process(slurm, project, ending):
     project.register("Variant(tp=2)", WAITS)
@@ -76,6 +78,7 @@ def test_the_end_of_the_harness_leaves_no_job_and_no_process(slurm, project, end
     wait_until(lambda: not any(map(is_running, family)) and not slurm.jobs())
 
 
+@pytest.mark.slow
 def test_ep_check_spans_the_nodes(slurm, project):
     args = ("ep", "check", "--runner=two-nodes", "--ranks=4")
     assert "torch, 4 processes on the CPU of 2 nodes" in project.run(*args).stdout
