@@ -1,3 +1,5 @@
+"""The `moe-harness` command: parse the arguments, run one command, and report its errors."""
+
 import argparse
 import atexit
 import gc
@@ -89,7 +91,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     ours = argv.index("--") if "--" in argv else len(argv)
     for word in argv[:ours]:
         # argparse would read the value in `--engine-arg --enable-metrics` as an option of ours.
-        words += [f"{words.pop()}={word}" if words and words[-1] in _TAKE_A_FLAG else word]
+        if words and words[-1] in _TAKE_A_FLAG:
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
     parser = make_parser()
     args, extra = parser.parse_known_args([*words, *argv[ours:]])
     # Paths may stand on both sides of an option, which argparse cannot express.
@@ -101,7 +106,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # a quarter of a short run went on collecting what imports had just made
+    if argv is None:  # else garbage collection during imports takes a quarter of a short run
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         argv = sys.argv[1:]
@@ -112,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _execute(args: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so as to unwind
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so cleanup runs
     try:
         return int(args.execute(args))
     except HarnessError as error:

@@ -37,14 +37,14 @@ def test_a_blocked_test_is_ended_with_the_cause(box, prompt, category, workers):
 
 
 def test_a_lost_server_fails_its_test_whatever_the_test_makes_of_it(box):
-    doom = "requests.post(server.url + '/generate', json={'text': ['die'], 'sampling_params': P})"
+    crash = "requests.post(server.url + '/generate', json={'text': ['die'], 'sampling_params': P})"
     prelude = "import requests\nP = {'max_new_tokens': 1}\n"
-    prelude += f"def doom(server):\n    try: {doom}\n    except OSError: pass\n"
+    prelude += f"def crash(server):\n    try: {crash}\n    except OSError: pass\n"
     bodies = {
-        "skips": "def test_skips(server): doom(server); pytest.skip('down')",
-        "passes": "def test_passes(server): doom(server)",
-        "xfails": "@pytest.mark.xfail\ndef test_xfails(server): doom(server); assert False",
-        "blocks": "@pytest.fixture\ndef mine(server): doom(server); time.sleep(600)\n"
+        "skips": "def test_skips(server): crash(server); pytest.skip('down')",
+        "passes": "def test_passes(server): crash(server)",
+        "xfails": "@pytest.mark.xfail\ndef test_xfails(server): crash(server); assert False",
+        "blocks": "@pytest.fixture\ndef mine(server): crash(server); time.sleep(600)\n"
         "def test_blocks(mine): pass",
     }
     for name, body in bodies.items():

@@ -89,7 +89,9 @@ def as_pytest_args(parsed: argparse.Namespace) -> list[str]:
     for flag in OPTIONS:
         value = getattr(parsed, destination(flag), None)
         if value is True:
-            args += [flag]
+            args.append(flag)
+        elif isinstance(value, list):
+            args += [f"{flag}={one}" for one in value]
         elif value is not None and value is not False:
-            args += [f"{flag}={one}" for one in (value if isinstance(value, list) else [value])]
+            args.append(f"{flag}={value}")
     return args

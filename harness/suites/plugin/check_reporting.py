@@ -1,4 +1,4 @@
-"""Put what a test's checks wrote down, and any quarantine, into the test's report."""
+"""Add the results of a test's checks, and any quarantine, to the test's report."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -17,13 +17,14 @@ from harness.suites.plugin.report_extras import ReportExtras
 
 
 class CheckReporting:
-    def __init__(self, context: Context, past: HistoryLookup) -> None:
-        self._context, self._past = context, past
+    def __init__(self, context: Context, history: HistoryLookup) -> None:
+        self._context, self._history = context, history
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._context.launches_of(item):
-            self._context.check_results.past_values = partial(self._past.values, self._series(item))
+            past_values = partial(self._history.values, self._series(item))
+            self._context.check_results.past_values = past_values
 
     # Registered after Verdicts, so this sees the report that it has made.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -33,37 +34,37 @@ class CheckReporting:
         report = yield
         if not (launches := self._context.launches_of(item)):
             return report
-        finding, series = ReportExtras.of(report), self._series(item)
+        extras, series = ReportExtras.of(report), self._series(item)
         launch = launch_of(item) or launches[0]
         if report.when != "setup" or not report.passed:  # a fixture's checks count as its test's
             check_results = self._context.check_results.take()
-            finding.metrics = _recorded_metrics(item) | check_results.metrics
-            finding.notes, finding.parities = check_results.notes, check_results.parities
-            _hold_for_baseline(report, finding.parities)
+            extras.metrics = _recorded_metrics(item) | check_results.metrics
+            extras.notes, extras.parities = check_results.notes, check_results.parities
+            _hold_for_baseline(report, extras.parities)
         if self._context.quarantine.entries:
-            self._apply_quarantine(report, finding, series, launch.id)
+            self._apply_quarantine(report, extras, series, launch.id)
         item.user_properties += [
-            pair for pair in _properties(series, finding) if pair not in item.user_properties
+            pair for pair in _properties(series, extras) if pair not in item.user_properties
         ]
         report.user_properties = list(item.user_properties)
-        finding.attach_to(report)
+        extras.attach_to(report)
         return report
 
     def _apply_quarantine(
-        self, report: pytest.TestReport, finding: ReportExtras, series: Series, launch: str
+        self, report: pytest.TestReport, extras: ReportExtras, series: Series, launch: str
     ) -> None:
-        failure = finding.diagnosis
-        if report.failed and (finding.is_machine_at_fault or not failure):
+        failure = extras.diagnosis
+        if report.failed and (extras.is_machine_at_fault or not failure):
             return
-        if any(parity.is_waiting for parity in finding.parities):  # for `merge` to go by
+        if any(parity.is_waiting for parity in extras.parities):  # for `merge` to go by
             failure = self._loss_of_parity
         ruling = self._context.quarantine.rule_on(series.test, series.runner, launch, failure)
-        finding.quarantine = ruling.excuse
+        extras.quarantine = ruling.excuse
         if report.failed and ruling.excuse:
-            report.outcome, finding.is_excused = "skipped", True
+            report.outcome, extras.is_excused = "skipped", True
             vars(report)["wasxfail"] = ruling.excuse
         elif report.failed:
-            finding.notes += ruling.notes
+            extras.notes += ruling.notes
 
     @cached_property
     def _loss_of_parity(self) -> Diagnosis:
@@ -85,15 +86,16 @@ def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> Non
             parity.is_waiting = False
 
 
-def _properties(series: Series, finding: ReportExtras) -> Iterator[tuple[str, object]]:
+def _properties(series: Series, extras: ReportExtras) -> Iterator[tuple[str, object]]:
     """For pytest's own --junitxml, so that the history reads it as it does ours."""
     yield from zip(("id", "runner", "mode"), series, strict=True)
-    yield from ((METRIC_PREFIX + name, value) for name, value in finding.metrics.items())
-    if diagnosis := finding.diagnosis:
+    yield from ((METRIC_PREFIX + name, value) for name, value in extras.metrics.items())
+    if diagnosis := extras.diagnosis:
         yield from [("category", diagnosis.category), ("fingerprint", diagnosis.fingerprint or "")]
-    if finding.is_excused or finding.is_machine_at_fault:
-        yield "outcome", "quarantined" if finding.is_excused else "error"
-        yield "message", finding.message
+    if extras.is_excused or extras.is_machine_at_fault:
+        outcome = "quarantined" if extras.is_excused else "error"
+        yield "outcome", outcome
+        yield "message", extras.message
 
 
 def _recorded_metrics(item: pytest.Item) -> dict[str, float]:

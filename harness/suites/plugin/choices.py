@@ -77,4 +77,6 @@ def settings_from(
 
 
 def _path(text: str | None) -> Path | None:
-    return Path(text).expanduser().absolute() if text else None
+    if not text:
+        return None
+    return Path(text).expanduser().absolute()

@@ -16,7 +16,7 @@ def paths_to_collect(option: argparse.Namespace, root: Path) -> list[str]:
     """Empty when the choice is pytest's own."""
     if option.file_or_dir or not (option.moe_registered_only or option.moe_suite):
         # pytest knows no launch ids, so it collects their files and they are filtered later.
-        return list(dict.fromkeys(map(_without_variant, option.file_or_dir)))
+        return list(dict.fromkeys(map(without_variant, option.file_or_dir)))
 
     from harness.core.registration import SMOKE_SUITE
 
@@ -39,6 +39,6 @@ def covers_folder(config: pytest.Config, folder: Path) -> bool:
     return folder.is_dir() and any(p.is_relative_to(folder) or p in folder.parents for p in paths)
 
 
-def _without_variant(arg: str) -> str:
+def without_variant(arg: str) -> str:
     match = LAUNCH_ID.fullmatch(arg)
     return match["path"] if match else arg

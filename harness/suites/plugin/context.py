@@ -80,8 +80,9 @@ class Context:
 
     def relative_name(self, path: Path) -> str:
         """The shipped smoke test goes by the name it has in the harness's own checkout."""
-        is_shipped = path.is_relative_to(shipped("registered"))
-        return os.path.relpath(path, shipped("") if is_shipped else self.config.rootpath)
+        if path.is_relative_to(shipped("registered")):
+            return os.path.relpath(path, shipped(""))
+        return os.path.relpath(path, self.config.rootpath)
 
 
 def _is_a_run_of_ours(config: pytest.Config) -> bool:
@@ -93,5 +94,7 @@ def _is_a_run_of_ours(config: pytest.Config) -> bool:
 
 def launch_of(item: pytest.Item) -> Launch | None:
     """The launch whose server the test uses."""
-    value = item.callspec.params.get("server") if hasattr(item, "callspec") else None
+    if not hasattr(item, "callspec"):
+        return None
+    value = item.callspec.params.get("server")
     return value if isinstance(value, Launch) else None

@@ -1,4 +1,4 @@
-"""pytest, run inside the command."""
+"""Run pytest inside the `moe-harness` process."""
 
 import contextlib
 import gc
@@ -32,7 +32,9 @@ class _Observer:
         self.session = session
 
     def run_session(self) -> RunSession | None:
-        return self.session.config.stash.get(SESSION, None) if self.session else None
+        if not self.session:
+            return None
+        return self.session.config.stash.get(SESSION, None)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def collect(args: Sequence[str]) -> Collected:
 def _pytest(args: Sequence[str], observer: _Observer) -> int:
     gc.freeze()  # or pytest's final collections walk all that was imported, several times
     code = pytest.main([*_QUIET, _ALREADY_IMPORTED, *args], plugins=[observer])
-    if code == pytest.ExitCode.USAGE_ERROR:  # pytest.main reports 4 whatever the session says
-        return observer.session.exitstatus if observer.session else ExitCode.BAD_INPUT
-    return int(code)
+    if code != pytest.ExitCode.USAGE_ERROR:
+        return int(code)
+    if observer.session:  # pytest.main reports 4 whatever the session says
+        return observer.session.exitstatus
+    return ExitCode.BAD_INPUT

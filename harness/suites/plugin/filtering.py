@@ -33,12 +33,15 @@ class Filtering:
             vars(writer)["write"] = lambda text, **markup: write(hide(text), **markup)
 
     def pytest_make_parametrize_id(self, val: object, argname: str) -> str | None:
-        """pytest then numbers the ids that have become alike."""
-        if self._context.is_ours and isinstance(val, str):
-            secrets.learn({} if is_plain(val) else {argname: val})
-            hidden = secrets.hide_secrets(val)
-            return ascii(hidden)[1:-1] if hidden != val else None
-        return None
+        """Hide secrets in test ids. pytest then numbers the ids that have become equal."""
+        if not self._context.is_ours or not isinstance(val, str):
+            return None
+        if not is_plain(val):
+            secrets.learn({argname: val})
+        hidden = secrets.hide_secrets(val)
+        if hidden == val:
+            return None
+        return ascii(hidden)[1:-1]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(

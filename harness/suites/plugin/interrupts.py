@@ -1,4 +1,4 @@
-"""Make a cancelled job unwind as Ctrl-C does, in xdist's workers too."""
+"""Make a cancelled job clean up as it does after Ctrl-C, in xdist's workers too."""
 
 import os
 import signal
@@ -29,9 +29,11 @@ class Interrupts:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
             numbers += [signal.SIGHUP]
-        self._previous = {number: signal.signal(number, self._unwind) for number in numbers}
+        self._previous = {number: signal.signal(number, self._interrupt) for number in numbers}
         if self._context.is_worker:
-            threading.Thread(target=self._follow, args=[os.getppid()], daemon=True).start()
+            threading.Thread(
+                target=self._watch_controller, args=[os.getppid()], daemon=True
+            ).start()
 
     def pytest_keyboard_interrupt(self) -> None:
         if self.received and self._context.config.pluginmanager.has_plugin("dsession"):
@@ -42,15 +44,16 @@ class Interrupts:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def _unwind(self, number: int, frame: object) -> None:
+    def _interrupt(self, number: int, frame: object) -> None:
         # A worker hears of one Ctrl-C twice: from the terminal, and from the controller.
         if self.received and self._context.is_worker:
             return
         self.received = signal.Signals(number)
-        is_command = self._context.option.moe_registered_only
-        raise (Cancelled if is_command else KeyboardInterrupt)(self.received.name)
+        if self._context.option.moe_registered_only:
+            raise Cancelled(self.received.name)
+        raise KeyboardInterrupt(self.received.name)
 
-    def _follow(self, controller: int) -> None:
+    def _watch_controller(self, controller: int) -> None:
         """Left to xdist, a worker would go on serving for up to 15 s after its controller."""
         while os.getppid() == controller:
             if not self.received and self._context.board.read(Cancellation):

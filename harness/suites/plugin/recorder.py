@@ -19,8 +19,8 @@ from harness.suites.plugin.xdist_channel import Halt, Refusal
 
 
 class Recorder:
-    def __init__(self, context: Context, preflight: Preflight, past: HistoryLookup) -> None:
-        self._context, self._preflight, self._past = context, preflight, past
+    def __init__(self, context: Context, preflight: Preflight, history: HistoryLookup) -> None:
+        self._context, self._preflight, self._history = context, preflight, history
         self._live: Run | None = None
         self._saver: Saver | None = None
         self._waiting: dict[str, pytest.TestReport] = {}
@@ -44,10 +44,10 @@ class Recorder:
         manifest, started_run = self._preflight.manifest, self._started_run
         if self._live or not manifest.launches:
             return
-        now = timestamp()
-        self._live = (
-            started_run.record if started_run else Run(runner="", mode="real", started_at=now)
-        )
+        if started_run:
+            self._live = started_run.record
+        else:
+            self._live = Run(runner="", mode="real", started_at=timestamp())
         self._live.runner, self._live.mode = manifest.runner, manifest.mode
         self._results = {result.id: result for result in self._live.results} | {
             test: Result(id=test, launch=launch, message=UNFINISHED)
@@ -64,28 +64,29 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._is_settled or not (result := self._results.get(report.nodeid)):
             return
-        finding, is_subtest = ReportExtras.of(report), hasattr(report, "context")
-        result.seconds = round(result.seconds + (0 if is_subtest else report.duration), 3)
-        result.attempt = finding.attempts[-1] if finding.attempts else result.attempt
+        extras, is_subtest = ReportExtras.of(report), hasattr(report, "context")
+        if not is_subtest:
+            result.seconds = round(result.seconds + report.duration, 3)
+        if extras.attempts:
+            result.attempt = extras.attempts[-1]
         if report.passed and report.when != "call":
             return
-        has_failed = report.failed or finding.is_excused
-        result.metrics |= finding.metrics
-        result.notes += finding.notes
-        result.parities += finding.parities
+        has_failed = report.failed or extras.is_excused
+        result.metrics |= extras.metrics
+        result.notes += extras.notes
+        result.parities += extras.parities
         if is_subtest and not (has_failed or result.is_waiting):  # the test has yet to finish
             return
         # The first failure stands, unless it was excused and this one is not.
         is_worse = report.failed and result.outcome == "quarantined"
         if is_pending(result) or is_worse or (has_failed and result.outcome not in FAILURES):
-            result.quarantine = finding.quarantine
-            result.outcome, result.message = _verdict(report, finding)
+            result.quarantine = extras.quarantine
+            result.outcome, result.message = _verdict(report, extras)
             result.details = str(report.longrepr) if has_failed else ""
             for parity in result.parities:
                 parity.is_waiting &= not has_failed
-            result.diagnosis = finding.diagnosis
-            failed_before = self._started_run.failed_before if self._started_run else ()
-            was_retried = len(finding.attempts) > 1 or result.id in failed_before
+            result.diagnosis = extras.diagnosis
+            was_retried = len(extras.attempts) > 1 or self._has_failed_before(result)
             result.flaky = (result.outcome == "passed" or result.is_waiting) and was_retried
             if result.is_waiting:
                 self._waiting[result.id] = report
@@ -118,6 +119,9 @@ class Recorder:
             self._live.finished = not interrupted
             self._saver.save([*self._results.values(), *self._halts()])
 
+    def _has_failed_before(self, result: Result) -> bool:
+        return self._started_run is not None and result.id in self._started_run.failed_before
+
     def _save(self, result: Result) -> None:
         assert self._saver
         for each in (result, *self._halts()):
@@ -139,18 +143,24 @@ class Recorder:
     def _look_up_main(self, result: Result) -> None:
         if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):
             series = Series(result.id, self._live.runner, self._live.mode)
-            result.status_on_main = self._past.status_on_main(series, result.diagnosis.fingerprint)
+            result.status_on_main = self._history.status_on_main(
+                series, result.diagnosis.fingerprint
+            )
 
 
-def _verdict(report: pytest.TestReport, finding: ReportExtras) -> tuple[Outcome, str]:
-    if finding.is_excused:
-        return "quarantined", finding.message
+def _verdict(report: pytest.TestReport, extras: ReportExtras) -> tuple[Outcome, str]:
+    if extras.is_excused:
+        return "quarantined", extras.message
     if report.failed:
-        message = finding.message or str(report.longrepr).partition("\n")[0]
-        return "error" if finding.is_machine_at_fault else "failed", message
+        message = extras.message or str(report.longrepr).partition("\n")[0]
+        if extras.is_machine_at_fault:
+            return "error", message
+        return "failed", message
     if hasattr(report, "wasxfail") and report.skipped:
         return "skipped", f"expected to fail: {report.wasxfail}"
     if isinstance(report.longrepr, tuple):
         reason = report.longrepr[2].removeprefix("Skipped: ")
-        return "not-run" if reason == NOT_RUN else "skipped", reason
+        if reason == NOT_RUN:
+            return "not-run", reason
+        return "skipped", reason
     return "passed", ""

@@ -9,7 +9,7 @@ import pytest
 from harness.core.errors import InputError, suggest
 from harness.core.paths import shipped
 from harness.core.registration import Launch
-from harness.suites.plugin.collection_paths import LAUNCH_ID, paths_to_collect
+from harness.suites.plugin.collection_paths import LAUNCH_ID, paths_to_collect, without_variant
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.marker import NEEDS_REGISTRATION, register
 
@@ -55,7 +55,9 @@ class LaunchSelection:
                 self.suites.add(launch.registration.suite)
                 variants.add(launch.variant.name)
         if unwanted := {item for item in items if not self._is_wanted(item)}:
-            self._unregistered = sorted(item.nodeid for item in unwanted if self._is_stray(item))
+            self._unregistered = sorted(
+                item.nodeid for item in unwanted if self._lacks_registration(item)
+            )
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
@@ -66,7 +68,7 @@ class LaunchSelection:
         items.sort(key=lambda item: position[launch_of(item) or item])
 
     def check_names(self) -> None:
-        """A slip must not quietly shrink the run."""
+        """A mistyped name is an error, or the run would leave tests out without saying so."""
         if self._unregistered:
             raise InputError(f"{self._unregistered[0]}: {NEEDS_REGISTRATION}")
         for match in filter(None, map(LAUNCH_ID.fullmatch, self._args)):
@@ -75,7 +77,7 @@ class LaunchSelection:
         for name in self._option.moe_variant or []:
             _check_variant(name, set().union(*self._variants.values()))
 
-    def _is_stray(self, item: pytest.Item) -> bool:
+    def _lacks_registration(self, item: pytest.Item) -> bool:
         could_register = getattr(getattr(item, "module", None), "register", None) is register
         takes_server = "server" in getattr(item, "fixturenames", ())
         return could_register and takes_server and not self._context.launches_of(item)
@@ -99,7 +101,7 @@ class LaunchSelection:
 
     def _covers(self, arg: str, item: pytest.Item) -> bool:
         match, launch = LAUNCH_ID.fullmatch(arg), launch_of(item)
-        path, _, name = (match["path"] if match else arg).partition("::")
+        path, _, name = without_variant(arg).partition("::")
         if not item.path.is_relative_to(self._absolute(path)):
             return False
         if match:

@@ -1,4 +1,4 @@
-"""End a test when its server is doomed, whatever the test is blocked in."""
+"""End a test when its server is lost, whatever the test is blocked in."""
 
 import signal
 import threading

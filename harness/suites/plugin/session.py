@@ -62,7 +62,9 @@ class RunSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         # The command prints a line for each result, so pytest's dots would only be in the way.
-        return (report.outcome, "", "") if self._is_command else None
+        if self._is_command:
+            return report.outcome, "", ""
+        return None
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -88,37 +90,44 @@ class RunSession:
 
     def _final_exit_code(self, pytest_code: int) -> int:
         run, refused = self.recorder.run, self._preflight.manifest.exit_code
-        verdict = exit_code_of(run) if run else ExitCode.NOTHING_SELECTED
+        verdict: int = ExitCode.NOTHING_SELECTED
+        if run:
+            verdict = exit_code_of(run)
+        if self._interrupts.received and self._is_command:
+            return 128 + self._interrupts.received
         if self._interrupts.received:
-            return 128 + self._interrupts.received if self._is_command else pytest_code
+            return pytest_code
         if pytest_code == pytest.ExitCode.USAGE_ERROR:
             return refused or ExitCode.BAD_INPUT
         if verdict == ExitCode.INFRASTRUCTURE or self.recorder.write_error:
             return ExitCode.INFRASTRUCTURE
-        if verdict == ExitCode.FAILED:  # pytest chose its code before late parity was judged
-            return verdict if self._is_command else pytest_code or verdict
-        if not self._is_command or self._option.collectonly:
+        # pytest chose its code before late parity was judged.
+        if verdict == ExitCode.FAILED and (self._is_command or not pytest_code):
+            return verdict
+        if pytest_code or not self._is_command or self._option.collectonly:
             return pytest_code
         preflight = self._preflight
-        has_planned = self._option.moe_dry_run and (preflight.runnable or preflight.kernel_files)
-        return pytest_code or (ExitCode.OK if has_planned else verdict)
+        if self._option.moe_dry_run and (preflight.runnable or preflight.kernel_files):
+            return ExitCode.OK
+        return verdict
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.recorder.run and not self._is_command:
             terminalreporter.section("moe-harness")
             terminalreporter.write_line(self._closing_report())
             for result in self.recorder.run.results:
-                if result.id == result.launch:  # pytest has not shown what is no test's
+                if result.id == result.launch:  # it belongs to no test, so pytest did not show it
                     terminalreporter.write_line(f"{result.id}: {result.message}", red=True)
                 if result.status_on_main:
                     terminalreporter.write_line(f"{result.id}: {result.status_on_main}")
 
     def command_report(self) -> str:
         """All that `moe-harness run` prints at its end, in place of pytest's summary."""
-        run = self.recorder.run
-        parts = [*failure_reports(run, self._context.out), self._closing_report()] if run else []
+        parts: list[str] = []
+        if run := self.recorder.run:
+            parts += [*failure_reports(run, self._context.out), self._closing_report()]
         if self._exit_code == ExitCode.NOTHING_SELECTED:
-            parts += [self.why_nothing_ran()]
+            parts.append(self.why_nothing_ran())
         return "\n".join(parts)
 
     def why_nothing_ran(self) -> str:
@@ -132,5 +141,6 @@ class RunSession:
     def _closing_report(self) -> str:
         assert self.recorder.run
         report = closing_report(self.recorder.run, self._context.out)
-        error = self.recorder.write_error
-        return f"{report}\nthe results could not be written: {error}" if error else report
+        if error := self.recorder.write_error:
+            return f"{report}\nthe results could not be written: {error}"
+        return report

@@ -38,13 +38,16 @@ class Verdicts:
         if hasattr(report, "wasxfail") and attempts and attempts[-1].state == "failed":
             report.outcome = "failed"  # a mark on a test does not excuse a lost server
             del report.wasxfail
-        message, diagnosis = _first_line(call) if report.failed else "", None
+        message, diagnosis = "", None
+        if report.failed:
+            message = _first_line(call)
         if report.failed and (loss := _loss_of(self._servers.server_of(launch))):
-            error, message = loss, str(loss).partition("\n")[0]  # whatever came of it
+            error, message = loss, str(loss).partition("\n")[0]  # the cause of the test's own error
         if report.failed and isinstance(error, HarnessError):
-            report.longrepr = str(error)  # it explains itself; our frames would only bury that
-            diagnosis = attempts[-1].diagnosis if attempts else None
-            if not diagnosis:  # the server is well, so the test is where to look
+            report.longrepr = str(error)  # the message is enough, and our frames are noise
+            if attempts:
+                diagnosis = attempts[-1].diagnosis
+            if not diagnosis:  # the server is healthy, so point at the test's line
                 report.longrepr = "\n".join([str(error), *_lines_of_test(error, item)])
         if report.failed and isinstance(error, DiagnosedError):
             diagnosis = error.diagnosis
@@ -73,8 +76,9 @@ def _first_line(call: pytest.CallInfo[None]) -> str:
     if not call.excinfo:
         return "expected to fail, but passed"
     error = call.excinfo.value
-    is_verdict = isinstance(error, HarnessError | pytest.fail.Exception)
-    return (str(error) if is_verdict else call.excinfo.exconly(tryshort=True)).partition("\n")[0]
+    if isinstance(error, HarnessError | pytest.fail.Exception):
+        return str(error).partition("\n")[0]
+    return call.excinfo.exconly(tryshort=True).partition("\n")[0]
 
 
 def _diagnose(

@@ -37,20 +37,20 @@ class Cancellation(msgspec.Struct):
     """The controller was interrupted."""
 
 
-Notice = TypeVar("Notice", Manifest, Halt, Refusal, Cancellation)
+Message = TypeVar("Message", Manifest, Halt, Refusal, Cancellation)
 
 
 class XdistChannel:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def post(self, notice: Notice) -> None:
-        """The first notice of a kind stands."""
-        if not self.read(type(notice)):
+    def post(self, message: Message) -> None:
+        """The first message of a kind is kept."""
+        if not self.read(type(message)):
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_json(self._folder / type(notice).__name__, notice)
+            write_json(self._folder / type(message).__name__, message)
 
-    def read(self, kind: type[Notice]) -> Notice | None:
+    def read(self, kind: type[Message]) -> Message | None:
         with suppress(OSError):
             return msgspec.json.decode((self._folder / kind.__name__).read_bytes(), type=kind)
         return None
