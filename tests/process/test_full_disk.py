@@ -22,7 +22,7 @@ def test_results_that_finish_on_a_full_disk_are_kept(box):
     if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True).returncode:
         pytest.skip("needs unshare, and the right to make namespaces")
     box.register("Variant(name='a'), Variant(name='b')", FILLS)
-    assert "No space left" in box.run("run", code=3).stdout
+    assert "bad host: disk-full" in box.run("run", code=3).stdout
 
     assert list(box.outcomes().values()) == ["passed", "passed", "failed", *["error"] * 3]
     assert (box.junit().failures, box.junit().errors) == (1, 3)

@@ -16,6 +16,8 @@ from support import GENERATES
 # These need what other tests have: Slurm (tests/slurm), a GPU (tests/engine/test_ep_kernels.py),
 # and the drill's project (test_drill.py).
 ONLY_PARSED = {"clusters.md": "", "kernels.md": "ep check", "tutorial.md": ""}
+# Its faults and `ep` steps need real ranks, as in tests/engine/test_real_selftest.py.
+NEEDS_THE_REAL_ENGINE = "moe-harness selftest"
 SHOWS_THIS_MACHINE = "moe-harness doctor"
 FAILS_IF_BROKEN = """
 def test_accuracy(server):
@@ -68,6 +70,8 @@ def test_its_commands_run_and_print_what_is_shown(reader, page):
     for command, shown in commands(page):
         assert parse(shlex.split(command, comments=True)[1:]).execute
         if page in ONLY_PARSED and ONLY_PARSED[page] in command:
+            continue
+        if command.startswith(NEEDS_THE_REAL_ENGINE):
             continue
         done = shell(reader, command)
         expected = int(command.startswith("moe-harness plan"))  # of an OOM
