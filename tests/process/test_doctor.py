@@ -133,11 +133,11 @@ def test_a_bad_host_stops_only_the_tests_that_it_affects(box):
     box.run("run", "--variant=TP2", "--ignore-host", NCCL_SOCKET_IFNAME="nowhere0")
 
 
-def test_the_host_explains_a_failure_then_and_later(box):
+def test_the_host_explains_a_failure_then_and_later(box, command):
     flags = ["--moe-a2a-backend=deepep", "--once=team"]
     box.register(f"Variant(tp=8, args={flags}, env={{'NVSHMEM_IBGDA_ENABLE_MULTI_PORT': '1'}})")
     now = box.run("run", code=1).stdout
-    later = box.run("diagnose", box.out, code=1).stdout
+    later = command("diagnose", box.out, code=1)
 
     assert "host warning multi-port-ibgda" in now
     assert all("the host may be why (likely): multi-port-ibgda" in text for text in (now, later))

@@ -137,7 +137,7 @@ def test_an_entry_without_a_cause_opens_and_the_run_prints_the_line_to_add(proje
 @pytest.mark.parametrize(("cause", "outcome"), [("gpu-oom", "failed"), ("accuracy", "quarantined")])
 @pytest.mark.parametrize("workers", [0, 1])
 def test_parity_that_fails_late_shows_in_pytests_own_junit(
-    project, scripted, cause, outcome, workers
+    project, command, scripted, cause, outcome, workers
 ):
     project.write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
     project.register("Variant(name='a'), Variant(name='b')", PARITY)
@@ -148,8 +148,8 @@ def test_parity_that_fails_late_shows_in_pytests_own_junit(
     assert project.outcomes()["test_parity[b]"] == outcome
     failures = ElementTree.parse(project.root / "own.xml").findall(".//failure")
     assert ["no parity with" in each.text for each in failures] == [True] * (outcome == "failed")
-    project.run("history", "add", "--db=h", "--commit=c", "own.xml")
-    assert "1 failed, 1 passed" in project.run("report", "--db=h", "--markdown=-").stdout
+    command("history", "add", "--db=h", "--commit=c", "own.xml")
+    assert "1 failed, 1 passed" in command("report", "--db=h", "--markdown=-")
 
 
 @pytest.mark.parametrize("has_fingerprint", [True, False])

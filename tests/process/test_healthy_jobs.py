@@ -86,7 +86,7 @@ def test_a_job_in_which_nothing_changes_is_hung(project, name):
     assert (report["outcome"], report["diagnosis"]["signature"]) == ("hung", "watchdog-stall")
 
 
-def test_the_id_of_a_passing_test_is_no_failure(project):
+def test_the_id_of_a_passing_test_is_no_failure(project, command):
     source = """
         import time, pytest
         @pytest.mark.parametrize("name", ["EOFError", "CUDA out of memory"])
@@ -95,7 +95,7 @@ def test_the_id_of_a_passing_test_is_no_failure(project):
     """
     report, _ = watch(project, project.bin / "pytest", "-v", project.write("test_x.py", source))
     assert report["outcome"] == "passed"
-    assert "none" in project.run("diagnose", report["evidence"]).stdout
+    assert "none" in command("diagnose", report["evidence"])
 
 
 def test_their_file_may_speak_of_a_server_that_it_stopped(project):
@@ -137,12 +137,12 @@ def test_what_it_leaves_and_would_never_finish_is_ended(project, left):
     ],
     ids=["illegal access", "crash", "port", "long"],
 )
-def test_a_logged_prompt_does_not_end_its_server(box, text):
+def test_a_logged_prompt_does_not_end_its_server(box, command, text):
     body = f"def test_asks(server):\n    server.generate({text!r})\n    time.sleep(1)\n"
     box.register("Variant(args=['--log-requests'])", body + GENERATES)
     box.run("run")
     assert text[-20:] in next(box.out.rglob("server.log")).read_text()
-    assert box.run("diagnose", box.out).stdout.startswith("none")
+    assert command("diagnose", box.out).startswith("none")
 
 
 def test_a_server_that_reports_its_crash_fails_at_once_though_it_stays_up(box):

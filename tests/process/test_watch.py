@@ -47,7 +47,7 @@ def watch(project, *command, stall=2, code=1):
         ("raise KeyError('topk_idx')", 60, "failed", "unknown", [2]),
     ],
 )
-def test_the_rank_at_fault_is_named(project, fault, stall, outcome, category, ranks):
+def test_the_rank_at_fault_is_named(project, command, fault, stall, outcome, category, ranks):
     job = project.write("job.py", JOB.format(fault=fault, spins=stall < 60))
     report, text = watch(project, sys.executable, job, stall=stall)
 
@@ -59,7 +59,7 @@ def test_the_rank_at_fault_is_named(project, fault, stall, outcome, category, ra
     assert [state["rank"] for state in states] == [0, 1, 2, 3]
     assert states[0]["stack"][0][0] == "all_reduce"
     assert not any(psutil.pid_exists(state["pid"]) for state in states)
-    later = json.loads(project.run("diagnose", "--json", report["evidence"], code=1).stdout)
+    later = json.loads(command("diagnose", "--json", report["evidence"], code=1))
     assert later["fingerprint"] == report["diagnosis"]["fingerprint"]
 
 
