@@ -60,3 +60,17 @@ def test_a_workers_refusal_reaches_a_controller_that_had_not_loaded(box):
 def test_ep_says_what_it_needs_in_a_run_with_no_registration(project):
     project.write("test_other.py", "def test_other(ep): pass")
     assert "`ep` needs" in project.run(program="pytest", code=1).stdout
+
+
+def test_other_tests_keep_their_xdist_group(project):
+    source = """
+        import pathlib, pytest
+
+        @pytest.mark.xdist_group("one")
+        @pytest.mark.parametrize("n", range(4))
+        def test_other(n, worker_id):
+            pathlib.Path(f"ran-on-{worker_id}").touch()
+    """
+    project.write("test_other.py", source)
+    project.run("-n2", "--dist=loadgroup", program="pytest")
+    assert len(list(project.root.glob("ran-on-*"))) == 1
