@@ -36,7 +36,7 @@ def compiled(shape):
     return ctypes.CDLL(str(library))
 
 
-class Gpu:
+class RankGpu:
     def __init__(self, shape):
         self.library, self.synchronize, self._mapped = compiled(shape), synchronize, {}
 
