@@ -116,11 +116,12 @@ def test_a_cancelled_shard_leaves_nothing_running_and_fails_the_merge(project, c
 def test_a_rerun_keeps_to_the_first_runs_selection(command, tmp_path):
     calls = 'register_cpu_ci(3, "s", disabled="hangs")\nregister_cuda_ci(3, "other")'
     write_theirs(tmp_path, "test_a.py", calls, main="raise SystemExit(1)")
+    # First, since `merge` leaves out a run that is older than its plan.
+    command("partition", "--suite=s", "--runner=8-gpu-h200", "--size=1", "--out=h200.json")
     command("partition", "--hw=cpu", "--suite=s", "--runner=cpu", "--size=1", "--out=plan.json")
     command("merge", "--plan=plan.json", "--out=lost", code=1)
     assert "1 skipped: disabled: hangs" in command("run", "--failed=lost", code=5)
-    command("partition", "--suite=s", "--runner=8-gpu-h200", "--size=1", "--out=plan.json")
-    assert "these ran on cpu" in command("merge", "--plan=plan.json", "out", code=2)
+    assert "these ran on cpu" in command("merge", "--plan=h200.json", "out", code=2)
 
 
 def test_a_plan_that_no_longer_fits_is_refused_and_leaves_no_old_pass(command, tmp_path):
