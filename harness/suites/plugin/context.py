@@ -40,7 +40,7 @@ class Context:
                 self.out = claim_out_folder(self.out, is_chosen=bool(self.option.moe_out))
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
-        self.board = XdistChannel(channel_folder(self.out, run_id))
+        self.channel = XdistChannel(channel_folder(self.out, run_id))
         self.progress = Progress()
         self.check_results = CheckResults()
         self.external: ExternalServer | None = None  # set once the tests are known

@@ -31,7 +31,7 @@ class Distribution:
         from harness.suites.plugin.xdist_channel import Manifest
 
         parts = self._loader.load()
-        manifest = parts.preflight.manifest = parts.context.board.read(Manifest) or Manifest()
+        manifest = parts.preflight.manifest = parts.context.channel.read(Manifest) or Manifest()
         if manifest.refusal:
             raise pytest.UsageError(manifest.refusal)
         parts.session.begin()

@@ -38,7 +38,7 @@ class Interrupts:
     def pytest_keyboard_interrupt(self) -> None:
         if self.received and self._context.config.pluginmanager.has_plugin("dsession"):
             with suppress(OSError):
-                self._context.board.post(Cancellation())
+                self._context.channel.post(Cancellation())
 
     def pytest_unconfigure(self) -> None:
         for number, handler in self._previous.items():
@@ -56,7 +56,7 @@ class Interrupts:
     def _watch_controller(self, controller: int) -> None:
         """Left to xdist, a worker would go on serving for up to 15 s after its controller."""
         while os.getppid() == controller:
-            if not self.received and self._context.board.read(Cancellation):
+            if not self.received and self._context.channel.read(Cancellation):
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
             time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGKILL)

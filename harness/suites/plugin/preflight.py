@@ -57,7 +57,7 @@ class Preflight:
         except HarnessError as error:
             self.manifest = Manifest(refusal=hide(str(error)), exit_code=error.exit_code)
         if self._context.is_worker and (items or self.manifest.refusal):
-            self._context.board.post(self.manifest)
+            self._context.channel.post(self.manifest)
         elif self.manifest.refusal:
             raise pytest.UsageError(self.manifest.refusal)
 

@@ -128,7 +128,7 @@ class Recorder:
             self._saver.add(each)
 
     def _halts(self) -> list[Result]:
-        board = self._context.board
+        channel = self._context.channel
         return [
             Result(
                 id=halt.launch,
@@ -137,7 +137,7 @@ class Recorder:
                 outcome="error",
                 message=halt.message,
             )
-            for halt in filter(None, (board.read(Refusal), board.read(Halt)))
+            for halt in filter(None, (channel.read(Refusal), channel.read(Halt)))
         ]
 
     def _look_up_main(self, result: Result) -> None:

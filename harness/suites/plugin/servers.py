@@ -58,10 +58,12 @@ class Servers:
                 if context.option.moe_keep_server:
                     self._keep(server, say)
         except GpuBusyError as error:
-            context.board.post(Refusal(launch.id, str(error), self.attempts_of(launch)[-1].folder))
+            context.channel.post(
+                Refusal(launch.id, str(error), self.attempts_of(launch)[-1].folder)
+            )
             pytest.skip(NOT_RUN)
         except HostUnusableError as error:
-            context.board.post(Halt(launch.id, str(error), self.attempts_of(launch)[-1].folder))
+            context.channel.post(Halt(launch.id, str(error), self.attempts_of(launch)[-1].folder))
             if server is None:
                 if isinstance(error.__context__, ServerError):  # the start had failed already
                     raise error.__context__ from None
@@ -72,7 +74,7 @@ class Servers:
         context, option = self._context, self._context.option
         attempts = self._evidence[launch] = []
         options = context.options
-        if context.board.read(Refusal):
+        if context.channel.read(Refusal):
             options = options.with_brief_wait()
         resolved = resolve(launch, options)
         while True:
@@ -132,7 +134,7 @@ class Servers:
                 end()
 
     def _skip_if_halted(self) -> None:
-        if self._context.board.read(Halt):
+        if self._context.channel.read(Halt):
             pytest.skip(NOT_RUN)
 
     def server_of(self, launch: Launch | None) -> LiveServer | None:

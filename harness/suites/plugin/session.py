@@ -85,7 +85,7 @@ class RunSession:
             if not self._context.is_worker:
                 is_cut_short = self.recorder.has_unfinished_tests and not is_explained
                 self.recorder.finish(bool(self._interrupts.received) or is_cut_short)
-                self._context.board.remove()
+                self._context.channel.remove()
                 session.exitstatus = self._exit_code = self._final_exit_code(exitstatus)
 
     def _final_exit_code(self, pytest_code: int) -> int:
