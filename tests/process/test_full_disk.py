@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -22,7 +23,8 @@ def test_results_that_finish_on_a_full_disk_are_kept(box):
     if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True).returncode:
         pytest.skip("needs unshare, and the right to make namespaces")
     box.register("Variant(name='a'), Variant(name='b')", FILLS)
-    assert "bad host: disk-full" in box.run("run", code=3).stdout
+    # The host check gets to speak only if saving the results has freed a few pages for host.json.
+    assert re.search("No space left|bad host: disk-full", box.run("run", code=3).stdout)
 
     assert list(box.outcomes().values()) == ["passed", "passed", "failed", *["error"] * 3]
     assert (box.junit().failures, box.junit().errors) == (1, 3)
