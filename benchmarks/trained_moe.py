@@ -22,7 +22,7 @@ MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30
 # On two cores, a reply that loops to the usual 2,048 would outlast its request,
 # and so would 30 replies at once.
-MAX_TOKENS, CONCURRENCY = 400, 6
+MAX_TOKENS, CONCURRENCY = 256, 5
 # The type of the weights, and what the plugin in rounding/ does to the activations.
 PRECISIONS = {
     "float32": ("float32", None),
@@ -117,7 +117,10 @@ def gsm8k(project: Path, data: str, targets: Targets) -> None:
     body = GSM8K.format(options=options | {"data": data}, evaluator=evaluator)
     (project / "test_a.py").write_text(head + body)
     harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP1")
-    ours = round(QUESTIONS * results_in(project / "out")["TP1"]["metrics"]["gsm8k_accuracy"])
+    result = results_in(project / "out")["TP1"]
+    if result["outcome"] != "passed":
+        sys.exit(result["details"])
+    ours = round(QUESTIONS * result["metrics"]["gsm8k_accuracy"])
     (score,) = re.findall(r"^Score: (\S+)", (project / "theirs.txt").read_text(), re.MULTILINE)
     theirs = round(QUESTIONS * float(score))
     targets.at_most(f"{ours} right against SGLang's {theirs}", abs(ours - theirs), 1, "answers")
