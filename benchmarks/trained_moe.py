@@ -22,7 +22,7 @@ MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30
 # On two cores, a reply that loops to the usual 2,048 would outlast its request,
 # and so would 30 replies at once.
-MAX_TOKENS, CONCURRENCY = 256, 5
+MAX_TOKENS, CONCURRENCY = 256, 10
 # The type of the weights, and what the plugin in rounding/ does to the activations.
 PRECISIONS = {
     "float32": ("float32", None),
@@ -116,8 +116,8 @@ def gsm8k(project: Path, data: str, targets: Targets) -> None:
     options = {"questions": QUESTIONS, "max_tokens": MAX_TOKENS, "concurrency": CONCURRENCY}
     body = GSM8K.format(options=options | {"data": data}, evaluator=evaluator)
     (project / "test_a.py").write_text(head + body)
-    harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP1")
-    result = results_in(project / "out")["TP1"]
+    harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP2")
+    result = results_in(project / "out")["TP2"]
     if result["outcome"] != "passed":
         sys.exit(result["details"])
     ours = round(QUESTIONS * result["metrics"]["gsm8k_accuracy"])
