@@ -22,7 +22,9 @@ MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTIONS = 30
 # On two cores, a reply that loops to the usual 2,048 would outlast its request,
 # and so would 30 replies at once.
-MAX_TOKENS, CONCURRENCY = 256, 10
+MAX_TOKENS, CONCURRENCY = 256, 15
+# The usual five take twice as long.
+SHOTS = 1
 # The type of the weights, and what the plugin in rounding/ does to the activations.
 PRECISIONS = {
     "float32": ("float32", None),
@@ -104,7 +106,10 @@ def parity(project: Path, precisions: list[str], targets: Targets) -> None:
 
 
 def gsm8k(project: Path, data: str, targets: Targets) -> None:
-    evaluator = ["env", f"PYTHONPATH={SHIM}", str(cpu_engine_folder() / "bin/python")]
+    # The evaluator imports this package for other benchmarks, and the CPU engine leaves it out.
+    (stubs := project / "stubs").mkdir()
+    (stubs / "datasets.py").write_text("load_dataset = None")
+    evaluator = ["env", f"PYTHONPATH={SHIM}:{stubs}", str(cpu_engine_folder() / "bin/python")]
     evaluator += [
         "-m",
         "sglang.test.run_eval",
@@ -112,12 +117,14 @@ def gsm8k(project: Path, data: str, targets: Targets) -> None:
         f"--num-threads={CONCURRENCY}",
     ]
     evaluator += ["--eval-name=gsm8k", f"--num-examples={QUESTIONS}", f"--gsm8k-data-path={data}"]
-    head = HEAD.format(model=MODEL, args=["--dtype=float32", "--max-total-tokens=8192"], env={})
+    evaluator += [f"--num-shots={SHOTS}"]
+    head = HEAD.format(model=MODEL, args=["--dtype=float32", "--max-total-tokens=12288"], env={})
     options = {"questions": QUESTIONS, "max_tokens": MAX_TOKENS, "concurrency": CONCURRENCY}
-    body = GSM8K.format(options=options | {"data": data}, evaluator=evaluator)
+    body = GSM8K.format(options=options | {"data": data, "shots": SHOTS}, evaluator=evaluator)
     (project / "test_a.py").write_text(head + body)
     harness(project, "run", "test_a.py", "--runner=cpu", "--variant=TP2")
     result = results_in(project / "out")["TP2"]
+    print(result["metrics"], flush=True)
     if result["outcome"] != "passed":
         sys.exit(result["details"])
     ours = round(QUESTIONS * result["metrics"]["gsm8k_accuracy"])
