@@ -12,10 +12,10 @@
 end_the_job() {
   pid=$$
   # The working directory stays tied to one process, even if another takes over its id.
-  while [ "$pid" -gt 1 ] && cd "/proc/$pid" && read -r name <comm; do
+  while [ "$pid" -gt 1 ] && cd "/proc/$pid" && read -r name <./comm; do
     if [ "$name" = Runner.Worker ]; then
       sleep 2 || true # for the reason to reach the job's log
-      read -r name <comm && kill -KILL "$pid"
+      read -r name <./comm && kill -KILL "$pid"
       return
     fi
     parent=0
