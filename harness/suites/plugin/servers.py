@@ -19,7 +19,6 @@ from harness.core.errors import (
 from harness.core.progress import ProgressFn
 from harness.core.records import Attempt, Diagnosis
 from harness.core.registration import Launch
-from harness.runtime.watchdog.watchdog import TICK_S
 from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.live_server import LiveServer
@@ -32,6 +31,8 @@ from harness.suites.plugin.xdist_channel import Halt, Refusal
 NOT_RUN = "not run: the machine is unusable"
 MAX_ATTEMPTS = 3
 RETRY_WAIT_S = 20
+# Nothing looks at the server after this, and a busy machine is slow to report a death.
+LAST_LOOK_S = 0.6
 
 SERVERS = pytest.StashKey["Servers"]()
 
@@ -54,7 +55,7 @@ class Servers:
                 server.check_results = context.check_results
                 yield Server(server)
                 with suppress(HarnessError):  # time to notice what the last teardown did to it
-                    server.check_alive(2 * TICK_S)
+                    server.check_alive(LAST_LOOK_S)
                 if context.option.moe_keep_server:
                     self._keep(server, say)
         except GpuBusyError as error:
