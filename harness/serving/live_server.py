@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # A dying server drops its connections a moment before the watchdog can know.
 DEATH_NOTICE_S = 0.3
+LAST_ANSWER_S = 10
 
 
 class LiveServer(Client):
@@ -80,6 +81,18 @@ class LiveServer(Client):
         """Raise the watchdog's verdict, if it sees trouble now or within `patience_s`."""
         if self._watchdog and (verdict := self._watchdog.await_verdict(patience_s)):
             raise fail_attempt(self._evidence, verdict, "while serving")
+
+    def check_survived(self) -> None:
+        """Like `check_alive`, for the last time. It asks the ranks, since a death shows late."""
+        if not self._watchdog:
+            return
+        self.check_alive()
+        try:
+            Client(self.url, self.api_key).info(LAST_ANSWER_S)
+        except ServerError:
+            self.check_alive(LAST_ANSWER_S)
+        else:
+            self.check_alive(DEATH_NOTICE_S)  # the detokenizer has no part in that answer
 
     @contextmanager
     def on_server_lost(self, notify: Callable[[], None]) -> Iterator[None]:

@@ -58,6 +58,23 @@ def test_a_server_lost_in_a_subtest_or_a_teardown_fails_the_test_with_the_cause(
     assert box.held_leases() == []
 
 
+def test_a_loss_that_shows_late_still_fails_the_last_test(box):
+    body = """
+        import psutil
+        @pytest.fixture
+        def mine(server):
+            yield
+            processes = psutil.Process().children(recursive=True)
+            next(p for p in processes if p.cmdline()[0] == "sglang::scheduler_TP1").suspend()
+        def test_it(mine): pass
+    """
+    box.register("Variant(tp=2)", body)
+    box.run("run", "--engine-arg=--with-ranks", code=1)
+
+    (result,) = box.results().values()
+    assert (result["diagnosis"]["category"], result["diagnosis"]["rank"]) == ("stall", 1)
+
+
 def test_a_variants_teardown_is_not_blamed_on_the_next(box):
     body = """
         @pytest.fixture(scope="module")

@@ -43,6 +43,7 @@ class Watchdog:
             job, signatures, stall_s, is_server, patience_s, self._analysis.note
         )
         self._sign: Sign | None = None
+        self._looked_at = 0.0  # when the last finished look began
         self._stop, self._decided = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -69,8 +70,11 @@ class Watchdog:
 
     def await_verdict(self, patience_s: float = 0) -> Verdict | None:
         """The verdict, if trouble is known already or shows within `patience_s`."""
-        deadline = time.monotonic() + patience_s
-        while not self._sign and time.monotonic() < deadline:
+        asked_at = time.monotonic()
+        while patience_s and not self._sign and self._thread.is_alive():
+            # On a busy machine the time may pass before the watchdog has looked even once.
+            if time.monotonic() >= asked_at + patience_s and self._looked_at > asked_at:
+                break
             time.sleep(TICK_S)
         if self._sign:
             self._decided.wait(ANALYSIS_TIMEOUT_S)
@@ -79,11 +83,13 @@ class Watchdog:
     def _run(self) -> None:
         try:
             while not self._sign and not self._stop.wait(TICK_S):
+                began = time.monotonic()
                 sign = self._monitor.look()
                 if sign and sign.kind == "stall" and self._is_only_slow():
                     self._monitor.note_progress()
                 else:
                     self._sign = self._sign or sign
+                self._looked_at = began
             if self._sign:
                 time.sleep(SETTLE_S)
                 self._decide(self._analysis.analyse(self._sign))

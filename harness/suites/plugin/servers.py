@@ -31,8 +31,6 @@ from harness.suites.plugin.xdist_channel import Halt, Refusal
 NOT_RUN = "not run: the machine is unusable"
 MAX_ATTEMPTS = 3
 RETRY_WAIT_S = 20
-# Nothing looks at the server after this, and a busy machine is slow to report a death.
-LAST_LOOK_S = 0.6
 
 SERVERS = pytest.StashKey["Servers"]()
 
@@ -54,8 +52,9 @@ class Servers:
                 server = self._started[launch] = self._start(launch, stack, say)
                 server.check_results = context.check_results
                 yield Server(server)
-                with suppress(HarnessError):  # time to notice what the last teardown did to it
-                    server.check_alive(LAST_LOOK_S)
+                if not self._interrupts.received:
+                    with suppress(HarnessError):  # the last test's teardown reports the verdict
+                        server.check_survived()
                 if context.option.moe_keep_server:
                     self._keep(server, say)
         except GpuBusyError as error:

@@ -41,6 +41,8 @@ ONCE = {
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if ranks and self.path == "/server_info":
+            ranks.step()
         self.reply(vars(args) | {"version": "1.0.1"})
 
     def do_POST(self):
