@@ -9,12 +9,14 @@ from harness.core.variant import Variant
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
+from harness.engines.spelling import Spelling
 from harness.runtime.nodes.machines import NodeLease, ProcessSpec, cuda_env
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     engine: Engine
+    spelling: Spelling
     variant: Variant  # as launched, which in a rehearsal may differ from the test's
     gpu_count: int  # on all nodes together
     node_count: int = 1

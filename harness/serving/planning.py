@@ -38,6 +38,7 @@ def make_plan(resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool = False) 
     flags |= command.fraction_flags(fraction.value)
     plan = Plan(
         engine=engine,
+        spelling=spelling,
         variant=variant,
         gpu_count=mode.gpu_count(resolved),
         node_count=resolved.node_count,
@@ -47,7 +48,7 @@ def make_plan(resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool = False) 
         fraction=fraction,
         api_key=api_key,
     )
-    return mode.prepare(plan, resolved, spelling, say, dry_run)
+    return mode.prepare(plan, resolved, say, dry_run)
 
 
 def _engine_env(

@@ -5,9 +5,9 @@ import itertools
 from collections import defaultdict
 from pathlib import Path
 
+from harness.core.attempt_folders import MEMORY_TRACE, AttemptFolder
 from harness.core.errors import InputError
-from harness.core.files import read_record, read_text
-from harness.core.records import Attempt
+from harness.core.files import read_text
 from harness.results.history.records import Timeline
 
 MAX_TRACE_MIB = 64
@@ -18,9 +18,9 @@ def read_timeline(folder: Path) -> Timeline | None:
     """None without a readable trace: a CPU run has none, and evidence may have been pruned."""
     traces: dict[int, list[tuple[float, float, float]]] = defaultdict(list)
     try:
-        attempt = read_record(folder / "attempt.json", Attempt)
+        attempt = AttemptFolder(folder).read_attempt()
         # A kill can leave half a line at the end.
-        whole_lines = read_text(folder / "nvml.csv", MAX_TRACE_MIB).split("\n")[:-1]
+        whole_lines = read_text(folder / MEMORY_TRACE, MAX_TRACE_MIB).split("\n")[:-1]
         for row in csv.DictReader(whole_lines):
             used, free = (float(row[column]) / 1024 for column in ("used_mib", "free_mib"))
             traces[int(row["gpu"])].append((float(row["seconds"]), used, free))

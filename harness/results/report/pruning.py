@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.core.attempt_folders import ATTEMPT_FILE, EP_FILE
 from harness.core.errors import InputError
 from harness.core.files import MAX_RECORD_MIB, read_json
 from harness.core.outputs import delete_folder
@@ -71,8 +72,8 @@ def _measure(folder: Path, now: float) -> PrunableAttempt:
 
 def _state(folder: Path) -> str:
     with suppress(InputError):
-        return str(read_json(folder / "attempt.json").get("state"))
+        return str(read_json(folder / ATTEMPT_FILE).get("state"))
     with suppress(InputError):  # `ep` writes its record last
-        is_clean = read_json(folder / "ep.json", MAX_RECORD_MIB).get("outcome") == "passed"
+        is_clean = read_json(folder / EP_FILE, MAX_RECORD_MIB).get("outcome") == "passed"
         return "stopped" if is_clean else "failed"
     return _UNKNOWN

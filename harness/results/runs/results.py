@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from harness.core.attempt_folders import ATTEMPT_FILE
 from harness.core.errors import ExitCode, InputError
 from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
 from harness.core.outputs import check_output, encode_json, write_json, write_output
@@ -37,7 +38,7 @@ def save_results(run: Run, out: Path) -> Run:
     """Write the run as it would stand if it ended now, and return that."""
     for folder in {result.attempt for result in run.results if result.attempt}:
         with suppress(OSError):
-            text = (out / folder / "attempt.json").read_bytes()
+            text = (out / folder / ATTEMPT_FILE).read_bytes()
             run.attempts[folder] = replace(msgspec.json.decode(text, type=Attempt), folder=folder)
     snapshot = _as_if_ended(run)
     out.mkdir(parents=True, exist_ok=True)

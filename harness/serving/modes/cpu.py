@@ -1,7 +1,6 @@
 """A test that is written for the CPU."""
 
 from harness.core.progress import ProgressFn
-from harness.engines.spelling import Spelling
 from harness.serving.model_files import with_model
 from harness.serving.plan import Plan
 from harness.serving.resolved_launch import ResolvedLaunch
@@ -14,12 +13,5 @@ class CpuMode:
     def gpu_count(self, resolved: ResolvedLaunch) -> int:
         return 0
 
-    def prepare(
-        self,
-        plan: Plan,
-        resolved: ResolvedLaunch,
-        spelling: Spelling,
-        say: ProgressFn,
-        dry_run: bool,
-    ) -> Plan:
+    def prepare(self, plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
         return with_model(plan, resolved, say, dry_run)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from harness.core.progress import ProgressFn
 from harness.engines import command
 from harness.engines.memory.describe import explain_default, explain_verdict
-from harness.engines.spelling import Spelling
 from harness.serving.fraction import LOCK_FILE, PLANNER, choose_fraction
 from harness.serving.model_files import with_model
 from harness.serving.plan import Plan
@@ -19,14 +18,7 @@ class RealMode:
     def gpu_count(self, resolved: ResolvedLaunch) -> int:
         return resolved.launch.variant.ranks
 
-    def prepare(
-        self,
-        plan: Plan,
-        resolved: ResolvedLaunch,
-        spelling: Spelling,
-        say: ProgressFn,
-        dry_run: bool,
-    ) -> Plan:
+    def prepare(self, plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
         # The fraction comes last, since the planner needs the model's config.
         return _with_fraction(with_model(plan, resolved, say, dry_run), resolved)
 

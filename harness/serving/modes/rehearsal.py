@@ -8,7 +8,6 @@ from harness.core.flags import Flags, render_flags
 from harness.core.progress import ProgressFn
 from harness.core.records import Fraction
 from harness.engines import command, rehearsal_flags
-from harness.engines.spelling import Spelling
 from harness.runtime.provision.cut_model import cut_model
 from harness.serving.model_files import check_fits_model
 from harness.serving.plan import Plan
@@ -25,60 +24,49 @@ class RehearsalMode:
             return 0
         return min(resolved.launch.variant.ranks, len(options.gpus) or 1)
 
-    def prepare(
-        self,
-        plan: Plan,
-        resolved: ResolvedLaunch,
-        spelling: Spelling,
-        say: ProgressFn,
-        dry_run: bool,
-    ) -> Plan:
-        return _cut_down(plan, resolved, spelling, say)
+    def prepare(self, plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
+        launch, options = resolved.launch, resolved.options
+        architecture = resolved.weights.architecture()
+        check_fits_model(resolved, architecture)
+        on_gpu = plan.gpu_count > 0
+        model = cut_model(architecture, plan.variant, on_gpu and plan.engine.has_flashmla)
 
+        added, env = rehearsal_flags.small_model_flags(plan.variant), dict(rehearsal_flags.ENV)
+        dropped = set(rehearsal_flags.CHECKPOINT_FLAGS)
+        if plan.shares_gpus and plan.variant.replicas > 1:  # SGLang keeps replicas on one node
+            variant = replace(plan.variant, replicas=1)
+            plan = replace(plan, variant=variant, gpu_count=min(plan.gpu_count, variant.tp))
+            dropped.add("--dp-size")
+        if on_gpu:
+            added |= rehearsal_flags.portable_gpu_flags(model.has_sparse_attention)
+            if model.has_sparse_attention:
+                env |= rehearsal_flags.SPARSE_ATTENTION_ENV
+        else:
+            added |= command.cpu_flags(plan.variant)
+        if plan.shares_gpus or not on_gpu:
+            dropped.update(rehearsal_flags.PEER_MEMORY_FLAGS)
+        if plan.shares_gpus:
+            added |= rehearsal_flags.shared_gpu_flags()
+            env |= rehearsal_flags.SHARED_GPU_ENV
 
-def _cut_down(plan: Plan, resolved: ResolvedLaunch, spelling: Spelling, say: ProgressFn) -> Plan:
-    launch, options = resolved.launch, resolved.options
-    architecture = resolved.weights.architecture()
-    check_fits_model(resolved, architecture)
-    on_gpu = plan.gpu_count > 0
-    model = cut_model(architecture, plan.variant, on_gpu and plan.engine.has_flashmla)
-
-    added, env = rehearsal_flags.small_model_flags(plan.variant), dict(rehearsal_flags.ENV)
-    dropped = set(rehearsal_flags.CHECKPOINT_FLAGS)
-    if plan.shares_gpus and plan.variant.replicas > 1:  # SGLang keeps replicas on one node
-        variant = replace(plan.variant, replicas=1)
-        plan = replace(plan, variant=variant, gpu_count=min(plan.gpu_count, variant.tp))
-        dropped.add("--dp-size")
-    if on_gpu:
-        added |= rehearsal_flags.portable_gpu_flags(model.has_sparse_attention)
-        if model.has_sparse_attention:
-            env |= rehearsal_flags.SPARSE_ATTENTION_ENV
-    else:
-        added |= command.cpu_flags(plan.variant)
-    if plan.shares_gpus or not on_gpu:
-        dropped.update(rehearsal_flags.PEER_MEMORY_FLAGS)
-    if plan.shares_gpus:
-        added |= rehearsal_flags.shared_gpu_flags()
-        env |= rehearsal_flags.SHARED_GPU_ENV
-
-    kept = {name: values for name, values in plan.flags.items() if name not in dropped}
-    flags = kept | spelling.apply(added) | spelling.apply(options.engine_flags)
-    fraction = plan.fraction
-    if command.FRACTION_FLAG not in options.engine_flags:
-        fraction = Fraction(float(flags[command.FRACTION_FLAG][0]), "rehearsal")
-    return replace(
-        plan,
-        model_path=str(model.write(Path(launch.model.id).name, say)),
-        flags=flags,
-        env=plan.env | env,
-        fraction=fraction,
-        substitutions=[
-            _describe_hardware(plan, resolved),
-            *model.substitutions,
-            *_describe_flags(plan.flags, flags),
-            "variables set: " + " ".join(f"{name}={value}" for name, value in env.items()),
-        ],
-    )
+        kept = {name: values for name, values in plan.flags.items() if name not in dropped}
+        flags = kept | plan.spelling.apply(added) | plan.spelling.apply(options.engine_flags)
+        fraction = plan.fraction
+        if command.FRACTION_FLAG not in options.engine_flags:
+            fraction = Fraction(float(flags[command.FRACTION_FLAG][0]), "rehearsal")
+        return replace(
+            plan,
+            model_path=str(model.write(Path(launch.model.id).name, say)),
+            flags=flags,
+            env=plan.env | env,
+            fraction=fraction,
+            substitutions=[
+                _describe_hardware(plan, resolved),
+                *model.substitutions,
+                *_describe_flags(plan.flags, flags),
+                "variables set: " + " ".join(f"{name}={value}" for name, value in env.items()),
+            ],
+        )
 
 
 def _describe_hardware(plan: Plan, resolved: ResolvedLaunch) -> str:

@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from harness.core.progress import ProgressFn
-from harness.engines.spelling import Spelling
 from harness.serving.plan import Plan
 from harness.serving.resolved_launch import ResolvedLaunch
 
@@ -15,12 +14,5 @@ class ServingMode(Protocol):
     def gpu_count(self, resolved: ResolvedLaunch) -> int:
         """How many GPUs to lease, on all nodes together."""
 
-    def prepare(
-        self,
-        plan: Plan,
-        resolved: ResolvedLaunch,
-        spelling: Spelling,
-        say: ProgressFn,
-        dry_run: bool,
-    ) -> Plan:
+    def prepare(self, plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
         """Put the model on disk, and return the plan with the model and this mode's changes."""
