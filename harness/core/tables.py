@@ -1,14 +1,15 @@
 import io
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Never wrapped or cut, so that ids can be copied."""
+    # Imported here, since a run of tests prints no table and rich is slow to load.
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     layout = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1))
     for row in rows:
         layout.add_row(*(Text(str(cell)) for cell in row))

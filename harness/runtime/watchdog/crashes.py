@@ -12,10 +12,10 @@ MAX_LINE_BYTES = 1 << 16
 class CrashReports:
     """For one log."""
 
-    def __init__(self, signatures: Sequence[Signature], rules: Rules) -> None:
+    def __init__(self, signatures: Sequence[Signature]) -> None:
         # A project knows what its own servers print when they crash.
         self._own = {s for s in signatures if s.is_own and s.fatal and s.role in STRENGTH}
-        self._scanner = Scanner(rules, "") if self._own else None
+        self._scanner = Scanner(Rules(signatures), "") if self._own else None
         self._unfinished = b""
 
     def are_in(self, output: bytes) -> bool:

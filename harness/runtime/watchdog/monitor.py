@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.core.errors import ServerError
-from harness.diagnose.scanner import Rules
-from harness.diagnose.signature import Signature
+from harness.diagnose.signature import EXCUSES, Signature
 from harness.engines.log_lines import READY_LINE
 from harness.runtime.host.log_follower import LogFollower
 from harness.runtime.watchdog.crashes import CrashReports
@@ -56,10 +55,9 @@ class Monitor:
         self.quiet_s = 0.0
         self._patience_s, self._memory_s = patience_s, patience_s + COMMAND_FORGETS_S
         self._job, self._is_server, self._note = job, is_server, note
-        self._rules = Rules(signatures)
+        self._fatal_signatures = [s for s in signatures if s.fatal and s.role not in EXCUSES]
         self._logs = [
-            (LogFollower(log), OutputMeter(), CrashReports(signatures, self._rules))
-            for log in job.logs
+            (LogFollower(log), OutputMeter(), CrashReports(signatures)) for log in job.logs
         ]
         self._prober, self._movement = threading.Thread(), Movement()
         self._looked_at = self._metered_at = self._located_at = time.monotonic()
@@ -90,7 +88,7 @@ class Monitor:
 
     def _certain_sign(self, census: Census) -> Sign | None:
         xid, codes = self._job.next_xid(), self._job.exit_codes()
-        if xid and any(signature.fatal for signature in self._rules.findings.matching(xid)):
+        if xid and any(signature.search(xid) for signature in self._fatal_signatures):
             if self._is_server:
                 return Sign("failure", xid)
             self._note(xid)  # a command need not use that GPU
