@@ -67,7 +67,12 @@ def merged_exit_code(run: Run) -> ExitCode:
     """A shard that is missing or was cut short is a failure, whoever's fault that was."""
     if any(result.incomplete for result in run.results):
         return ExitCode.FAILED
-    return exit_code_of(run)
+    code = exit_code_of(run)
+    # A rerun may have cleared the failure that kept these from running.
+    has_gaps = any(r.outcome == "not-run" and not r.is_waiting for r in run.results)
+    if code == ExitCode.OK and has_gaps:
+        return ExitCode.FAILED
+    return code
 
 
 def _common_selection(runs: Sequence[Run]) -> Selection | None:
@@ -79,7 +84,7 @@ def _common_selection(runs: Sequence[Run]) -> Selection | None:
 
 def _result_to_keep(earlier: Result | None, later: Result) -> Result:
     """A rerun wins unless it is less conclusive. A pass after a failure is flaky."""
-    if earlier is None:
+    if earlier is None or (earlier.incomplete and later.outcome == "skipped"):
         return later
     if _conclusiveness(later) < _conclusiveness(earlier):
         return earlier
