@@ -1,5 +1,6 @@
 """Choose the Python that a job runs in."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,7 +37,12 @@ def choose_python(
         return find_python(candidates[0])
     found = []
     for candidate in candidates:
-        installation = look_into(candidate, runner.env, cwd, modules)
+        try:
+            installation = look_into(candidate, runner.env, cwd, modules)
+        except InputError:
+            if named or candidate == sys.executable:
+                raise
+            continue  # the system's python3 may be too old for the probe
         if not installation.missing_modules:
             return installation.python
         found.append(installation)
