@@ -4,6 +4,7 @@ Its compiled operators need CUDA, and one module fails when they are absent. Tex
 call none of them, so that module is left empty.
 """
 
+import gc
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -23,3 +24,5 @@ class _WithoutVisionOperators(MetaPathFinder, Loader):
 
 
 sys.meta_path.insert(0, _WithoutVisionOperators())
+# Garbage collection would take a tenth of the time that each process spends on its imports.
+gc.set_threshold(100_000)
