@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 # A dying server drops its connections a moment before the watchdog can know.
 DEATH_NOTICE_S = 0.3
-LAST_ANSWER_S = 10
+# For a server that has refused a request, and so has probably died.
+LAST_NOTICE_S = 10
 
 
 class LiveServer(Client):
@@ -88,9 +89,9 @@ class LiveServer(Client):
             return
         self.check_alive()
         try:
-            Client(self.url, self.api_key).info(LAST_ANSWER_S)
+            Client(self.url, self.api_key).info()  # if it hangs, the watchdog ends it
         except ServerError:
-            self.check_alive(LAST_ANSWER_S)
+            self.check_alive(LAST_NOTICE_S)
         else:
             self.check_alive(DEATH_NOTICE_S)  # the detokenizer has no part in that answer
 

@@ -75,6 +75,19 @@ def test_a_loss_that_shows_late_still_fails_the_last_test(box):
     assert (result["diagnosis"]["category"], result["diagnosis"]["rank"]) == ("stall", 1)
 
 
+def test_a_server_that_the_last_test_leaves_hung_fails_it(box):
+    body = """
+        import requests
+        def test_it(server):
+            with pytest.raises(requests.Timeout):
+                body = {"text": ["freeze"], "sampling_params": {"max_new_tokens": 1}}
+                requests.post(f"{server.url}/generate", json=body, timeout=0.2)
+    """
+    box.register(body=body)
+    box.run("run", "--stall=3", code=1)
+    assert box.results()["test_it[TP1]"]["diagnosis"]["category"] == "stall"
+
+
 def test_a_variants_teardown_is_not_blamed_on_the_next(box):
     body = """
         @pytest.fixture(scope="module")

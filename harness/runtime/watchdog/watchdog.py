@@ -17,6 +17,8 @@ TICK_S = 0.05
 SETTLE_S = 0.25
 ANALYSIS_TIMEOUT_S = 60
 REMINDER_S = 5
+# A wedged driver can block a read of NVML or /proc, and with it the watchdog's thread.
+LOOK_TIMEOUT_S = 10
 
 
 class Watchdog:
@@ -70,21 +72,33 @@ class Watchdog:
 
     def await_verdict(self, patience_s: float = 0) -> Verdict | None:
         """The verdict, if trouble is known already or shows within `patience_s`."""
-        asked_at = time.monotonic()
-        while patience_s and not self._sign and self._thread.is_alive():
-            # On a busy machine the time may pass before the watchdog has looked even once.
-            if time.monotonic() >= asked_at + patience_s and self._looked_at > asked_at:
-                break
-            time.sleep(TICK_S)
-        if self._sign:
-            self._decided.wait(ANALYSIS_TIMEOUT_S)
+        if patience_s:
+            asked_at = time.monotonic()
+            self._await_sign(patience_s, lambda: False)
+            # On a busy machine that time may pass before the watchdog has looked even once.
+            self._await_sign(LOOK_TIMEOUT_S, lambda: self._has_looked_since(asked_at))
+        if self._sign and not self._decided.wait(ANALYSIS_TIMEOUT_S):
+            self._job.kill()
+            trouble = self._sign.note or self._sign.kind
+            summary = f"{trouble}; the job could not be examined in {ANALYSIS_TIMEOUT_S:g} s"
+            self._decide(Verdict(Diagnosis(category="unknown", summary=summary)))
         return self.verdict
+
+    def _has_looked_since(self, moment: float) -> bool:
+        return self._looked_at > moment or self._stop.is_set()
+
+    def _await_sign(self, timeout_s: float, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not self._sign and not is_done() and time.monotonic() < deadline:
+            time.sleep(TICK_S)
 
     def _run(self) -> None:
         try:
             while not self._sign and not self._stop.wait(TICK_S):
                 began = time.monotonic()
                 sign = self._monitor.look()
+                if self._stop.is_set():  # it may have seen our own teardown
+                    break
                 if sign and sign.kind == "stall" and self._is_only_slow():
                     self._monitor.note_progress()
                 else:
