@@ -1,4 +1,3 @@
-import re
 import subprocess
 
 import pytest
@@ -23,8 +22,8 @@ def test_results_that_finish_on_a_full_disk_are_kept(box):
     if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True).returncode:
         pytest.skip("needs unshare, and the right to make namespaces")
     box.register("Variant(name='a'), Variant(name='b')", FILLS)
-    # The host check gets to speak only if saving the results has freed a few pages for host.json.
-    assert re.search("No space left|bad host: disk-full", box.run("run", code=3).stdout)
+    # Whether the host check speaks first depends on how many pages the last save has freed.
+    assert "No space left" in box.run("run", "--ignore-host", code=3).stdout
 
     assert list(box.outcomes().values()) == ["passed", "passed", "failed", *["error"] * 3]
     assert (box.junit().failures, box.junit().errors) == (1, 3)
