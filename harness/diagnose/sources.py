@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import io
-import json
+import re
 import shutil
 import sys
 import tempfile
@@ -25,7 +25,7 @@ STDIN = "-"
 
 # In an evidence folder these repeat the logs, or are no logs.
 _NOT_LOGS = (".json", ".xml", ".csv", ".sh", ".py", ".toml", ".html", ".stacks")
-_CONTROLS_IN_TEXT = "\0\a\b\t\n\f\r\x1b"
+_CONTROLS_IN_TEXT = "\a\b\t\n\f\r\x1b"
 _READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
 Log = tuple[str, Iterator[bytes]]
@@ -87,7 +87,9 @@ class LogReader:
         if self.accepts_binary:
             yield name, self._chunks(name, head, file, "utf-8")
         elif not head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
-            yield name, self._chunks(name, head, file, _encoding_of(name, head))
+            if _is_binary(head, encoding := _encoding_of(head)):
+                raise InputError(f"{name}: binary data, not a log")
+            yield name, self._chunks(name, head, file, encoding)
         elif head.startswith(b"\x1f\x8b"):
             with gzip.open(_Rewound(head, file)) as inner:
                 yield from self._unpack(name, cast(IO[bytes], inner), depth + 1)
@@ -162,18 +164,24 @@ def _may_be_log(path: PurePath) -> bool:
     return path.suffix.lower() not in _NOT_LOGS and not is_hidden
 
 
-def _encoding_of(name: str, head: bytes) -> str:
-    encoding = json.detect_encoding(head)
-    if _is_binary(head, encoding):
-        raise InputError(f"{name}: binary data, not a log")
-    return encoding
+def _encoding_of(head: bytes) -> str:
+    """Not left to a library: they misread logs that begin with a progress bar or have colours."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if head.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    # In UTF-16, each ASCII character has a NUL on the same side.
+    for encoding, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
+        if head[high::2].count(0) - head[low::2].count(0) > len(head) * 0.2:
+            return encoding
+    return "utf-8"
 
 
 def _is_binary(head: bytes, encoding: str) -> bool:
-    # No program logs in UTF-32, but many binary files begin as it would.
-    if encoding.startswith("utf-32") or head.startswith((b"\x7fELF", b"\x80", b"\x89PNG")):
+    if head.startswith((b"\x7fELF", b"\x80", b"\x89PNG")):
         return True
-    text = head.decode(encoding, errors="replace")
+    # A crash can leave a run of NULs in a log. Scattered ones are not text.
+    text = re.sub("\0+", "\0", head.decode(encoding, errors="replace"))
     # Controls, and code points that are private or unassigned.
     odd = [char for char in text if unicodedata.category(char) in ("Cc", "Co", "Cn")]
     return sum(char not in _CONTROLS_IN_TEXT for char in odd) > max(len(text) * 0.03, 2)

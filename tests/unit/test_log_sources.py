@@ -72,6 +72,27 @@ def test_a_short_log_is_quoted_as_it_was_written(diagnose, encoding):
     assert quote["text"] == line
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["█ loading", "────────", "加载 weights"])
+def test_unmarked_utf16_may_begin_with_any_character(diagnose, start, encoding):
+    content = f"{start}\n{LOG.decode()}".encode(encoding)
+    assert diagnose(content, "log")["category"] == "gpu-oom"
+
+
+def test_colours_do_not_make_a_log_utf16(diagnose):
+    assert diagnose("\x1b[31m✗ CUDA out of memory.\n".encode(), "log")["category"] == "gpu-oom"
+
+
+def test_utf16_may_be_cut_inside_a_character(diagnose):
+    content = "CUDA out of memory.\nexiting".encode("utf-16")[:-1]
+    assert diagnose(content, "log")["category"] == "gpu-oom"
+
+
+def test_a_log_in_another_wide_encoding_is_refused_and_not_called_healthy(command, tmp_path):
+    (tmp_path / "log").write_bytes(f"█ {LOG.decode()}".encode("utf-32-le"))
+    assert "binary data, not a log" in command("diagnose", "log", code=2)
+
+
 @pytest.mark.parametrize("start", [b"\x08\0\0\0", b"\0\0\0\x18", b"a\0b\0", b"\0a"])
 def test_binary_data_that_begins_as_wide_text_would_is_refused(command, tmp_path, start):
     (tmp_path / "log").write_bytes(start + random.Random(0).randbytes(5000))
