@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from harness.cli.main import main
 from harness.core import secrets
+from harness.suites.sglang.discovery import trace
 from scripted_server import ScriptedServer
 from support import Project
 
@@ -24,6 +25,11 @@ def pytest_collection_modifyitems(items):
 def _no_known_secrets(monkeypatch):
     """What one test has taught the filter must not hide another's text."""
     monkeypatch.setattr(secrets, "_known", secrets._Known())
+
+
+@pytest.fixture(autouse=True)
+def _own_discovery_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

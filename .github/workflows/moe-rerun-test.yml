@@ -61,7 +61,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
 
-  # Listing imports the pull request's tests, so it is kept apart from the job that can comment.
+  # Listing runs the pull request's tests, so it is kept apart from the job that can comment.
   list:
     name: list
     needs: gate
@@ -75,7 +75,7 @@ jobs:
           ref: ${{ inputs.sha }}
           persist-credentials: false
       - run: scripts/setup
-      - run: .venv/bin/moe-harness list --json >listing.json
+      - run: .venv/bin/moe-harness list --launches --json >listing.json
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: listing

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.bot.named_files import PLAIN_ID
 from harness.bot.orders import RerunOrder
@@ -29,10 +30,19 @@ class ListedLaunch(msgspec.Struct):
     items: list[str] = []
 
 
+class ListedServer(msgspec.Struct):
+    id: str
+    file: str
+    part: str  # the id under which it runs and has its result
+    runners: list[str]
+    variant: str | None = None
+
+
 class Listing(msgspec.Struct):
-    """What `list --json` prints."""
+    """What `list --json` prints. It has `launches` with `--launches`."""
 
     tests: list[ListedLaunch]
+    launches: list[ListedServer] = []
 
 
 class Target(msgspec.Struct):
@@ -44,7 +54,7 @@ class Target(msgspec.Struct):
 
 
 def choose_targets(order: RerunOrder, listing: Listing, known: Collection[str]) -> list[Target]:
-    named = [entry for spec in order.tests.split() for entry in _entries(spec, listing)]
+    named = [entry for spec in order.tests.split() for entry in _entries(spec, order, listing)]
     if not (enabled := [entry for entry in named if entry.disabled is None]):
         reason = next((entry.disabled for entry in named), "") or "no reason given"
         raise RefusalError(f"That is disabled: {quoted(reason)}")
@@ -68,10 +78,12 @@ def choose_targets(order: RerunOrder, listing: Listing, known: Collection[str]) 
     return [Target(runner, suite, " ".join(tests)) for (runner, suite), tests in ids.items()]
 
 
-def _entries(spec: str, listing: Listing) -> list[ListedLaunch]:
-    """A selector picks whole launches, and SGLang's files run whole."""
+def _entries(spec: str, order: RerunOrder, listing: Listing) -> list[ListedLaunch]:
+    """A selector picks whole launches."""
     if not (of_file := [entry for entry in listing.tests if covers(entry.file, spec)]):
         raise RefusalError(f"{quoted(spec)} registers no test.")
+    if spec.endswith("]") or order.variant:
+        of_file = [each for entry in of_file for each in _with_its_servers(entry, listing)]
     found = [e for e in of_file if any(covers(spec, id) for id in (e.id, *e.items))]
     found += [e for e in of_file if e.variant is None and spec.startswith(f"{e.file}::")]
     if not found:
@@ -81,3 +93,19 @@ def _entries(spec: str, listing: Listing) -> list[ListedLaunch]:
             ids = [entry.id for entry in of_file]
         raise unknown_name("test", spec, ids)
     return found
+
+
+def _with_its_servers(entry: ListedLaunch, listing: Listing) -> list[ListedLaunch]:
+    """One of SGLang's files as its launches. Each is selected by its own id or by its part's."""
+    servers = [server for server in listing.launches if server.file == entry.file]
+    if entry.variant is not None or entry.disabled is not None or not servers:
+        return [entry]
+    launches = []
+    for server in servers:
+        name = server.variant or server.part.removeprefix(entry.file).strip("[]")
+        runners = [r for r in entry.runners if r in server.runners]
+        if not set(entry.runners) & {r for each in servers for r in each.runners}:
+            runners = entry.runners  # the label is none of a profile's, or the file names none
+        launch = replace(entry, id=server.part, variant=name, runners=runners, items=[server.id])
+        launches.append(launch)
+    return launches

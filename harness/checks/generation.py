@@ -4,10 +4,8 @@ import pytest
 
 from harness.core.errors import InputError
 from harness.core.per_runner import PerRunner
-from harness.serving.load import apply_load
+from harness.serving.load import PROMPTS, apply_load, fault_in_a_batch
 from harness.serving.server import Server, live_of
-
-_PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", "Once upon a time")
 
 
 def require_true_weights(server: Server) -> None:
@@ -19,13 +17,8 @@ def require_true_weights(server: Server) -> None:
 def generates(server: Server, tokens: int = 16) -> None:
     """A batch with two requests for each DP rank or replica comes back whole."""
     __tracebackhide__ = True
-    count = 2 * server.variant.dp * server.variant.replicas
-    prompts = [f"{n}. {_PROMPTS[n % len(_PROMPTS)]}" for n in range(count)]
-    lengths = [len(g.token_ids) for g in server.generate_batch(prompts, tokens, ignore_eos=True)]
-    if lengths != [tokens] * count:
-        pytest.fail(
-            f"wrong output: asked for {count} replies of {tokens} tokens, and got lengths {lengths}"
-        )
+    if fault := fault_in_a_batch(live_of(server), tokens):
+        pytest.fail(fault)
 
 
 def peak_load(server: Server) -> None:
@@ -34,7 +27,7 @@ def peak_load(server: Server) -> None:
     apply_load(live_of(server))
 
 
-def answers(server: Server, prompt: str = _PROMPTS[0], expected: str = "Paris") -> None:
+def answers(server: Server, prompt: str = PROMPTS[0], expected: str = "Paris") -> None:
     """The greedy continuation of `prompt` holds `expected`: the weights are loaded and intact."""
     __tracebackhide__ = True
     require_true_weights(server)
@@ -68,12 +61,12 @@ def mtp(server: Server, *, min_accept_length: PerRunner[float] | None = None) ->
     __tracebackhide__ = True
     if server.variant.mtp:
         require_true_weights(server)
-    generations = server.generate_batch(_PROMPTS, 32, ignore_eos=True)
+    generations = server.generate_batch(PROMPTS, 32, ignore_eos=True)
     accepted = sum(generation.accepted_drafts for generation in generations)
     if bool(accepted) != bool(server.variant.mtp):
         state = "on" if server.variant.mtp else "off"
         pytest.fail(
-            f"MTP is {state}, yet {accepted} drafts were accepted in {len(_PROMPTS)} replies"
+            f"MTP is {state}, yet {accepted} drafts were accepted in {len(PROMPTS)} replies"
         )
     if not server.variant.mtp:
         return

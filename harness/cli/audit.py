@@ -11,7 +11,7 @@ from harness.suites.plugin import arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="default: registered/")
+    add("paths", nargs="*", metavar="PATH or ID", help="default: registered/")
     arguments.declare(add, "--suite", "--variant", "--engine-python")
     add("--runner", dest="moe_runner", metavar="NAME", help="only this runner")
     add(

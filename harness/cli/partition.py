@@ -13,8 +13,8 @@ from harness.suites.plugin import arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="default: registered/")
-    arguments.declare(add, "--suite", "--variant")
+    add("paths", nargs="*", metavar="PATH or ID", help="default: registered/")
+    arguments.declare(add, "--suite", "--variant", "--engine-python")
     add("--runner", dest="moe_runner", metavar="NAME", help="only this runner's, at its times")
     count = parser.add_mutually_exclusive_group(required=True).add_argument
     count("--size", type=arguments.count, metavar="N", help="the number of shards")

@@ -3,13 +3,15 @@
 import argparse
 import sys
 
+from harness.cli import suite_flags
 from harness.core.errors import ExitCode, HarnessError
 from harness.suites.plugin import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="default: registered/")
-    arguments.declare(parser.add_argument, "--suite", "--engine-python")
+    parser.add_argument("paths", nargs="*", metavar="PATH or ID", help="default: registered/")
+    arguments.declare(parser.add_argument, "--suite", "--variant", "--engine-python")
+    suite_flags.declare_selection(parser.add_argument)
     parser.add_argument("--runner", dest="moe_runner", metavar="NAME", help="only this runner's")
 
 
@@ -17,24 +19,28 @@ def execute(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
     from harness.runtime.provision.gsm8k_data import gsm8k_file
     from harness.serving.prefetch import prefetch_all
-    from harness.suites.plugin.embedded import collect
+    from harness.suites.catalog import Catalog
+    from harness.suites.discovered_launches import launches_to_prefetch
 
-    collected = collect([*arguments.as_pytest_args(args), *args.paths])
-    launches = [launch for launch in collected.tests if not launch.registration.disabled]
-    if not launches and collected.has_kernel_tests:
+    catalog = Catalog(args)
+    collected, launches = catalog.collected, list(launches_to_prefetch(catalog))
+    if collected:
+        launches += [launch for launch in collected.tests if not launch.registration.disabled]
+    if not launches and collected and collected.has_kernel_tests:
         print("kernel tests need no model")
         return ExitCode.OK
     if not launches:
-        print(collected.why_empty, file=sys.stderr)
+        why = "no launch was found; `list --launches` says why"
+        print(why if catalog.sglang_parts else catalog.why_empty(), file=sys.stderr)
         return ExitCode.NOTHING_SELECTED
     code = ExitCode.OK
-    for model, outcome in prefetch_all(launches, collected.context.options, Progress().say):
+    for model, outcome in prefetch_all(launches, catalog.options, Progress().say):
         if isinstance(outcome, HarnessError):
             print(f"ERROR: {outcome}", file=sys.stderr)
             code = max(code, outcome.exit_code)
         else:
             print(f"{model.id}  {outcome}")
-    root = collected.context.config.rootpath
+    root = catalog.options.root
     files = (root / launch.file for launch in launches)
     if any(b"checks.gsm8k" in file.read_bytes() for file in files if file.is_file()):
         try:

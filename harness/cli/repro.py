@@ -1,4 +1,4 @@
-"""Replay a failure on this machine, from its evidence folder or from an SGLang log."""
+"""Replay a failure on this machine, from its evidence, its launch's id or an SGLang log."""
 
 import argparse
 import sys
@@ -16,7 +16,7 @@ _OF_RUN_ALONE = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="EVIDENCE or LOG")
+    add("source", metavar="EVIDENCE, ID or LOG")
     add(
         "--repeat",
         type=arguments.count,
@@ -46,7 +46,7 @@ def execute(args: argparse.Namespace) -> int:
 
     root, progress = project_root(), Progress()
     signatures = project_signatures(root, args.moe_signatures)
-    original = read_original(args.source, signatures)
+    original = read_original(args.source, signatures, out_folder(args, root))
     runners = load_runners(root)
     if not args.moe_runner:
         if original.cluster in runners and not args.moe_rehearse:

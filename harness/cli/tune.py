@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import PurePath
 
+from harness.cli import suite_flags
 from harness.cli.output import declare_json, print_json
 from harness.core.errors import ExitCode
 from harness.suites.plugin import arguments
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-starts", type=arguments.count, default=8, metavar="N", help="a launch (default: 8)")
     declare_json(add)
+    suite_flags.declare_selection(add)
     arguments.declare(add, *_OF_RUN)
 
 
@@ -37,18 +39,23 @@ def execute(args: argparse.Namespace) -> int:
     from harness.experiments.tune.describe import describe_tuning, tuning_as_json
     from harness.experiments.tune.preflight import tunable
     from harness.experiments.tune.tuner import tune
-    from harness.suites.plugin.embedded import collect
+    from harness.suites.catalog import Catalog
+    from harness.suites.discovered_launches import launches_to_tune
 
-    collected = collect([*arguments.as_pytest_args(args), *args.paths])
-    options, progress = collected.context.options, Progress()
+    catalog, progress = Catalog(args), Progress()
+    options = catalog.options
     if args.margin_gib:
         runner = msgspec.structs.replace(options.runner, margin_gib=args.margin_gib)
         options = replace(options, runner=runner)
-    launches, skipped = tunable(collected.tests, options, collected.context.runners)
+    discovered, left_out = launches_to_tune(catalog)
+    registered = catalog.collected.tests if catalog.collected else {}
+    runners = {options.runner.name: options.runner, **catalog.runners}
+    launches, skipped = tunable([*discovered, *registered], options, runners)
+    skipped += left_out
     for line in skipped:
         print(line, file=sys.stderr)
     if not skipped and not launches:
-        print(collected.why_empty, file=sys.stderr)
+        print(catalog.why_empty(), file=sys.stderr)
 
     tunings = []
     text = sys.stderr if args.json else sys.stdout

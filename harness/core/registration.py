@@ -62,6 +62,9 @@ class Launch:
     file: str  # relative to the project's root
     registration: Registration
     variant: Variant
+    # Found in one of SGLang's files, whose server gets no flag from the profile or the planner.
+    is_discovered: bool = False
+    fraction_lines: Sequence[str] = ()  # where such a file sets its own fraction
 
     @property
     def id(self) -> str:

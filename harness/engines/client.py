@@ -94,6 +94,11 @@ class Client:
         for replica in range(replicas):  # one healthy replica would answer for all
             self.generate_first_token(REQUEST_TIMEOUT_S, routed_dp_rank=replica)
 
+    def await_any_reply(self, path: str) -> None:
+        """Even a refusal shows that the server works."""
+        with self._exchange(path, None, REQUEST_TIMEOUT_S, may_refuse=True):
+            pass
+
     def generate_first_token(self, timeout: float, **routing: int) -> None:
         # By id, so that it works with any tokenizer or none.
         parameters = {"temperature": 0, "max_new_tokens": 1, "ignore_eos": True}
@@ -114,7 +119,9 @@ class Client:
             raise self._failure("POST /generate returned no log-probabilities") from None
 
     @contextmanager
-    def _exchange(self, path: str, body: object, timeout: float) -> Iterator[requests.Response]:
+    def _exchange(
+        self, path: str, body: object, timeout: float, may_refuse: bool = False
+    ) -> Iterator[requests.Response]:
         method = "GET" if body is None else "POST"
         try:
             with requests.Session() as session:
@@ -122,7 +129,7 @@ class Client:
                 session.headers.update(self._headers)
                 url = self.url + path
                 with session.request(method, url, json=body, timeout=timeout, stream=True) as reply:
-                    if not reply.ok:
+                    if not (reply.ok or may_refuse):
                         cause = f"{reply.status_code}: {_complaint(reply.text)}"
                         raise self._failure(f"{method} {path} returned {cause}")
                     yield reply

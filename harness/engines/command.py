@@ -13,6 +13,13 @@ HOST = "127.0.0.1"
 FRACTION_FLAG = "--mem-fraction-static"
 DRAFT_MODEL_FLAGS = ("--speculative-draft-model-path", "--speculative-draft-model")
 DRAFT_REVISION_FLAG = "--speculative-draft-model-revision"
+CORE_BINDING_VARIABLE = "SGLANG_CPU_OMP_THREADS_BIND"
+CPU_ENGINE_ENV = {
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "SGLANG_NCCL_SO_PATH": "none.so",  # else a CUDA build of torch makes it try NCCL
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+}
 # The shared memory of SGLang, Python, CUDA and NCCL, which they do not always remove.
 SHARED_MEMORY = (
     "/dev/shm/sgl_shm_*",
@@ -118,13 +125,5 @@ def cpu_flags(variant: Variant) -> Flags:
 
 def cpu_env(variant: Variant) -> dict[str, str]:
     cores = sorted(os.sched_getaffinity(0))
-    return {
-        "SGLANG_USE_CPU_ENGINE": "1",
-        "SGLANG_CPU_OMP_THREADS_BIND": "|".join(
-            str(cores[rank % len(cores)]) for rank in range(variant.ranks)
-        ),
-        "SGLANG_NCCL_SO_PATH": "none.so",  # else a CUDA build of torch makes it try NCCL
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
-        "TORCHDYNAMO_DISABLE": "1",
-    }
+    binding = "|".join(str(cores[rank % len(cores)]) for rank in range(variant.ranks))
+    return CPU_ENGINE_ENV | {CORE_BINDING_VARIABLE: binding, "CUDA_VISIBLE_DEVICES": ""}

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.core.progress import ProgressFn
 from harness.runtime.host_check import HostChecker
 from harness.runtime.job_spec import JobSpec
-from harness.runtime.nodes.local_machine import occupy, without_lease
+from harness.runtime.nodes.local_machine import LocalMachine, occupy, without_lease
 from harness.runtime.nodes.machines import Machines, MemoryUse, Needs, NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import Allocation, allocate
 from harness.runtime.options import RunOptions
@@ -42,8 +42,12 @@ class JobObserver:
 class RunningJob:
     job: Job
     watchdog: Watchdog
-    leases: Sequence[NodeLease]
+    machines: Machines
     host_warnings: list[str]
+
+    @property
+    def leases(self) -> Sequence[NodeLease]:
+        return self.machines.leases
 
     @property
     def has_succeeded(self) -> bool:
@@ -79,7 +83,7 @@ def run_job(
             job, folder, options.signatures, spec.stall_s, spec.server_layout, spec.patience_s
         )
         stack.enter_context(watchdog)
-        yield RunningJob(job, watchdog, machines.leases, host_warnings)
+        yield RunningJob(job, watchdog, machines, host_warnings)
 
 
 @contextmanager
@@ -92,6 +96,10 @@ def _take_machines(
     observer: JobObserver,
 ) -> Iterator[Machines]:
     runner, leases = options.runner, options.leases
+    if outer := spec.within:
+        assert isinstance(outer, LocalMachine), "a job starts another only on this machine"
+        yield LocalMachine(runner, outer.lease, outer.locks, folder, say)
+        return
     if not spec.lease:
         yield without_lease(runner, options.gpus, folder, say)
         return

@@ -60,9 +60,9 @@ class CommandFollower:
         self._follower = LogFollower(running.job.logs[0])
         self._deadline = time.monotonic() + timeout_s
 
-    def follow_command(self) -> None:
+    def follow_command(self, must_end: Callable[[], bool] = lambda: False) -> None:
         watchdog = self._running.watchdog
-        while not watchdog.verdict and not self._running.has_succeeded:
+        while not watchdog.verdict and not self._running.has_succeeded and not must_end():
             if time.monotonic() > self._deadline:
                 watchdog.report(f"timed out: not done in {self._timeout_s:g} s", is_hang=True)
             self._tick()

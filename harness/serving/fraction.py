@@ -46,7 +46,10 @@ def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
     locked, changes = _locked_fraction(resolved, version)
-    fraction = _by_precedence(given, locked, forecast)
+    departure = None
+    if forecast and not resolved.launch.is_discovered:
+        departure = forecast.departure
+    fraction = _by_precedence(given, locked, departure)
     if forecast:
         forecast = forecast.at(fraction.value)
     return Choice(fraction, forecast, why_not, changes)
@@ -67,14 +70,14 @@ def _locked_fraction(
     return entry.fraction, []
 
 
-def _by_precedence(given: Fraction, locked: float | None, forecast: Forecast | None) -> Fraction:
+def _by_precedence(given: Fraction, locked: float | None, departure: float | None) -> Fraction:
     # The profile's value is for all tests alike, so one that was measured for this test beats it.
     if given.value and given.source != RUNNER_PROFILE:
         return given
     if locked:
         return Fraction(locked, LOCK_FILE)
-    if not given.value and forecast and forecast.departure:
-        return Fraction(forecast.departure, PLANNER)
+    if not given.value and departure:
+        return Fraction(departure, PLANNER)
     return given
 
 

@@ -23,7 +23,7 @@ def job_spec_for(plan: Plan, resolved: ResolvedLaunch) -> JobSpec:
             free_gib=options.free_gib,
         ),
         host_check=HostCheck(
-            traits=_traits_of(plan, options),
+            traits=traits_of(plan, options),
             python=str(plan.engine.python),
             engine_env=dict(plan.engine.env),
             env=plan.env,
@@ -33,7 +33,7 @@ def job_spec_for(plan: Plan, resolved: ResolvedLaunch) -> JobSpec:
     )
 
 
-def _traits_of(plan: Plan, options: RunOptions) -> list[Trait]:
+def traits_of(plan: Plan, options: RunOptions) -> list[Trait]:
     is_real = options.mode == "real"
     has: dict[Trait, bool] = {
         "registered": True,

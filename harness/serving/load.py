@@ -1,4 +1,4 @@
-"""The requests that take a server's memory to its peak."""
+"""Requests that need no true weights: a batch that must come back whole, and the peak load."""
 
 import random
 import sys
@@ -13,6 +13,17 @@ NEW_TOKENS = 16
 # Each is a number of requests and the tokens in each prompt. The second batch is too wide for
 # the decode graphs, as a GSM8K run is.
 BATCHES = ((256, 512), (2048, 32))
+PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", "Once upon a time")
+
+
+def fault_in_a_batch(server: LiveServer, tokens: int = NEW_TOKENS) -> str | None:
+    """Sends two requests for each DP rank or replica."""
+    count = 2 * server.variant.dp * server.variant.replicas
+    prompts = [f"{n}. {PROMPTS[n % len(PROMPTS)]}" for n in range(count)]
+    lengths = [len(g.token_ids) for g in server.generate_batch(prompts, tokens, ignore_eos=True)]
+    if lengths == [tokens] * count:
+        return None
+    return f"wrong output: asked for {count} replies of {tokens} tokens, and got lengths {lengths}"
 
 
 def apply_load(server: LiveServer) -> None:

@@ -2,6 +2,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from harness.core.errors import HarnessError
 from harness.core.model import TINY_MOE, Model
 from harness.core.progress import ProgressFn
@@ -17,8 +19,10 @@ def prefetch_all(
 ) -> Iterator[tuple[Model, Path | HarnessError]]:
     """Each model once, with its folder or why it has none. One failure stops no other."""
     distinct = {}
+    # SGLang's own files name a model by its hub id, whatever folder the profile has for it.
+    unmapped = replace(options, runner=msgspec.structs.replace(options.runner, models={}))
     for launch in launches:
-        resolved = resolve(launch, options)
+        resolved = resolve(launch, unmapped if launch.is_discovered else options)
         distinct[launch.model.id, launch.model.revision, resolved.weights.is_dummy] = resolved
     for resolved in distinct.values():
         try:

@@ -43,10 +43,10 @@ def wait_until_ready(
                     return taken
                 if later := later_phase(line, phase):
                     on_phase(phase := later)
-            if not probe.ident and _is_listened_on(host, port):
+            if not probe.ident and is_listened_on(host, port):
                 if job.listens_on(port):
                     probe.start()
-                elif _is_listened_on(host, port):  # again, since the server may just have died
+                elif is_listened_on(host, port):  # again, since the server may just have died
                     return taken
             limit_s = timeout_s
             if quiet_s() < timeout_s / 2:  # it is still advancing
@@ -86,7 +86,7 @@ class _Probe(threading.Thread):
                 self.is_healthy = True
 
 
-def _is_listened_on(host: str, port: int) -> bool:
+def is_listened_on(host: str, port: int) -> bool:
     with socket.socket() as connection:
         connection.settimeout(1)
         return connection.connect_ex((host, port)) == 0

@@ -43,7 +43,7 @@ class ResolvedLaunch:
             ("command line", _fraction_in(self.options.engine_flags)),
             ("test", pick(launch.variant.mem_fraction, target) or of_variant),
             ("test", pick(launch.registration.mem_fraction, target) or of_model),
-            (RUNNER_PROFILE, _fraction_in(parse_flags(self.options.runner.args))),
+            (RUNNER_PROFILE, _fraction_in(_profile_flags(launch, self.options))),
         ]
         for source, value in sources:
             if value:
@@ -54,7 +54,7 @@ class ResolvedLaunch:
 def resolve(launch: Launch, options: RunOptions) -> ResolvedLaunch:
     """Reads no file and starts no process."""
     runner, target = options.runner, _target(launch, options)
-    flags = overlay(parse_flags(runner.args), launch.flags(target), options.engine_flags)
+    flags = overlay(_profile_flags(launch, options), launch.flags(target), options.engine_flags)
     named = canonical(flags)
     is_dummy = named.get("--load-format") == ("dummy",)
     needs_tokenizer = not named.keys() & {"--tokenizer-path", "--skip-tokenizer-init"}
@@ -69,6 +69,12 @@ def resolve(launch: Launch, options: RunOptions) -> ResolvedLaunch:
         weights=Weights(launch.model, runner, options.root, is_dummy, needs_tokenizer),
         start_timeout_s=options.start_timeout_s or own_timeout_s or runner.start_timeout_s,
     )
+
+
+def _profile_flags(launch: Launch, options: RunOptions) -> Flags:
+    if launch.is_discovered and not options.rehearse:
+        return {}
+    return parse_flags(options.runner.args)
 
 
 def _target(launch: Launch, options: RunOptions) -> str:

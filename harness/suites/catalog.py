@@ -1,21 +1,25 @@
 """The tests that a command's paths and options select: pytest's and SGLang's own."""
 
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import InputError, suggest
 from harness.core.records import Selection
 from harness.core.registration import SMOKE_SUITE, Launch
+from harness.core.runner import Runner, load_runners
 from harness.results.report.listing import describe_launch
 from harness.suites.plugin import arguments
 from harness.suites.sglang.registration import FileRegistration
 from harness.suites.sglang.tree import SglangTree, scan
 
 if TYPE_CHECKING:
+    from harness.runtime.options import RunOptions
     from harness.suites.plugin.embedded import Collected
+    from harness.suites.sglang.discovery.findings import Findings
+    from harness.suites.sglang.parts import FilePart
 
 
 class Catalog:
@@ -25,6 +29,11 @@ class Catalog:
             self.tree = SglangTree(Path.cwd())
         else:
             self.tree = scan(args.paths)
+
+    def leave_out(self, files: Iterable[str]) -> None:
+        """For `audit`, which reports a broken file where any other command stops at it."""
+        for file in files:
+            del self.tree.sources[file]
 
     @property
     def selection(self) -> Selection:
@@ -53,6 +62,20 @@ class Catalog:
         return [*arguments.as_pytest_args(self.args), *self.tree.pytest_args]
 
     @cached_property
+    def runners(self) -> Mapping[str, Runner]:
+        if self.collected:
+            return self.collected.context.runners
+        return load_runners(self.tree.root)
+
+    @cached_property
+    def options(self) -> "RunOptions":
+        if self.collected:
+            return self.collected.context.options
+        from harness.suites.plugin.choices import options_in
+
+        return options_in(self.tree.root, self.args)
+
+    @cached_property
     def sglang_registrations(self) -> list[FileRegistration]:
         return list(filter(self.selects, self.tree.registrations))
 
@@ -65,6 +88,31 @@ class Catalog:
         ):
             by_file.setdefault(registration.file, registration)
         return list(by_file.values())
+
+    @cached_property
+    def findings(self) -> Mapping[str, "Findings"]:
+        """Of each selected file that is enabled. This runs the files, against stand-ins."""
+        if not (files := [file.file for file in self.sglang_files if file.disabled is None]):
+            return {}
+        from harness.suites.sglang.discovery.discoverer import discover
+        from harness.suites.sglang.discovery.library import installed_sglang
+
+        runners, python = self.runners, getattr(self.args, "moe_engine_python", None)
+        find_installed = partial(installed_sglang, python, self.args.moe_runner, runners)
+        return discover(self.tree, files, runners, find_installed)
+
+    @cached_property
+    def sglang_parts(self) -> list["FilePart"]:
+        from harness.suites.sglang.parts import FilePart, select_parts
+
+        parts, variants = [], self.args.moe_variant or []
+        for file in self.sglang_files:
+            if file.disabled is None:
+                selectors = self.tree.selectors.get(file.file, [])
+                parts += select_parts(file, self.findings[file.file], selectors, variants)
+            elif not variants:
+                parts.append(FilePart(file))
+        return parts
 
     @property
     def launch_units(self) -> Mapping[Launch, list[str]]:
@@ -80,7 +128,8 @@ class Catalog:
             for launch, tests in self.collected.listed.items():
                 if runner in (None, *launch.runners):
                     entries.append(describe_launch(launch, tests, runner))
-        for registration in self.sglang_registrations:
+        # Only discovery knows the variants of SGLang's files.
+        for registration in [] if self.args.moe_variant else self.sglang_registrations:
             if not runner or registration.runner_config in (None, runner):
                 entries.append(_describe(registration))
         return entries
@@ -102,6 +151,9 @@ class Catalog:
             if self.collected:
                 return self.collected.why_empty
             return "no registered test was selected"
+        if self.args.moe_variant and self.sglang_registrations:
+            variants = " or ".join(self.args.moe_variant)
+            return f"no test has the variant {variants}; see `list --launches`"
         if not (in_suite := [r for r in registrations if r.suite == suite]):
             if not suite:
                 return "no test was selected"
@@ -114,7 +166,7 @@ class Catalog:
         args = self.args
         if args.moe_suite and registration.suite not in args.moe_suite.split(","):
             return False
-        if args.moe_variant or args.hw not in (None, registration.backend):
+        if args.hw not in (None, registration.backend):
             return False
         # As in run_suite.py, where --hw is always given and no --nightly means "not nightly".
         compares_nightly = args.nightly or (args.hw and args.moe_suite)

@@ -1,6 +1,5 @@
 """Run a scope: SGLang's files first, then the pytest tests, into one record."""
 
-import shlex
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
@@ -8,9 +7,12 @@ from msgspec.structs import replace
 
 from harness.core.errors import ExitCode, InputError
 from harness.core.git import commit_of
+from harness.core.lock import lock_file, read_lock
 from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run, timestamp
 from harness.core.registration import Launch
+from harness.engines.command import FRACTION_FLAG
+from harness.engines.memory.flag_reader import FlagReader
 from harness.results.history.lookup import HistoryLookup
 from harness.results.report.terminal import closing_report, failure_reports
 from harness.results.runs.results import (
@@ -24,20 +26,20 @@ from harness.suites.plugin import arguments
 from harness.suites.plugin.embedded import run_tests
 from harness.suites.plugin.started_run import StartedRun
 from harness.suites.scope import Scope
+from harness.suites.sglang.dry_run import dry_run_lines
+from harness.suites.sglang.parts import FilePart
 from harness.suites.sglang.policy import FilePolicy
-from harness.suites.sglang.registration import FileRegistration
 from harness.suites.sglang.runner import FileRunner
 from harness.suites.sglang.summary import summary_lines
 
-_FOR_OUR_SERVERS = (
-    *("--rehearse", "--keep-server", "--server-url"),
-    *("--engine-arg", "--mem-fraction-static", "--free-gib"),
-)
+_FOR_REGISTERED_TESTS = ("--keep-server", "--server-url", "--free-gib")
+_FOR_KNOWN_SERVERS = ("--engine-arg", "--mem-fraction-static")
 
 
 def run_scope(scope: Scope, pytest_args: Sequence[str], say: ProgressFn) -> int:
-    catalog, files = scope.catalog, scope.files
+    catalog = scope.catalog
     catalog.check_suites()
+    files = scope.parts
     for stray in catalog.tree.named_strays:  # it would drop out in silence
         raise InputError(f"{stray} registers no test, so it cannot run")
     if not files and scope.units is None and catalog.tree.has_pytest_files:
@@ -85,16 +87,16 @@ def _run_nothing(scope: Scope) -> int:
 
 
 def _run_files(scope: Scope, record: Run, say: ProgressFn) -> int:
-    args, options, files = scope.catalog.args, scope.options, scope.files
-    _refuse_our_options(args, files[0])
-    runner = FileRunner(
-        scope.catalog.tree, options, _policy(args), HistoryLookup(args.moe_history, say), say
-    )
+    args, options, files = scope.catalog.args, scope.options, scope.parts
+    _refuse_our_options(args, files)
+    # Now, since a mistake in either would otherwise show only once a file starts its server.
+    FlagReader(options.engine_flags).fraction(FRACTION_FLAG)
+    read_lock(lock_file(options.root, options.runner.name))
+    tree = scope.catalog.tree
     if args.moe_dry_run:
-        python = options.engine_python or "python3"
-        enabled = (file.file for file in files if file.disabled is None)
-        print("\n".join(shlex.join(runner.command_for(file, python)) for file in enabled))
+        print("\n".join(dry_run_lines(tree, files, options, say)))
         return ExitCode.OK
+    runner = FileRunner(tree, options, _policy(args), HistoryLookup(args.moe_history, say), say)
     tallies = runner.run(files, record)
     record.finished = not scope.launches
     saved = save_results(record, options.out)
@@ -104,14 +106,31 @@ def _run_files(scope: Scope, record: Run, say: ProgressFn) -> int:
     return exit_code_of(record)
 
 
-def _refuse_our_options(args: Namespace, file: FileRegistration) -> None:
-    given = [flag for flag in _FOR_OUR_SERVERS if getattr(args, arguments.destination(flag))]
+def _refuse_our_options(args: Namespace, parts: Sequence[FilePart]) -> None:
+    def given(*flags: str) -> list[str]:
+        return [flag for flag in flags if getattr(args, arguments.destination(flag))]
+
+    refused = given(*_FOR_REGISTERED_TESTS)
     if args.k:
-        given.append("-k")
-    if given:
-        raise InputError(
-            f"{file.file} runs whole and starts its own server, so {given[0]} cannot apply"
-        )
+        refused.append("-k")
+    for flag in refused:
+        raise InputError(f"{parts[0].file} is one of SGLang's files, so {flag} cannot apply")
+    if args.moe_rehearse:
+        if not any(part.servers for part in parts):
+            raise InputError(f"{_why_out_of_reach(parts[0])}, so --rehearse cannot apply")
+        return
+    for part in (part for part in parts if part.registration.disabled is None):
+        is_out_of_reach = not part.part or any(server.is_engine for server in part.servers)
+        if is_out_of_reach and (flags := given(*_FOR_KNOWN_SERVERS)):
+            raise InputError(f"{_why_out_of_reach(part)}, so {flags[0]} cannot apply")
+
+
+def _why_out_of_reach(part: FilePart) -> str:
+    if not part.part:
+        return f"{part.file} runs whole ({part.findings.why_none or 'as it did before'})"
+    if not part.servers:
+        return f"{part.id} starts no server"
+    return f"{part.id} starts an Engine in its own process"
 
 
 def _policy(args: Namespace) -> FilePolicy:

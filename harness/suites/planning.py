@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from harness.core.errors import InputError
 from harness.core.progress import ProgressFn
 from harness.core.records import Partition, ShardPlan
-from harness.core.runner import CPU, load_runners, runner_named
+from harness.core.runner import CPU, runner_named
 from harness.results.history.lookup import history_path
 from harness.suites.catalog import Catalog
 from harness.suites.sharding.durations import Unit, measured_seconds, modelled_seconds
@@ -21,8 +21,10 @@ def units_in(catalog: Catalog, runner: str | None) -> Iterator[Unit]:
         if runner in (None, *launch.runners):
             est_time = max(map(launch.est_time, [runner] if runner else launch.runners))
             yield Unit(launch.id, tests, est_time, bool(launch.registration.disabled))
-    for file in catalog.sglang_files:
-        yield Unit(file.file, [file.file], file.est_time, file.disabled is not None)
+    for part in catalog.sglang_parts:
+        file, share = part.registration, part.share_on(runner)
+        is_disabled = file.disabled is not None
+        yield Unit(part.id, [part.id], share * file.est_time, is_disabled, file.file, share)
 
 
 def make_plan(
@@ -46,11 +48,7 @@ def make_plan(
 
 def check_runner_fits(catalog: Catalog, runner: str) -> None:
     """SGLang's suites are each for one machine, so its files are not filtered but refused."""
-    if catalog.collected:
-        runners = catalog.collected.context.runners
-    else:
-        runners = load_runners(catalog.tree.root)
-    runner_named(runner, runners)
+    runner_named(runner, runners := catalog.runners)
     for file in catalog.sglang_files:
         if file.runner_config in runners and file.runner_config != runner:
             raise InputError(f"{file.file} is registered for {file.runner_config}, not {runner}")
@@ -59,7 +57,8 @@ def check_runner_fits(catalog: Catalog, runner: str) -> None:
 def check_plan_fits(plan: ShardPlan, catalog: Catalog) -> None:
     """Refuse a plan that does not have each selected test exactly once."""
     planned = [id for partition in plan.partitions for id in partition.tests]
-    found = {unit.id for unit in units_in(catalog, plan.runner)}
+    units = units_in(catalog, plan.runner)
+    found = {unit.file if unit.file in planned else unit.id for unit in units}
     for ids, fault in (
         (found - set(planned), "is in no shard of the plan"),
         (set(planned) - found, "is in the plan, but not here"),
@@ -74,7 +73,8 @@ def _seconds(
 ) -> Mapping[str, float]:
     args, known = catalog.args, dict[str, float]()
     if args.partition_model_file:
-        known |= modelled_seconds(args.partition_model_file, args.moe_suite, say)
+        times = modelled_seconds(args.partition_model_file, args.moe_suite, say)
+        known |= {u.id: u.share * times[u.file or u.id] for u in units if (u.file or u.id) in times}
     if db := history_path(args.moe_history):
         if not runner:
             say(f"no times from {db}: name a --runner")

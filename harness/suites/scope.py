@@ -11,14 +11,13 @@ from harness.core.ids import file_of
 from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run, Selection, ShardPlan
 from harness.core.registration import Launch
-from harness.core.runner import CPU, load_runners
+from harness.core.runner import CPU
 from harness.core.secrets import hide_in_id
 from harness.results.runs.results import is_folder_of, read_results
 from harness.runtime.options import RunOptions
 from harness.suites.catalog import Catalog
 from harness.suites.planning import check_plan_fits, make_plan, units_in
-from harness.suites.plugin.choices import out_folder, settings_from
-from harness.suites.sglang.registration import FileRegistration
+from harness.suites.sglang.parts import FilePart
 
 _TO_RERUN = ("failed", "error", "not-run")
 
@@ -32,18 +31,17 @@ class Scope:
     carried: Run | None = None  # that run, if this one writes to its folder
     why_empty: str | None = None  # if that is no fault
 
-    @cached_property
+    @property
     def options(self) -> RunOptions:
-        if collected := self.catalog.collected:
-            return collected.context.options
-        args, root = self.catalog.args, self.catalog.tree.root
-        return settings_from(args, root, out_folder(args, root), load_runners(root))
+        return self.catalog.options
 
     @cached_property
-    def files(self) -> list[FileRegistration]:
-        by_id = {file.file: file for file in self.catalog.sglang_files}
+    def parts(self) -> list[FilePart]:
+        """A plan or an earlier run may name a file whole, and then it runs whole."""
         if self.units is None:
-            return list(by_id.values())
+            return self.catalog.sglang_parts
+        by_id = {file.file: FilePart(file) for file in self.catalog.sglang_files}
+        by_id |= {part.id: part for part in self.catalog.sglang_parts}
         return [by_id[id] for id in self.units if id in by_id]
 
     @cached_property
@@ -105,6 +103,7 @@ def _failed_before(args: Namespace) -> Scope:
     unit_of = {
         hide_in_id(id): u.id for u in units_in(scope.catalog, None) for id in (u.id, *u.tests)
     }
+    unit_of |= {hide_in_id(file.file): file.file for file in scope.catalog.sglang_files}
     found = {result.id: unit_of.get(result.launch or result.id) for result in failed}
     if (gone := [id for id, unit in found.items() if not unit]) and not is_narrowed:
         raise InputError(f"{gone[0]} failed in {args.failed}, but is not among the tests here")

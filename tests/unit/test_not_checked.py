@@ -10,29 +10,31 @@ import pytest
 from harness.results.history.records import DAY_S, Series, Status
 from harness.results.history.store import open_history
 from histories import nights, write_history
-from sglang_files import write_theirs
+from sglang_files import add_library, write_launching
 
 ON_H200 = 'register_cuda_ci(5, stage="nightly", runner_config="8-gpu-h200")'
 GLM = "zai-org/GLM-5.1-FP8"
 
 
 def their_launch(root, *flags, model=GLM, name="test_x.py"):
-    main = f"popen_launch_server({model!r}, url, 60, other_args={['--tp=8', *flags]})"
-    return write_theirs(root, name, ON_H200, main)
+    main = f"popen_launch_server({model!r}, other_args={['--tp=8', *flags]})"
+    add_library(root)
+    return write_launching(root, "", name, ON_H200, main)
 
 
 @pytest.mark.parametrize(
     "main",
     [
-        "popen_launch_server('nobody/unknown', url, 60)",
-        "popen_launch_server(choose(), url, 60)",
+        "popen_launch_server('nobody/unknown')",
+        "popen_launch_server(choose())",
         "start_server()",
         "unittest.main()",
     ],
 )
 def test_a_strict_audit_that_planned_nothing_fails(command, tmp_path, main):
-    for number in range(9):
-        write_theirs(tmp_path, f"test_{number}.py", ON_H200, main)
+    add_library(tmp_path)
+    for number in range(2):
+        write_launching(tmp_path, "", f"test_{number}.py", ON_H200, main)
     command("audit")
     findings = json.loads(command("audit", "--strict", "--json", code=1))["findings"]
     assert {finding["id"] for finding in findings} == {"unplanned"}

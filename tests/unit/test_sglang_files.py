@@ -1,6 +1,5 @@
 """SGLang's registered files, through `list`, `partition` and `audit`."""
 
-import ast
 import json
 
 import pytest
@@ -8,20 +7,21 @@ import pytest
 from harness.core.errors import InputError
 from harness.core.records import Diagnosis
 from harness.suites.sglang.file_output import MetricLines
-from harness.suites.sglang.launches import Unread, launches_in
 from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import read_registrations
 from harness.suites.sglang.tree import scan
-from sglang_files import write_theirs
+from sglang_files import add_library, write_launching, write_theirs
 
 GLM = """
 ARGS = ["--mem-fraction-static=0.9"]
 
-class TestGlm:
+class TestGlm(unittest.TestCase):
     def test(self):
         dp = ["--dp", 8, "--enable-dp-attention"]
-        ModelLaunchSettings("zai-org/GLM-5.1-FP8", 8, ARGS, variant="TP8")
-        ModelLaunchSettings("zai-org/GLM-5.1-FP8", tp_size=8, extra_args=ARGS + dp, variant="DP8")
+        run_combined_tests([
+            ModelLaunchSettings("zai-org/GLM-5.1-FP8", 8, ARGS, variant="TP8"),
+            ModelLaunchSettings("zai-org/GLM-5.1-FP8", 8, ARGS + dp, variant="DP8"),
+        ])
 """
 WORKFLOW = """
 jobs:
@@ -145,23 +145,29 @@ def test_partition_takes_a_budget_and_sglangs_model_file(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("env", "verdicts"),
-    [("{}", ["tight"]), ("{**os.environ, NAME: '1024'}", ["oom"]), ("with_(NAME)", [])],
+    [
+        ("{}", ["tight"]),
+        ("{**os.environ, NAME: '1024'}", ["oom"]),
+        ("{NAME: str(kill_process_tree.limit)}", []),
+    ],
 )
 def test_audit_sizes_deepeps_buffer_as_their_file_does(command, tmp_path, env, verdicts):
     flags = "--tp 8 --attn-dp-size 8 --moe-a2a-backend deepep --mem-fraction-static 0.85"
     env = env.replace("NAME", "'SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK'")
     body = f"popen_launch_server('zai-org/GLM-5.1-FP8', other_args={flags.split()}, env={env})"
     registration = 'register_cuda_ci(5, stage="a", runner_config="8-gpu-h200")'
-    write_theirs(tmp_path, "test_a.py", registration, body=body)
+    add_library(tmp_path)
+    write_launching(tmp_path, body, call=registration)
     report = json.loads(command("audit", "--json", "--strict", code=1))
     assert [launch["verdict"] for launch in report["launches"]] == verdicts
     assert len(report["unplanned"]) == 1 - len(verdicts)
 
 
 def test_audit_finds_the_incident_and_every_way_to_go_unrun(command, tmp_path):
-    write_theirs(tmp_path, "test_glm.py", 'register_cuda_ci(5, "common")', body=GLM)
-    write_theirs(
-        tmp_path, "test_gb.py", 'register_cuda_ci(5, "gb300")', body="popen_launch_server(f())"
+    add_library(tmp_path)
+    write_launching(tmp_path, GLM, "test_glm.py", 'register_cuda_ci(5, "common")')
+    write_launching(
+        tmp_path, "raise OSError('no daemon')", "test_gb.py", 'register_cuda_ci(5, "gb300")'
     )
     write_theirs(tmp_path, "test_late.py", 'register_cpu_ci(5, "common")', main="def (")
     write_theirs(tmp_path, "test_idle.py", 'register_cpu_ci(5, "common")', main="pass")
@@ -170,7 +176,6 @@ def test_audit_finds_the_incident_and_every_way_to_go_unrun(command, tmp_path):
     write_theirs(tmp_path, "test_none.py", "")
     (tmp_path / ".github/workflows").mkdir(parents=True)
     (tmp_path / ".github/workflows/nightly.yml").write_text(WORKFLOW)
-    (tmp_path / "python").mkdir()
     (tmp_path / "python/pyproject.toml").write_text('"sglang-kernel==0.4.2.post2"')
     entry = 'runners = ["cpu"]\nreason = "r"\nlink = "https://example.com"\n'
     lapsed, gone = ("test/registered/test_on.py", "2020-01-01"), ("gone.py", "2999-01-01")
@@ -196,39 +201,8 @@ def test_audit_finds_the_incident_and_every_way_to_go_unrun(command, tmp_path):
         ("expired-quarantine", "quarantine.toml", None),
     }
     assert "orphaned-quarantine" in [finding["id"] for finding in report["findings"]]
-    assert "test_gb.py: line 3: `f()` is known only when it runs" in command("audit", code=1)
-
-
-@pytest.mark.parametrize(
-    ("source", "flags"),
-    [
-        (
-            "a = ['--x']\na += ['--y']\na.append(f'--z={1}')\nL('m', other_args=[*a])",
-            ["--x", "--y", "--z"],
-        ),
-        (
-            "class T:\n a = '--x 1'.split()\n def f(cls):\n  cls.m = M\n"
-            "  L(cls.m, other_args=cls.a)\nM = 'm'",
-            ["--x"],
-        ),
-        ("from sglang.test.names import M\nL(os.getenv('V', M))", []),
-        ("a = ['--x']\nif c:\n a.append('--y')\nL('m', other_args=a)", None),
-        ("a = ['--x']\na[0] = f()\nL('m', other_args=a)", None),
-        ("a = ['--x']\ndef f(a):\n L('m', other_args=a)", None),
-        ("a = ['--x']\nfor a in b:\n L('m', other_args=a)", None),
-        ("L('m', **more)", None),
-        ("a = 'xx'\n" + "a = a + a\n" * 64 + "L(a)", None),
-        ("from sglang.test.server_fixtures.default import Base", None),
-    ],
-)
-def test_flags_are_read_only_where_they_cannot_be_otherwise(tmp_path, source, flags):
-    (tmp_path / "python/sglang/test").mkdir(parents=True)
-    (tmp_path / "python/sglang/test/names.py").write_text("M = 'm'")
-    (launch,) = launches_in(ast.parse(source.replace("L(", "popen_launch_server(")), tmp_path)
-    assert (
-        isinstance(launch, Unread)
-        if flags is None
-        else (launch.model, list(launch.flags)) == ("m", flags)
+    assert "test_gb.py: its top level failed against the stand-ins: OSError" in command(
+        "audit", code=1
     )
 
 

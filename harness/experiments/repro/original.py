@@ -15,17 +15,21 @@ from harness.core.attempt_folders import (
     EP_FILE,
     VERSIONS_FILE,
     AttemptFolder,
+    folder_of_test,
 )
 from harness.core.errors import InputError
-from harness.core.files import read_json, read_record
+from harness.core.files import near, read_json, read_record
 from harness.core.flags import Flags, parse_flags
+from harness.core.ids import file_of, is_launch_id
 from harness.core.model import Model
-from harness.core.records import Diagnosis
+from harness.core.records import Diagnosis, Fraction
 from harness.core.variant import Variant
 from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
+from harness.engines.memory.flag_reader import canonical
+from harness.engines.server_command import ServerCommand, read_server_command
 from harness.ep.outcome import EpOutcome
 from harness.experiments.repro.guard import policy
 from harness.experiments.repro.hosts import describe_host
@@ -46,6 +50,8 @@ class Original:
     is_rehearsal: bool = False
     was_serving: bool
     launch_id: str | None = None
+    needs_its_file: bool = False  # the harness cannot start such a server by itself
+    fraction: Fraction | None = None
     cluster: str | None = None  # the runner, if it ran under Slurm
     host: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -56,8 +62,14 @@ class _Environment(msgspec.Struct, kw_only=True):
     variables: dict[str, str]
 
 
-def read_original(source: str, signatures: Sequence[Signature]) -> Original:
+def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Original:
+    """`source` may also be a launch's id, for its attempts in `out`."""
     path = Path(source)
+    if is_launch_id(source) and not path.exists():
+        file = file_of(source)
+        path = folder_of_test(out, file) / source.removeprefix(file).strip("[]")
+        if not any(path.glob("attempt-*")):
+            raise InputError(f"{near(out)} holds no attempt of {source}; name its folder, or --out")
     if AttemptFolder(path).has(ATTEMPT_FILE):
         return _from_evidence(path, signatures)
     if AttemptFolder(path).has(EP_FILE):  # not run for the user, since it may name a program
@@ -77,10 +89,11 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     attempt = AttemptFolder(folder).read_attempt()
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
-    flags = parse_flags(attempt.commands[0][3:])
+    command = read_server_command(attempt.commands[0]) or ServerCommand("", ())
+    flags = parse_flags(command.words)
     secrets.learn(flags)  # an earlier release hid fewer
     numbers: dict[str, Setting] = {}
-    for name, values in flags.items():
+    for name, values in canonical(flags).items():
         is_number = bool(values) and values[0].isdigit()
         numbers[name[2:].replace("-", "_")] = int(values[0]) if is_number else True
     diagnosis = attempt.diagnosis or attempt.test_diagnosis
@@ -98,6 +111,8 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         is_rehearsal=attempt.mode == "rehearsal",
         was_serving=attempt.startup_s is not None,
         launch_id=attempt.launch,
+        needs_its_file=command.role != "plain" or command.pp > 1,
+        fraction=attempt.fraction,
         cluster=attempt.runner if attempt.nodes else None,
         host=describe_host(_optional_json(folder / VERSIONS_FILE)),
     )

@@ -1,5 +1,6 @@
 """Start the original launch here, as often as asked, and see whether it fails the same way."""
 
+import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -78,6 +79,13 @@ class Replay:
         self._launch = Launch(f"repro/{Path(chosen.id).name or 'model'}.py", registration, variant)
         self._resolved = resolve(self._launch, self._options)
         self._tests = workload.local_tests(original.launch_id, options.root)
+        self._file_part = None
+        if not rehearse and not model and not options.free_gib:
+            self._file_part = workload.local_file_part(original.launch_id, options.root)
+        if original.needs_its_file and not self._file_part:
+            raise InputError(
+                f"{original.launch_id} has peers or pipeline stages, so only its file can replay it"
+            )
 
     def preview(self) -> Preview:
         options, notes = self._options, list(self.original.notes)
@@ -87,6 +95,10 @@ class Replay:
         here = describe_host(msgspec.to_builtins(versions_of(plan, [lease])))
         if options.uses_slurm:
             here |= dict.fromkeys(("GPUs", "GPU memory", "driver", "system"), "up to Slurm")
+        if self._file_part:
+            command = f"moe-harness run {shlex.quote(self._file_part)}"
+            work = "its own part of the file, which starts the server"
+            return Preview(command, differences(self.original.host, here), {}, {}, work, notes)
         if not self.original.was_serving:
             work = "none: the original failed while starting"
         elif self._tests:
@@ -110,7 +122,7 @@ class Replay:
                 f"the launch needs {needed} GPU(s), and this machine shows {len(options.gpus)}; "
                 "--rehearse replays it with a cut-down model"
             )
-        if launch.model.id != TINY_MOE and not options.rehearse:
+        if launch.model.id != TINY_MOE and not options.rehearse and not self._file_part:
             try:
                 self._resolved.weights.check_local_folder()
             except InputError as error:
@@ -139,14 +151,23 @@ class Replay:
 
     def _attempt(self, evidence: Evidence, say: ProgressFn) -> Diagnosis | None:
         """The original's failure if it came back, or else the server's, or else a test's."""
-        with suppress(ServerError), serve(self._resolved, evidence, say) as server:
-            if self.original.was_serving and self._tests:
-                workload.run_tests(self._tests, self._options.root, server, evidence)
-            elif self.original.was_serving:
-                apply_load(server)
+        if self._file_part:
+            with evidence.recording():
+                workload.run_file_part(
+                    self._file_part, self._options, self.original.fraction, evidence
+                )
+        else:
+            self._serve_the_workload(evidence, say)
         failures = list(filter(None, [evidence.attempt.diagnosis, *workload.failures_in(evidence)]))
         same = list(filter(self._is_the_original, failures))
         diagnosis = next(iter(same or failures), None)
         if diagnosis and not evidence.attempt.diagnosis:
             evidence.record_failed_test(diagnosis)
         return diagnosis
+
+    def _serve_the_workload(self, evidence: Evidence, say: ProgressFn) -> None:
+        with suppress(ServerError), serve(self._resolved, evidence, say) as server:
+            if self.original.was_serving and self._tests:
+                workload.run_tests(self._tests, self._options.root, server, evidence)
+            elif self.original.was_serving:
+                apply_load(server)

@@ -1,13 +1,17 @@
 """What a replayed server is given to do, for a failure that came while it served."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
 from harness.core.errors import InputError
 from harness.core.files import read_record
-from harness.core.records import Diagnosis, Run
+from harness.core.records import Diagnosis, Fraction, Run
+from harness.engines.command import fraction_flags
+from harness.runtime.host.command import run_command
 from harness.runtime.host.local import Command, ProcessTree
+from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
 from harness.serving.live_server import LiveServer
 
@@ -19,6 +23,40 @@ def local_tests(launch_id: str | None, root: Path) -> str | None:
     file = (root / (launch_id or "").partition("[")[0]).resolve()
     is_ours = file.is_relative_to((root / "registered").resolve()) and file.suffix == ".py"
     return launch_id if is_ours and file.is_file() else None
+
+
+def local_file_part(launch_id: str | None, root: Path) -> str | None:
+    """The launch's id, if it names one of SGLang's files in this checkout."""
+    file = (root / (launch_id or "").partition("[")[0]).resolve()
+    is_here = file.is_relative_to((root / "test/registered").resolve()) and file.suffix == ".py"
+    return launch_id if is_here and file.is_file() else None
+
+
+def run_file_part(
+    launch_id: str, options: RunOptions, fraction: Fraction | None, evidence: Evidence
+) -> None:
+    """Such a file starts its own server, so the replay is a run of that part."""
+    argv = [sys.executable, "-m", "harness", "run", f"--out={evidence.folder / _OUT}"]
+    argv += [f"--lease-dir={options.leases.folder}", f"./{launch_id}"]
+    flags = options.engine_flags
+    if fraction and fraction.source != "test":
+        flags = fraction_flags(fraction.value) | flags
+    argv += [f"--engine-arg={shlex.join([name, *values])}" for name, values in flags.items()]
+    given = {
+        "--runner": options.is_runner_named and options.runner.name,
+        "--engine-python": options.engine_python,
+        "--engine-version": options.engine_version,
+        "--stall": options.stall_s,
+        "--start-timeout": options.start_timeout_s,
+    }
+    argv += [f"{flag}={value}" for flag, value in given.items() if value]
+    if options.ignores_host:
+        argv.append("--ignore-host")
+    argv.append("--timeout-from-est-time")
+    log = evidence.folder / ".tests.log"
+    if run_command(argv, options.root, log) not in (0, 1):
+        raise InputError(f"{launch_id} could not be run; see {log}")
+    evidence.attempt.state = "stopped"
 
 
 def run_tests(launch_id: str, root: Path, server: LiveServer, evidence: Evidence) -> None:

@@ -107,6 +107,8 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, resolved: ResolvedLaunch) -> 
         return
     if plan.fraction.source == "test":
         tuning.notes.append(f"the test's own {plan.fraction.value:g} wins until it is removed")
+        for line in launch.fraction_lines:
+            tuning.notes.append(f"remove it, or change it to {best.fraction:g}, at {line}")
     assert best.headroom_gib is not None
     measured = Measurement(
         at=timestamp(),

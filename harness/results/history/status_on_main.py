@@ -2,6 +2,7 @@
 
 import itertools
 
+from harness.core.ids import file_of, is_launch_id
 from harness.results.history.patterns import Record
 from harness.results.history.records import Point, Series, Status, day_of, last_runs, short
 from harness.results.history.store import History
@@ -22,6 +23,9 @@ def _on_this_runner(history: History, series: Series, fingerprint: str | None) -
         return has_failed and fingerprint is not None and point.fingerprint == fingerprint
 
     record = Record.of(history.verdicts(series))
+    whole = series._replace(test=file_of(series.test))
+    if not record.points and is_launch_id(series.test) and any(history.verdicts(whole)):
+        return f"when its file ran whole, {_on_this_runner(history, whole, fingerprint)}"
     if not record.points:
         return f"main has no result for this test on {series.machine}"
     latest, recent = record.points[0], len(record.points)

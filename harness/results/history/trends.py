@@ -87,19 +87,28 @@ def find_trends(history: History, now: int | None = None) -> Trends:
 
 
 def _verdicts(history: History, series: Series, every: Sequence[Series]) -> Iterable[Point]:
-    """pytest lists a file only when it cannot be imported. It passes whenever its tests run."""
+    """A file counts as passing whenever its tests or its launches have results of their own.
+
+    pytest lists a file only when it cannot be imported. One of SGLang's may once have run whole.
+    """
     if not series.test.endswith(".py"):
         return history.verdicts(series)
-    runs = {point[:2] for test in _tests_of(series, every) for point in history.verdicts(test)}
+    inner = [*_tests_of(series, every), *_with_prefix(f"{series.test}[", series, every)]
+    runs = {point[:2] for test in inner for point in history.verdicts(test)}
     points = {run: Point(*run, Status.PASSED) for run in runs}
     points |= {point[:2]: point for point in history.verdicts(series)}
     return [points[run] for run in sorted(points, reverse=True)]
 
 
 def _tests_of(file: Series, every: Sequence[Series]) -> list[Series]:
-    """The tests in a file, or in a launch's file, on the same machine. `every` is sorted."""
-    first, last = (bisect_left(every, (file_of(file.test) + end,)) for end in ("::", ":;"))
-    return [other for other in every[first:last] if other[1:] == file[1:]]
+    """The tests in a file, or in a launch's file, on the same machine."""
+    return _with_prefix(f"{file_of(file.test)}::", file, every)
+
+
+def _with_prefix(prefix: str, like: Series, every: Sequence[Series]) -> list[Series]:
+    """`every` is sorted."""
+    first, last = (bisect_left(every, (prefix + end,)) for end in ("", "\U0010ffff"))
+    return [other for other in every[first:last] if other[1:] == like[1:]]
 
 
 def _never_judged(history: History, series: Series, every: Sequence[Series]) -> Iterator[Alert]:

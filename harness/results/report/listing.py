@@ -1,12 +1,21 @@
 """Registered launches, as `list` and `partition` show them."""
 
 import math
-from collections.abc import Mapping, Sequence
+import shlex
+import shutil
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.core.records import ShardPlan
 from harness.core.registration import Launch
 from harness.core.tables import table
+
+# Where the output is no terminal.
+DEFAULT_COLUMNS = 120
+# More files than this for one reason are counted, not named.
+MAX_NAMED_FILES = 20
 
 
 def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) -> dict[str, Any]:
@@ -51,4 +60,62 @@ def launch_table(entries: Sequence[Mapping[str, Any]]) -> str:
             runners = f"disabled: {entry['disabled']}"
         estimate = f"{entry['est_time']:g} s"
         rows.append([entry["id"], entry["suite"], runners, len(entry["items"]), estimate])
-    return table(("launch", "suite", "runners", "tests", "estimate"), rows)
+    if max((len(str(cell)) for row in rows for cell in row), default=0) < _columns():
+        text = table(("launch", "suite", "runners", "tests", "estimate"), rows)
+        if max(map(len, text.splitlines())) <= _columns():
+            return text
+    return "\n".join(_by_suite(entries))
+
+
+def server_listing(launches: Sequence[Mapping[str, Any]], whole: Mapping[str, str]) -> str:
+    """`whole` has the reason for each file in which no launch was found."""
+    lines, file = [], None
+    for launch in launches:
+        if launch["file"] != file:
+            lines += ["", file := launch["file"]]
+        facts = [launch["model"], f"{launch['gpus']} GPU(s)", " or ".join(launch["runners"])]
+        if launch["role"] != "plain":
+            facts.insert(0, launch["role"])
+        if launch["engine"]:
+            facts.insert(0, "Engine")
+        variables = [f"{name}={value}" for name, value in launch["env"].items()]
+        lines.append(f"  {launch['id'].removeprefix(launch['file'])}")
+        lines += _wrapped(", ".join(filter(None, facts)), 4)
+        lines += _wrapped(shlex.join([*variables, *launch["args"]]), 4)
+    by_reason = defaultdict(list)
+    for name, reason in whole.items():
+        by_reason[reason].append(name)
+    for reason, files in by_reason.items():
+        lines += ["", *_wrapped(f"no launch in {len(files)} file(s): {reason}", 0)]
+        if len(files) <= MAX_NAMED_FILES:
+            lines += (f"  {name}" for name in files)
+    return "\n".join(lines).lstrip("\n")
+
+
+def _by_suite(entries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """For a table that would be too wide. An id is never wrapped, so that it can be copied."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry["suite"], " ".join(entry["runners"])].append(entry)
+    for (suite, runners), group in groups.items():
+        yield from _wrapped(f"suite {suite} on {runners}" if runners else f"suite {suite}", 0)
+        for entry in group:
+            line, estimate = f"  {entry['id']}", f"  {entry['est_time']:g} s"
+            if len(line + estimate) <= _columns():
+                yield line + estimate
+            else:
+                yield from (line, f"  {estimate}")
+            if entry["disabled"] is not None:
+                yield from _wrapped(f"disabled: {entry['disabled']}", 4)
+        yield ""
+
+
+def _wrapped(text: str, indent: int) -> list[str]:
+    margin = " " * indent
+    return textwrap.wrap(
+        text, _columns(), initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
+    )
+
+
+def _columns() -> int:
+    return shutil.get_terminal_size((DEFAULT_COLUMNS, 0)).columns

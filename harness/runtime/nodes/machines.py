@@ -66,8 +66,12 @@ class ProcessSpec:
     reads_stdin: bool = False
     is_user_command: bool = False  # and not a server or a rank that the harness has set up
     may_repeat_ranks: bool = False  # as replicas do, or two servers under one command
+    # If given, it inherits exactly the variables of its node that are not among these.
+    unset: list[str] | None = None
 
     def whole_env(self) -> dict[str, str]:
+        if self.unset is not None:
+            return {k: v for k, v in os.environ.items() if k not in self.unset} | self.env
         if self.is_user_command:
             return os.environ | self.env
         # Without bytecode on disk, every rank would compile SGLang afresh at every start.

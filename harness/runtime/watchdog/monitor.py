@@ -53,6 +53,7 @@ class Monitor:
         self.stall_s = stall_s
         self.probe: Callable[[], object] | None = None  # returns once the server has done work
         self.quiet_s = 0.0
+        self.worked_at = 0.0  # its last progress, other than an answer to the probe
         self._patience_s, self._memory_s = patience_s, patience_s + COMMAND_FORGETS_S
         self._job, self._is_server, self._note = job, is_server, note
         self._fatal_signatures = [s for s in signatures if s.fatal and s.role not in EXCUSES]
@@ -71,6 +72,10 @@ class Monitor:
         return self._has_said_ready or bool(self.probe)
 
     def note_progress(self) -> None:
+        self.worked_at = time.monotonic()
+        self._end_the_quiet()
+
+    def _end_the_quiet(self) -> None:
         self.quiet_s, self._movement = 0, Movement()
         self._located_at = time.monotonic()
 
@@ -157,7 +162,7 @@ class Monitor:
         """An idle server and a hung one are equally quiet, until they are given work."""
         with suppress(ServerError):
             probe()
-            self.note_progress()
+            self._end_the_quiet()
         time.sleep(0.5)
 
 

@@ -38,6 +38,7 @@ class Watchdog:
     ) -> None:
         self.verdict: Verdict | None = None
         self.on_verdict: Callable[[], None] | None = None  # called from the watchdog's thread
+        self.kills_on_verdict = True  # else its owner ends the job
         self._job, self._layout = job, server_layout or RankLayout()
         self._analysis = FailureAnalysis(job, folder, signatures, server_layout)
         is_server = server_layout is not None
@@ -61,6 +62,14 @@ class Watchdog:
     @property
     def quiet_s(self) -> float:
         return self._monitor.quiet_s
+
+    @property
+    def worked_at(self) -> float:
+        return self._monitor.worked_at
+
+    def note_progress(self) -> None:
+        """For work that is done for the job outside its own processes."""
+        self._monitor.note_progress()
 
     def start_serving(self, stall_s: float, probe: Callable[[], object]) -> None:
         self._monitor.quiet_s, self._monitor.stall_s, self._monitor.probe = 0, stall_s, probe
@@ -112,7 +121,7 @@ class Watchdog:
             self._sign = self._sign or Sign("failure")
             self._decide(Verdict(Diagnosis(category="unknown", summary=f"watchdog: {error!r}")))
         finally:
-            if self.verdict:
+            if self.verdict and self.kills_on_verdict:
                 self._job.kill()
                 self._remind()
 

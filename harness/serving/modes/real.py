@@ -20,10 +20,10 @@ class RealMode:
 
     def prepare(self, plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
         # The fraction comes last, since the planner needs the model's config.
-        return _with_fraction(with_model(plan, resolved, say, dry_run), resolved)
+        return with_fraction(with_model(plan, resolved, say, dry_run), resolved)
 
 
-def _with_fraction(plan: Plan, resolved: ResolvedLaunch) -> Plan:
+def with_fraction(plan: Plan, resolved: ResolvedLaunch) -> Plan:
     choice = choose_fraction(resolved, plan.engine.version)
     fraction, forecast = choice.fraction, choice.forecast
     forecast_notes = []

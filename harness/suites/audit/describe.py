@@ -45,10 +45,10 @@ def audit_as_json(suite: Suite, findings: Sequence[AuditFinding]) -> dict[str, o
 
 def _not_judged(suite: Suite) -> Iterator[str]:
     if unread := suite.sglang_files.unread:
-        yield f"could not read the launch flags of {len(unread)} file(s):"
+        yield f"found no launch, where there may be one, in {len(unread)} file(s):"
         yield from (*(f"  {file}: {why}" for file, why in unread.items()), "")
     if reasons := Counter(suite.sglang_files.unplanned.values()):
-        yield f"read, but could not plan, {reasons.total()} launch(es), which --json lists:"
+        yield f"found, but could not plan, {reasons.total()} launch(es), which --json lists:"
         yield from (*(f"  {count}: {why}" for why, count in reasons.most_common()), "")
 
 

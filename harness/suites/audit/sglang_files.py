@@ -1,32 +1,30 @@
-"""SGLang's own files, each parsed whole."""
+"""SGLang's own files: each is parsed whole, and its servers are discovered and planned."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-import msgspec
 from packaging.version import Version
 
-from harness.core.architecture import Architecture
 from harness.core.errors import HarnessError, InputError
-from harness.core.flags import Flags, parse_flags
-from harness.core.model import Model
+from harness.core.flags import Flags
 from harness.core.records import Fraction
 from harness.core.runner import Runner
-from harness.engines.memory.deployment import DISPATCH_TOKENS_VARIABLE, deploy
-from harness.engines.memory.forecast import Forecast, make_forecast
-from harness.runtime.provision.weights import Weights
-from harness.suites.sglang.launches import StaticLaunch, Unread, launches_in
+from harness.engines.memory.forecast import Forecast
+from harness.runtime.host.leases import Leases
+from harness.runtime.options import RunOptions
+from harness.serving.fraction import choose_fraction
+from harness.serving.resolved_launch import resolve
+from harness.suites.catalog import Catalog
+from harness.suites.sglang.discovery.discoverer import NAMES_NO_SERVER, STARTED_NO_SERVER
+from harness.suites.sglang.discovery.findings import FoundServer
+from harness.suites.sglang.discovery.trace import UNKNOWN
+from harness.suites.sglang.launches import launch_on
 from harness.suites.sglang.registration import (
     FileRegistration,
     parse,
     registrations_in,
     runs_its_tests,
 )
-from harness.suites.sglang.tree import SglangTree
-from harness.suites.sglang.workflows import WorkflowJob
-
-_MENTIONS_A_SERVER = re.compile(rb"launch_|start_server|[Ss]erver\w*Base|\bserve\b|Engine\(|--tp")
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,7 @@ class SglangCase:
     id: str
     runner: str
     forecast: Forecast
-
-    @property
-    def fraction(self) -> Fraction:
-        value = self.forecast.deployment.fraction
-        return Fraction(value, "test" if value else "engine default")
+    fraction: Fraction
 
 
 @dataclass
@@ -48,26 +42,39 @@ class SglangFiles:
     unregistered: list[str] = field(default_factory=list)
     misplaced: list[str] = field(default_factory=list)  # our files among them
     without_main: set[str] = field(default_factory=set)
-    flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each launch that was read
+    flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each selected server
+    ids: dict[str, set[str]] = field(default_factory=dict)  # of all servers, by file
     cases: list[SglangCase] = field(default_factory=list)
-    unread: dict[str, str] = field(default_factory=dict)  # launches whose flags are not static
-    unplanned: dict[str, str] = field(default_factory=dict)  # read, but with no config or profile
+    stale_locks: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by id and runner
+    unread: dict[str, str] = field(default_factory=dict)  # files that may start a server unseen
+    unplanned: dict[str, str] = field(default_factory=dict)  # found, but with no config or profile
 
 
 @dataclass(frozen=True)
 class Surveyor:
-    tree: SglangTree
-    runners: Mapping[str, Runner]
-    jobs: Sequence[WorkflowJob]
-    version: Version
-    only_runner: str | None = None
+    catalog: Catalog
+    version: Version | None
     fetches_configs: bool = False
 
-    def survey(self, is_selected: Callable[[FileRegistration], bool]) -> SglangFiles:
-        files = SglangFiles(
-            unregistered=list(self.tree.unregistered), misplaced=self.tree.misplaced
-        )
-        for file, source in self.tree.sources.items():
+    def survey(self) -> SglangFiles:
+        catalog, files = self.catalog, self._read_files()
+        catalog.leave_out(files.broken)
+        on_cuda = [r for r in files.registrations if r.backend == "cuda" and r.disabled is None]
+        for part in catalog.sglang_parts:
+            if not (selected := [each for each in on_cuda if each.file == part.file]):
+                continue
+            files.ids[part.file] = {server.id for server in part.findings.servers}
+            if part.findings.why_none not in ("", NAMES_NO_SERVER, STARTED_NO_SERVER):
+                files.unread[part.file] = part.findings.why_none
+            for server in part.servers:
+                if server.command.model:  # else it is a router
+                    self._plan(server, selected, files)
+        return files
+
+    def _read_files(self) -> SglangFiles:
+        tree = self.catalog.tree
+        files = SglangFiles(unregistered=list(tree.unregistered), misplaced=tree.misplaced)
+        for file, source in tree.sources.items():
             try:
                 registrations = registrations_in(module := parse(source, file), file)
             except InputError as error:
@@ -75,68 +82,46 @@ class Surveyor:
                 continue
             if not registrations:
                 files.unregistered.append(file)
-            selected = list(filter(is_selected, registrations))
+            selected = list(filter(self.catalog.selects, registrations))
             files.registrations += selected
-            enabled = [each for each in selected if each.disabled is None]
-            if enabled and not runs_its_tests(module):
+            if any(each.disabled is None for each in selected) and not runs_its_tests(module):
                 files.without_main.add(file)
-            on_cuda = [each for each in enabled if each.backend == "cuda"]
-            if not on_cuda:
-                continue
-            launches = list(launches_in(module, self.tree.root))
-            if not launches and _MENTIONS_A_SERVER.search(source):
-                files.unread[file] = "it seems to start a server, in a way that is not known"
-            for launch in launches:
-                if isinstance(launch, Unread):
-                    files.unread.setdefault(file, f"line {launch.line}: {launch.reason}")
-                else:
-                    self._plan(file, launch, on_cuda, files)
         return files
 
     def _plan(
-        self, file: str, launch: StaticLaunch, where: Sequence[FileRegistration], files: SglangFiles
+        self, server: FoundServer, selected: list[FileRegistration], files: SglangFiles
     ) -> None:
-        id = f"{file}:{launch.line}"
-        if launch.name:
-            id = f"{file}[{launch.name}]"
-        files.flags[id] = launch.flags
-        machines = {runner.name: runner for each in where for runner in self._machines(each)}
-        if not machines:
-            files.unplanned[id] = "no runner profile for its suite"
-        for runner in (r for r in machines.values() if self.only_runner in (None, r.name)):
-            try:
-                weights = Weights(Model(launch.model), runner, self.tree.root)
-                if self.fetches_configs:
-                    config: Architecture | None = weights.architecture()
-                else:
-                    config = weights.known_architecture()
-                if not config:
-                    raise InputError("the model's config is neither shipped nor on disk")
-                flags, env = parse_flags(runner.args) | launch.flags, runner.env | launch.env
-                deployment = deploy(config, flags, env, runner, self.version)
-                if deployment.dispatch_tokens and self._hides_dispatch_tokens(file, launch):
-                    raise InputError(f"{DISPATCH_TOKENS_VARIABLE} is known only when it runs")
-                files.cases.append(
-                    SglangCase(id, runner.name, make_forecast(deployment, runner.margin_gib))
-                )
-            except HarnessError as error:
-                files.unplanned[id] = str(error)
+        files.flags[server.id] = server.command.flags
+        for machine in server.machines:
+            wanted = (each for each in selected if each.line in machine.registered_at)
+            if not (registration := next(wanted, None)):
+                continue
+            if not machine.runner:
+                files.unplanned[server.id] = "no runner profile for its suite"
+            elif self.catalog.args.moe_runner in (None, machine.name):
+                try:
+                    self._plan_on(machine.runner, server, registration, files)
+                except HarnessError as error:
+                    files.unplanned[server.id] = str(error)
 
-    def _hides_dispatch_tokens(self, file: str, launch: StaticLaunch) -> bool:
-        name = DISPATCH_TOKENS_VARIABLE
-        return name not in launch.env and name.encode() in self.tree.sources[file]
-
-    def _machines(self, registration: FileRegistration) -> Iterator[Runner]:
-        """Named by the registration, or else by the jobs that run its suite, or by the suite."""
-        jobs = (job for job in self.jobs if registration.suite in job.words)
-        if registration.runner_config:
-            labels = [registration.runner_config]
-        else:
-            labels = [machine for job in jobs for machine in job.machines]
-        for label in labels or [registration.suite]:
-            if label in self.runners:
-                yield self.runners[label]
-            elif size := re.search(r"(\d+)-gpu-([a-z]+\d+)\b", label):  # a known card
-                alike = (r for name, r in self.runners.items() if name.endswith(f"-gpu-{size[2]}"))
-                if runner := next(alike, None):
-                    yield msgspec.structs.replace(runner, name=size[0], gpus=int(size[1]))
+    def _plan_on(
+        self, runner: Runner, server: FoundServer, file: FileRegistration, files: SglangFiles
+    ) -> None:
+        settings = [*server.command.words, *(f"{k}={v}" for k, v in server.env.items())]
+        if any(UNKNOWN in setting for setting in settings):
+            raise InputError("one of its settings is known only when it runs")
+        root = self.catalog.tree.root
+        # No GPUs, so that the profile's card counts and not this machine's.
+        options = RunOptions(root, root, runner, [], Leases(root, 0))
+        resolved = resolve(launch_on(runner, server, file), options)
+        if self.fetches_configs:
+            with suppress(HarnessError):  # it is reported as still missing
+                resolved.weights.architecture()
+        choice = choose_fraction(resolved, self.version)
+        if choice.lock_changes:
+            files.stale_locks[server.id, runner.name] = choice.lock_changes
+        if not resolved.weights.known_architecture():
+            raise InputError("the model's config is neither shipped nor on disk")
+        if not choice.forecast:
+            raise InputError(choice.why_no_forecast)
+        files.cases.append(SglangCase(server.id, runner.name, choice.forecast, choice.fraction))

@@ -12,7 +12,6 @@ from harness.core.flags import Flags
 from harness.core.lock import LockEntry, lock_file, read_lock
 from harness.core.registration import Launch
 from harness.core.runner import Runner, load_runners, runner_named
-from harness.engines.installation import NEWEST
 from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.eligibility import check_possible
@@ -60,8 +59,8 @@ def survey_catalog(catalog: Catalog, version: Version | None, fetches_configs: b
     if only_runner:
         runner_named(only_runner, runners)
     suite = survey(launches, root, runners, version, only_runner, fetches_configs)
-    surveyor = Surveyor(tree, runners, jobs or [], version or NEWEST, only_runner, fetches_configs)
-    return replace(suite, sglang_files=surveyor.survey(catalog.selects), jobs=jobs)
+    files = Surveyor(catalog, version, fetches_configs).survey()
+    return replace(suite, sglang_files=files, jobs=jobs)
 
 
 def survey(

@@ -27,8 +27,11 @@ def out_folder(option: Namespace, root: Path) -> Path:
 
 def options_here(given: Namespace) -> RunOptions:
     """For a command that does not run pytest, and takes only some of the options."""
+    return options_in(project_root(), given)
+
+
+def options_in(root: Path, given: Namespace) -> RunOptions:
     option = Namespace(**dict.fromkeys(map(destination, OPTIONS)) | vars(given))
-    root = project_root()
     return settings_from(option, root, out_folder(option, root), load_runners(root))
 
 

@@ -11,6 +11,16 @@ from harness.core.records import Outcome
 from harness.runtime.host.log_follower import MAX_LINE_BYTES
 
 _METRIC = re.compile(r"\[METRIC\] (\S+?)=(-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?)(?: (.*))?$")
+# What SGLang's evaluators, benchmarks and combined tests print. The last of each counts.
+_SUMMARY_LINES = {
+    "accuracy": r"\s*(?:Score|Accuracy): (\d+\.\d+)",
+    "eval_throughput": r"Output throughput: (\d+\.\d+) token/s",
+    "output_throughput": (
+        r"(?:Output token throughput \(tok/s\): +|\s*Performance: \w+, output: )(\d+\.\d+).*"
+    ),
+    "accept_length": r"\s*Performance: .*, accept_len: (\d+\.\d+)",
+}
+_KEYWORDS = re.compile(rb"\[METRIC\]|Score: |Accuracy: |Output t|Performance: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _UNITTEST_COUNT = re.compile(r"Ran (\d+) tests? in [\d.]+s")
 _UNITTEST_END = re.compile(r"(OK|FAILED|NO TESTS RAN)( \(.*\))?")
@@ -40,12 +50,23 @@ class MetricLines:
 
     def read(self, output: bytes) -> None:
         *lines, rest = re.split(rb"[\r\n]", self._unfinished + output)
-        self._lines += [line for line in lines if b"[METRIC]" in line]
+        self._lines += [line for line in lines if _KEYWORDS.search(line)]
         self._unfinished = rest[-MAX_LINE_BYTES:]
 
     def metrics(self) -> dict[str, float]:
-        lines = (line.decode(errors="replace") for line in (*self._lines, self._unfinished))
-        return _metrics_in(map(_plain, lines))
+        return _metrics_in(self._plain_lines())
+
+    def summary_metrics(self) -> dict[str, float]:
+        """These have no labels, so they mean something only where one launch has run."""
+        return {
+            name: float(found[1])
+            for line in self._plain_lines()
+            for name, pattern in _SUMMARY_LINES.items()
+            if (found := re.fullmatch(pattern, line))
+        }
+
+    def _plain_lines(self) -> list[str]:
+        return [_plain(line.decode(errors="replace")) for line in (*self._lines, self._unfinished)]
 
 
 def _metrics_in(lines: Iterable[str]) -> dict[str, float]:

@@ -1,95 +1,131 @@
-"""The servers that one of SGLang's files starts, as far as its text tells."""
+"""A server of one of SGLang's files as a launch, which can be planned, tuned and rehearsed."""
 
-import ast
-from collections.abc import Iterator, Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from harness.core.errors import InputError
-from harness.core.flags import Flags, parse_flags
-from harness.suites.sglang.registration import parse
-from harness.suites.sglang.static_values import NotStaticError, Scope, constants, evaluate, walk
+from harness.core.files import near
+from harness.core.flags import Flags, render_flags
+from harness.core.model import Model
+from harness.core.registration import Launch, Registration
+from harness.core.runner import Runner
+from harness.core.variant import MTP, Variant
+from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG, OWNED_FLAGS
+from harness.engines.memory.flag_reader import canonical
+from harness.engines.server_command import ServerCommand
+from harness.suites.sglang.discovery.findings import FoundServer
+from harness.suites.sglang.discovery.trace import SCRATCH, UNKNOWN
+from harness.suites.sglang.environment import ci_variables
+from harness.suites.sglang.registration import FileRegistration
 
-# Their parameters, in order.
-_LAUNCHERS = {
-    "ModelLaunchSettings": ("model_path", "tp_size", "extra_args", "env", "variant"),
-    "popen_launch_server": ("model", "base_url", "timeout", "api_key", "other_args"),
-}
-_ALIASES = {"model_path": "model", "extra_args": "args", "other_args": "args"}
-_NEEDED = ("model", "args", "tp_size")
-_OTHER_LAUNCHERS = ("popen_launch_pd_server", "Engine", "SRTRunner")
-
-
-@dataclass(frozen=True)
-class StaticLaunch:
-    line: int
-    name: str | None
-    model: str
-    flags: Flags
-    env: dict[str, str]  # only the variables that the call itself spells out
+_MTP_ALGORITHMS = ("EAGLE", "NEXTN")
+# A variant has no words for these, so they stay flags, for the planner to refuse.
+_KEPT_FLAGS = ("--pp-size", "--nnodes")
+_FRACTION_WORDS = re.compile(r"mem.?frac", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Unread:
-    line: int
-    reason: str
+def as_launch(
+    name: str,
+    command: ServerCommand,
+    env: Mapping[str, str],
+    file: FileRegistration,
+    runners: Sequence[str],
+) -> Launch:
+    if not command.model:
+        raise InputError("a router has no model")
+    ep = command.size("--ep", "--ep-size", "--expert-parallel-size")
+    variant = Variant(
+        tp=command.tp,
+        dp=command.dp,
+        ep=ep,
+        replicas=command.replicas,
+        mtp=_mtp_of(command),
+        name=name,
+        args=render_flags(_own_flags(command)),
+        env={k: v for k, v in env.items() if k.isidentifier() and k != "CUDA_VISIBLE_DEVICES"},
+    )
+    model = Model(command.model, revision=command.value("--revision"))
+    registration = Registration(model, [variant], list(runners), file.suite)
+    return Launch(file.file, registration, variant, is_discovered=True)
 
 
-def launches_in(tree: ast.Module, root: Path) -> Iterator[StaticLaunch | Unread]:
-    for line in tree.body:
-        if isinstance(line, ast.ImportFrom) and ".server_fixtures" in (line.module or ""):
-            yield Unread(line.lineno, "a base class starts its server")
-    for call, scope in walk(tree.body, {}, lambda module: _constants_of(root, module)):
-        name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-        try:
-            if name in _LAUNCHERS:
-                yield _launch(call, _LAUNCHERS[name], scope)
-            elif name in _OTHER_LAUNCHERS:
-                yield Unread(call.lineno, f"it starts the engine through {name}")
-        except NotStaticError as error:
-            yield Unread(call.lineno, f"`{error}` is known only when it runs")
-        except InputError as error:
-            yield Unread(call.lineno, str(error))
+def launch_on(runner: Runner, server: FoundServer, file: FileRegistration) -> Launch:
+    env = env_on(runner, server.env, file)
+    return as_launch(server.name, server.command, env, file, [runner.name])
 
 
-def _launch(call: ast.Call, parameters: tuple[str, ...], scope: Scope) -> StaticLaunch:
-    nodes = dict(zip(parameters, call.args, strict=False))
-    for keyword in call.keywords:
-        if keyword.arg is None:
-            raise NotStaticError(ast.unparse(keyword))
-        nodes[keyword.arg] = keyword.value
-    nodes = {_ALIASES.get(name, name): node for name, node in nodes.items()}
-    values = {name: evaluate(nodes[name], scope) for name in _NEEDED if name in nodes}
-    model, args = values.get("model"), values.get("args") or []
-    if not isinstance(model, str) or not isinstance(args, list):
-        raise NotStaticError(ast.unparse(call.func))
-    flags = parse_flags(list(map(str, args)))
-    if values.get("tp_size", 1) != 1 and "--tp" not in args:
-        flags["--tp"] = (str(values["tp_size"]),)
-    name = getattr(nodes.get("variant"), "value", None)
-    env = _variables(nodes.get("env"), scope)
-    return StaticLaunch(call.lineno, name if isinstance(name, str) else None, model, flags, env)
+def env_on(runner: Runner, own: Mapping[str, str], file: FileRegistration) -> dict[str, str]:
+    """With the variables of SGLang's CI as the server would inherit them here."""
+    usual = ci_variables(file, runner.name, runner.gpu_name)
+    inherited = {k: runner.env.get(k) or os.environ.get(k) or v for k, v in usual.items()}
+    return inherited | dict(own)
 
 
-def _variables(node: ast.expr | None, scope: Scope) -> dict[str, str]:
-    variables = {}
-    for key, value in zip(node.keys, node.values, strict=True) if type(node) is ast.Dict else ():
-        with suppress(NotStaticError):
-            if key:  # else it is a **mapping
-                variables[str(evaluate(key, scope))] = str(evaluate(value, scope))
-    return variables
+def why_not_alone(server: FoundServer) -> str | None:
+    """Why the harness cannot start this server without its file."""
+    command = server.command
+    if command.role != "plain":
+        return f"a {command.role} server needs its peers"
+    if command.pp > 1 or command.size("--nnodes") > 1:
+        return "it has pipeline stages or several nodes"
+    for text in (*command.words, *server.env.values()):
+        if SCRATCH in text or UNKNOWN in text:
+            return f"it needs a file or a value that its test makes as it runs: {text[:80]}"
+    return None
 
 
-@cache
-def _constants_of(root: Path, module: str) -> Mapping[str, Any]:
-    """Model names are often constants of the checkout's own test helpers."""
-    file = root / "python" / f"{module.replace('.', '/')}.py"
-    if not module.startswith("sglang.test.") or not file.is_file():
-        return {}
-    try:
-        return constants(parse(file.read_bytes(), module).body, {}, lambda module: {})
-    except InputError:
-        return {}
+def fraction_lines(server: FoundServer, own_file: Path, others: Sequence[Path]) -> list[str]:
+    """Where its fraction is written: in its class, or else in its file, or else in a helper."""
+    if not (value := "".join(_own_flags(server.command).get(FRACTION_FLAG, ()))):
+        return []
+    classes = {test.partition(".")[0] for test in server.tests}
+    for path in (own_file, *others):
+        with suppress(OSError):
+            found = list(_lines_with(value, path))
+            if own := [line for owner, line in found if owner in classes]:
+                return own
+            shared = [line for owner, line in found if not owner or path != own_file]
+            if lines := shared or [line for _, line in found]:
+                return lines
+    return []
+
+
+def _lines_with(value: str, path: Path) -> Iterator[tuple[str, str]]:
+    """Each with its class. The value may stand on the line after the flag."""
+    number_pattern = re.compile(rf"(?<![\d.]){re.escape(value)}0*(?![\d.])")
+    owner = previous = ""
+    for number, line in enumerate(path.read_text(errors="replace").splitlines(), start=1):
+        if header := re.match(r"class (\w+)|def |\w+ =", line):
+            owner = header[1] or ""
+        if number_pattern.search(line) and _FRACTION_WORDS.search(previous + line):
+            yield owner, f"{near(path)}:{number}: {line.strip()}"
+        previous = line
+
+
+def _own_flags(command: ServerCommand) -> Flags:
+    """Without those that a variant or a lease stands for."""
+    flags: Flags = {}
+    for name, values in ServerCommand(command.program, tuple(command.args)).flags.items():
+        (meaning,) = canonical({name: values})
+        if meaning == FRACTION_FLAG:
+            flags[FRACTION_FLAG] = values
+        elif meaning in _KEPT_FLAGS:
+            if values != ("1",):
+                flags[name] = values
+        elif meaning not in OWNED_FLAGS:
+            flags[name] = values
+    return flags
+
+
+def _mtp_of(command: ServerCommand) -> MTP | None:
+    algorithm = command.value("--speculative-algorithm", "--speculative-algo") or ""
+    if algorithm.upper() not in _MTP_ALGORITHMS or command.value(*DRAFT_MODEL_FLAGS):
+        return None
+    if not command.value("--speculative-num-steps"):
+        return MTP()  # as SGLang chooses for these models
+    return MTP(
+        command.size("--speculative-num-steps"), topk=command.size("--speculative-eagle-topk")
+    )

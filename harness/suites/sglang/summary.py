@@ -1,4 +1,4 @@
-"""The closing lines of SGLang's run_suite.py, which its dashboards parse."""
+"""The closing lines of SGLang's run_suite.py, which its dashboards parse. They count files."""
 
 import json
 from collections.abc import Sequence
@@ -11,36 +11,57 @@ _RULE = "=" * 60
 
 @dataclass
 class FileTally:
+    """Of a file, or of one part of it."""
+
+    file: str
     result: Result
     attempts: int = 0
-    last_attempt_s: float = 0
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    parts: Sequence[FileTally]
 
     @property
-    def has_passed(self) -> bool:
-        """As run_suite.py counts it, to which a file that skips every test has passed."""
-        return self.result.outcome in ("passed", "skipped")
+    def faults(self) -> list[Result]:
+        """As for run_suite.py, a file that skips every test has passed."""
+        return [p.result for p in self.parts if p.result.outcome not in ("passed", "skipped")]
+
+    @property
+    def attempts(self) -> int:
+        return max(part.attempts for part in self.parts)
+
+    @property
+    def outcome(self) -> str:
+        return (self.faults or [self.parts[0].result])[0].outcome
+
+    @property
+    def reason(self) -> str:
+        reasons = (f"{fault.id.removeprefix(self.name)} {fault.message}" for fault in self.faults)
+        return "; ".join(reason.strip() for reason in reasons)
 
 
 def summary_lines(tallies: Sequence[FileTally]) -> list[str]:
     """Of the enabled files. Those that a stop left out count in the total, and nowhere else."""
-    ran = [tally for tally in tallies if tally.result.outcome != "not-run"]
-    passed, retried = [t for t in ran if t.has_passed], [t for t in ran if t.attempts > 1]
+    names = dict.fromkeys(tally.file for tally in tallies)
+    files = [_File(name, [tally for tally in tallies if tally.file == name]) for name in names]
+    ran = [file for file in files if any(p.result.outcome != "not-run" for p in file.parts)]
+    passed, retried = [f for f in ran if not f.faults], [f for f in ran if f.attempts > 1]
     sections = {
-        "✓ PASSED:": [t.result.id for t in passed],
-        "✗ FAILED:": [f"{t.result.id} ({t.result.message})" for t in ran if not t.has_passed],
-        "↻ RETRIED:": [
-            f"{t.result.id} ({t.attempts} attempts, {t.result.outcome})" for t in retried
-        ],
+        "✓ PASSED:": [file.name for file in passed],
+        "✗ FAILED:": [f"{file.name} ({file.reason})" for file in ran if file.faults],
+        "↻ RETRIED:": [f"{f.name} ({f.attempts} attempts, {f.outcome})" for f in retried],
     }
-    lines = [_RULE, f"Test Summary: {len(passed)}/{len(tallies)} passed"]
+    lines = [_RULE, f"Test Summary: {len(passed)}/{len(files)} passed"]
     if retried:
         lines.append(f"Retries: {len(retried)} test(s) were retried")
     lines.append(_RULE)
-    for heading, files in sections.items():
-        if files:
-            lines += [heading, *(f"  {file}" for file in files)]
+    for heading, entries in sections.items():
+        if entries:
+            lines += [heading, *(f"  {entry}" for entry in entries)]
     lines += [_RULE, "", "========== TIMINGS BEGIN =========="]
-    for tally in ran:
-        timing = {"file": tally.result.id, "passed": tally.has_passed}
-        lines.append(json.dumps(timing | {"elapsed": round(tally.last_attempt_s)}))
+    for file in ran:
+        seconds = round(sum(part.result.seconds for part in file.parts))
+        lines.append(json.dumps({"file": file.name, "passed": not file.faults, "elapsed": seconds}))
     return [*lines, "========== TIMINGS END =========="]

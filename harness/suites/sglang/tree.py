@@ -31,10 +31,19 @@ class SglangTree:
     root: Path  # what the files' ids are relative to
     sources: dict[str, bytes] = field(default_factory=dict)  # of SGLang's files, by id
     unregistered: list[str] = field(default_factory=list)
+    # Of the files that were named only as FILE[SELECTOR].
+    selectors: dict[str, list[str]] = field(default_factory=dict)
     named_strays: list[str] = field(default_factory=list)  # named, but of neither kind
     misplaced: list[str] = field(default_factory=list)  # pytest files where run_suite.py looks
     has_pytest_files: bool = True
     pytest_args: list[str] = field(default_factory=list)
+
+    @property
+    def working_folder(self) -> Path:
+        """Where a file runs: in a checkout, as in SGLang's workflows."""
+        if (self.root / FOLDERS[0]).is_dir():
+            return self.root / "test"
+        return self.root
 
     @cached_property
     def registrations(self) -> list[FileRegistration]:
@@ -45,7 +54,7 @@ def scan(paths: Sequence[str]) -> SglangTree:
     """`paths` may hold launch ids. If none of the files is SGLang's, all is left to pytest."""
     named = [(arg, Path(os.path.normpath(Path.cwd() / _SELECTOR.split(arg)[0]))) for arg in paths]
     first = named[0][1] if named else Path.cwd()
-    tree, pytest_files = SglangTree(_root_of(first)), []
+    tree, pytest_files, named_whole = SglangTree(_root_of(first)), [], set()
     has_run_suite = (tree.root / "test/run_suite.py").is_file()
     for arg, start in named or [("", tree.root)]:
         for path in _python_files(start, is_default=not arg):
@@ -56,6 +65,10 @@ def scan(paths: Sequence[str]) -> SglangTree:
                     tree.misplaced.append(id)
             elif CALL.search(source):
                 tree.sources[id] = source
+                if selector := _selector_in(arg):
+                    tree.selectors.setdefault(id, []).append(selector)
+                else:
+                    named_whole.add(id)
             elif id.startswith((FOLDERS[0], "registered/")):
                 tree.unregistered.append(id)
     if not tree.sources:
@@ -65,15 +78,24 @@ def scan(paths: Sequence[str]) -> SglangTree:
         if not path.exists():
             raise InputError(f"{arg}: no such file or folder")
         is_sglang_file = os.path.relpath(path, tree.root) in tree.sources
-        if is_sglang_file and _SELECTOR.search(arg):
-            raise InputError(f"{arg}: SGLang's files run whole; name the file alone")
         if path.is_file() and not (is_sglang_file or arg in pytest_files):
             tree.named_strays.append(arg)
+    tree.selectors = {id: names for id, names in tree.selectors.items() if id not in named_whole}
     tree.has_pytest_files, tree.pytest_args = (
         bool(pytest_files),
         [f"--rootdir={tree.root}", *pytest_files],
     )
     return tree
+
+
+def _selector_in(arg: str) -> str | None:
+    if not _SELECTOR.search(arg):
+        return None
+    if not (found := re.fullmatch(r".*?\.py\[(.+)\]", arg)):
+        raise InputError(
+            f"{arg}: SGLang's files run whole or as FILE[SELECTOR]; `list --launches` shows the ids"
+        )
+    return found[1]
 
 
 def _root_of(path: Path) -> Path:

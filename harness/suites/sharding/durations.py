@@ -17,12 +17,14 @@ MAX_MODEL_MIB = 16
 
 @dataclass(frozen=True)
 class Unit:
-    """What one shard runs whole: a launch, or one of SGLang's files."""
+    """What one shard runs whole: a launch, or one of SGLang's files or a part of it."""
 
     id: str
     tests: Sequence[str]
     est_time: float
     is_disabled: bool = False
+    file: str = ""  # if it is one of SGLang's
+    share: float = 1  # of that file's time
 
 
 def measured_seconds(units: Sequence[Unit], db: Path, runner: str, mode: str) -> dict[str, float]:
@@ -39,6 +41,9 @@ def _measured(history: History, unit: Unit, runner: str, mode: str) -> float | N
             total += median(times)
         elif any(history.verdicts(series)):
             return None
+    whole = Series(unit.file, runner, mode)  # as the file ran before it had parts
+    if not total and (times := history.passing_seconds(whole, RECENT_RUNS)):
+        return unit.share * median(times)
     return total
 
 

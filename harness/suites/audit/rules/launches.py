@@ -28,7 +28,9 @@ def predicted_trouble(suite: Suite) -> Iterator[AuditFinding]:
 
 
 def predicted_trouble_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
-    for case in (case for case in suite.sglang_files.cases if case.forecast.verdict != "fits"):
+    for case in suite.sglang_files.cases:
+        if case.forecast.verdict == "fits" or case.fraction.source == LOCK_FILE:
+            continue
         verdict, severity, message = _trouble(case.forecast, case.fraction.source)
         yield AuditFinding(verdict, severity, case.id, message, case.runner)
 

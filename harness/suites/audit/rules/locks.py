@@ -9,10 +9,11 @@ from harness.suites.audit.suite import Suite
 
 
 def stale_entries(suite: Suite) -> Iterator[AuditFinding]:
-    for case in suite.cases:
-        if case.choice and (changes := case.choice.lock_changes):
-            remedy = f"delete the entry, or run moe-harness tune {shlex.quote(case.launch.id)}"
-            yield AuditFinding.about(case, "stale-lock", "error", f"{'; '.join(changes)}\n{remedy}")
+    stale = {(c.launch.id, c.runner.name): c.choice.lock_changes for c in suite.cases if c.choice}
+    for (id, runner), changes in (stale | suite.sglang_files.stale_locks).items():
+        if changes:
+            remedy = f"delete the entry, or run moe-harness tune {shlex.quote(id)}"
+            yield AuditFinding("stale-lock", "error", id, f"{'; '.join(changes)}\n{remedy}", runner)
 
 
 def orphaned_entries(suite: Suite) -> Iterator[AuditFinding]:
@@ -29,6 +30,9 @@ def orphaned_entries(suite: Suite) -> Iterator[AuditFinding]:
         for launch_id in entries:
             file = launch_id.rpartition("[")[0]
             is_judged = file in files or not (suite.root / file).is_file()
-            if is_judged and (launch_id, runner) not in registered:
+            is_orphan = is_judged and (launch_id, runner) not in registered
+            if discovered := suite.sglang_files.ids.get(file):
+                is_orphan = launch_id not in discovered
+            if is_orphan:
                 message = f"{launch_id} is not registered for this runner; delete its entry"
                 yield AuditFinding("orphaned-lock", "warning", subject, message, runner)

@@ -47,6 +47,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/flush_cache":
+            print("Cache flushed successfully!")
+            self.reply({})
+            return
         if args.log_requests:
             print(f"[2026-01-01 00:00:02] Receive: obj=GenerateReqInput(text={body.get('text')!r})")
         if (prompt := body.get("text", [""])[0]).startswith("say "):
@@ -90,6 +94,7 @@ if args.fault == "late-peers" and args.node_rank:
     time.sleep(1)
 gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
 start = {"pid": os.getpid(), "port": args.port, "gpus": gpus, "argv": sys.argv[1:]}
+start["env"] = {name: os.environ[name] for name in os.environ if not name.startswith("HF_")}
 with (state / "starts").open("a") as starts:
     starts.write(json.dumps(start) + "\n")
 print(f"server_args={sys.argv} token={os.environ.get('HF_TOKEN')}")

@@ -1,0 +1,1 @@
+"""Find the servers that SGLang's files start, by running the files against stand-ins."""

@@ -1,0 +1,1 @@
+"""Runs in a throw-away process with one test file, and uses only the standard library."""

@@ -1,0 +1,1 @@
+"""Runs in the engine's Python with one test file, and uses only the standard library."""

@@ -1,0 +1,91 @@
+"""The units in which SGLang's files are selected, sharded, run and reported."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.core.errors import InputError, suggest
+from harness.suites.sglang.discovery.findings import Findings, FoundServer, Part
+from harness.suites.sglang.registration import FileRegistration
+
+# Of the time of one server's tests.
+SHARE_WITHOUT_A_SERVER = 0.1
+
+
+@dataclass(frozen=True)
+class FilePart:
+    """One part of a file, or with no `part` the whole file, as a black box."""
+
+    registration: FileRegistration
+    findings: Findings = field(default_factory=Findings)
+    part: Part | None = None
+    servers: Sequence[FoundServer] = ()  # those of the part that were selected
+
+    @property
+    def file(self) -> str:
+        return self.registration.file
+
+    @property
+    def id(self) -> str:
+        if not self.part:
+            return self.file
+        return f"{self.file}[{self.part.name}]"
+
+    def share_on(self, runner: str | None) -> float:
+        """Of its file's time."""
+        if not self.part:
+            return 1
+        if not any(runner in part.starts for part in self.findings.parts):
+            runner = None
+        total = sum(_weight(part, runner) for part in self.findings.parts)
+        return _weight(self.part, runner) / total
+
+
+def select_parts(
+    registration: FileRegistration,
+    findings: Findings,
+    selectors: Sequence[str],
+    variants: Sequence[str],
+) -> list[FilePart]:
+    """A selector must name something in the file. A variant need not."""
+    for selector in selectors:
+        _check_names_something(selector, registration.file, findings)
+    if not findings.parts:
+        return [] if variants else [FilePart(registration, findings)]
+    selected = []
+    for part in findings.parts:
+        servers = list(part.servers)
+        for names in filter(None, (selectors, variants)):
+            if not any(name in _names_of_part(part) for name in names):
+                servers = [s for s in servers if any(name in _names_of(s) for name in names)]
+                if not servers:
+                    break
+        else:
+            selected.append(FilePart(registration, findings, part, servers))
+    return selected
+
+
+def _check_names_something(selector: str, file: str, findings: Findings) -> None:
+    if not findings.parts:
+        raise InputError(f"{file} runs whole, so it has no [{selector}]: {findings.why_none}")
+    known = {name for part in findings.parts for name in _names_of_part(part)}
+    known |= {name for server in findings.servers for name in _names_of(server)}
+    if selector not in known:
+        names = {part.name for part in findings.parts} | {s.name for s in findings.servers}
+        raise InputError(f"{file} has no launch [{selector}]; {suggest(selector, names)}")
+
+
+def _names_of_part(part: Part) -> set[str]:
+    tests = part.choice.tests if part.choice else ()
+    return {part.name, *tests, *(test.partition(".")[0] for test in tests)}
+
+
+def _names_of(server: FoundServer) -> set[str]:
+    classes = (test.partition(".")[0] for test in server.tests)
+    return {server.name, server.variant or server.name, *server.tests, *classes}
+
+
+def _weight(part: Part, runner: str | None) -> float:
+    here = (server for server in part.servers if runner in (None, *server.runners))
+    # Prefill, decode and router start side by side, and count as one.
+    count = sum(server.command.role in ("plain", "decode") for server in here)
+    return count or SHARE_WITHOUT_A_SERVER

@@ -1,0 +1,1 @@
+"""The shapes of SGLang's test helpers, without their waits."""
