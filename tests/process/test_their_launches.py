@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -47,6 +48,11 @@ class TestB(Base, unittest.TestCase):
     def test_it(self):
         generate()
 """
+
+
+@pytest.fixture(autouse=True)
+def _python_with_psutil(box):
+    box.env["MOE_HARNESS_ENGINE_PYTHON"] = sys.executable
 
 
 def variants(box, *extra):
@@ -183,7 +189,7 @@ def test_tune_locks_a_launch_for_later_runs_and_shows_a_fixed_fractions_line(box
 @pytest.mark.parametrize(
     "ending",
     [
-        "import psutil; [p.kill() for p in psutil.Process(self.process.pid).children()]; time.sleep(2)",
+        "import psutil; psutil.Process(self.process.pid).children()[0].kill(); time.sleep(2)",
         "os.kill(self.process.pid, signal.SIGKILL); assert self.process.wait(20) == -9",
         "self.process.terminate(); assert self.process.wait(20) == -15",
         "self.assertRaises(OSError, generate, 'die'); assert self.process.wait(20) == 1",
@@ -241,7 +247,7 @@ def test_prefill_and_decode_start_side_by_side_and_share_one_result(box):
                 command = ["python3", "-m", "sglang.launch_server", "--model-path=../model"]
                 prefill = ["--disaggregation-mode=prefill", "--fault=slow"]
                 waiting = subprocess.Popen([*command, *prefill, f"--port={int(PORT) - 1}"])
-                decode = popen_launch_server("../model", other_args=["--disaggregation-mode=decode"])
+                popen_launch_server("../model", other_args=["--disaggregation-mode=decode"])
                 generate()
                 kill_process_tree(waiting.pid)
                 generate()

@@ -79,6 +79,9 @@ class Monitor:
         self.quiet_s, self._movement = 0, Movement()
         self._located_at = time.monotonic()
 
+    def count_processes_next(self) -> None:
+        self._metered_at = 0  # the meter walks the whole tree
+
     def look(self) -> Sign | None:
         census = self._job.census()
         self._follow_progress(census)

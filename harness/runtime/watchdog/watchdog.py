@@ -73,6 +73,10 @@ class Watchdog:
 
     def start_serving(self, stall_s: float, probe: Callable[[], object]) -> None:
         self._monitor.quiet_s, self._monitor.stall_s, self._monitor.probe = 0, stall_s, probe
+        # A rank that died before it was counted would show only as a stall.
+        self._monitor.count_processes_next()
+        asked_at = time.monotonic()
+        self._await_sign(LOOK_TIMEOUT_S, lambda: self._has_looked_since(asked_at))
 
     def report(self, note: str, is_hang: bool = False) -> Verdict | None:
         """Give the verdict on trouble that the caller has seen."""

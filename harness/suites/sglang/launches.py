@@ -47,7 +47,10 @@ def as_launch(
         args=render_flags(_own_flags(command)),
         env={k: v for k, v in env.items() if k.isidentifier() and k != "CUDA_VISIBLE_DEVICES"},
     )
-    model = Model(command.model, revision=command.value("--revision"))
+    source = command.model
+    if source.startswith(".") and file.file.startswith("test/"):  # where such a file runs
+        source = f"./{os.path.normpath(f'test/{source}')}"
+    model = Model(source, revision=command.value("--revision"))
     registration = Registration(model, [variant], list(runners), file.suite)
     return Launch(file.file, registration, variant, is_discovered=True)
 

@@ -134,7 +134,7 @@ class TakenServer:
 
         def on_tick() -> None:
             self.pid = self.pid or min(job.tree.command_pids, default=None)
-            if self._must_stop.is_set() or self.is_excused:
+            if self._must_stop.is_set() or (self.is_excused and watchdog.verdict):
                 raise _Cancelled
 
         server.wait_until_ready(self._say, on_tick)
