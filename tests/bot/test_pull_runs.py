@@ -14,6 +14,7 @@ from harness.bot.markers import marked, marker
 from harness.core.outputs import write_json
 from harness.core.records import Diagnosis, Result, Run
 from histories import HOSTILE
+from sglang_files import add_library, write_launching
 
 OOM = Diagnosis(category="gpu-oom", summary="asked for 6.38 GiB", rank_label="DP3 TP3")
 PASSED = Result(id=f"{GLM}::test_speed[TP8]", outcome="passed")
@@ -163,3 +164,24 @@ def test_a_rerun_comes_down_to_one_variant_on_one_runner(bot, repo):
     assert bot.in_last_run("choose", "listing.json", code=1) == ""
     assert "Did you mean ` TP8+DP8 `?" in bot.said[-1]
     assert (repo.labels, repo.statuses) == ([], [])
+
+
+@pytest.mark.parametrize("words", ["test_glm.py[DP8]", "test_glm.py --variant DP8"])
+def test_a_rerun_takes_one_launch_of_sglangs_file(bot, repo, words):
+    body = """
+        class TestGlm(unittest.TestCase):
+            def test_all(self):
+                variants = [ModelLaunchSettings("m", 8, variant=name) for name in ("TP8", "DP8")]
+                run_combined_tests(variants, print)
+    """
+    add_library(Path.cwd())
+    file = write_launching(Path.cwd(), body, "8-gpu-models/test_glm.py")
+    repo.files = [file]
+    Path("listing.json").write_text(bot.command("list", "--launches", "--json"))
+    bot.hear("trusted", f"/rerun-test {words}")
+    target = {"runner": "8-gpu-h200", "suite": "nightly-test-8-gpu-h200", "tests": f"{file}[DP8]"}
+    assert json.loads(bot.in_last_run("choose", "listing.json")) == {"include": [target]}
+
+    bot.hear("trusted", f"/rerun-test {words.replace('DP8', 'DP9')}")
+    assert bot.in_last_run("choose", "listing.json", code=1) == ""
+    assert "DP8" in bot.said[-1].rpartition("DP9")[2]

@@ -66,6 +66,14 @@ def test_code_under_test_gets_no_privilege():
         assert "secrets" not in job or name.startswith("moe-nightly.yml"), name
 
 
+def test_no_job_with_write_rights_discovers_launches():
+    discovers = re.compile(r"moe-harness (list|partition|run|audit|tune|prefetch|repro|bisect)\b")
+    jobs = {name: job for name, job in JOBS.items() if discovers.search(str(job))}
+    assert {"moe-rerun-test.yml:list", "moe-suite.yml:plan"} <= set(jobs)
+    for name, job in jobs.items():
+        assert job["permissions"] == {"contents": "read"}, name
+
+
 @pytest.mark.parametrize("file", ["moe-pr-test.yml", "moe-rerun-test.yml"])
 def test_a_pull_requests_code_waits_for_the_gate_and_cannot_save_a_cache(file):
     workflow = workflows()[file]

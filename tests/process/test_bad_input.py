@@ -12,7 +12,7 @@ import pytest
         ("Variant(tpp=2)", ["-n2"], "registered/test_a.py:5: TypeError: "),
         ("Variant(", [], "registered/test_a.py: SyntaxError: "),
         ("Variant(args=['--tp=2'])", [], "--tp cannot be given as a flag: use Variant(tp=)"),
-        ("Variant(args={'8-gpu-h20': []})", [], "did you mean 8-gpu-h200?"),
+        ("Variant(args={'8-gpu-h2000': []})", [], "did you mean 8-gpu-h200?"),
         ("Variant()", ["--runner=b200"], "no runner profile is named b200; choose from"),
         ("Variant()", ["registered/test_a.py[TP9]"], "no variant is named TP9"),
         ("Variant()", ["nowhere"], "not found: nowhere"),

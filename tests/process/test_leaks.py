@@ -124,6 +124,13 @@ def test_a_key_that_their_file_holds_is_hidden(project):
     assert KEY not in shown(project, result)
 
 
+def test_a_key_stays_hidden_in_the_reason_why_their_file_has_no_launch(project):
+    main = f"print('sglang serve --api-key {KEY}'); raise ValueError('bad key {KEY}')"
+    write_theirs(project.root, "test_x.py", main=main)
+    for _ in ("discovered", "cached"):
+        assert "ValueError: bad key <hidden>" in project.run("list", "--launches", "--json").stdout
+
+
 def test_a_report_hides_what_was_not_known_when_it_was_stored(project):
     case = f'<testcase name="t"><failure message="refused {KEY}"/></testcase>'
     project.write("j.xml", f'<testsuite timestamp="2026-01-01">{case}</testsuite>')

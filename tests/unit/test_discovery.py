@@ -37,6 +37,35 @@ def parts(listing):
     return {selector(each["id"]): selector(each["part"]) for each in listing["launches"]}
 
 
+def test_servers_that_threads_start_keep_their_order_and_their_test(listed, tmp_path):
+    body = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        def start(model, work):
+            sum(range(work))
+            sorted(map(str, range(work)))
+            popen_launch_server(model)
+
+        class TestIt(unittest.TestCase):
+            def test_a(self):
+                threading.Thread(target=threading.Event().wait).start()
+                threading.Thread(target=start, args=["slow", 50_000]).start()
+                ThreadPoolExecutor().submit(start, "pooled", 20_000)
+
+            def test_b(self):
+                start("quick", 0)
+    """
+    write_launching(tmp_path, body)
+    assert list(parts(listed())) == ["TestIt.test_a+slow", "TestIt.test_a+pooled", "TestIt.test_b"]
+
+
+def test_a_file_that_is_opened_by_a_made_up_path_hides_no_launch(listed, tmp_path):
+    before = "import hub; open(hub.download('data')).close()"
+    write_launching(tmp_path, LAUNCHES.format(before=before, args="print('starting') or '--x'"))
+    assert [launch["args"] for launch in listed()["launches"]] == [["--x"]]
+
+
 def test_flags_and_variables_that_only_a_run_can_know_are_found(listed, tmp_path):
     body = """
         import torch

@@ -61,6 +61,13 @@ def test_a_lost_shard_counts_only_on_its_night(tmp_path):
     )
 
 
+def test_a_failed_launch_of_sglangs_counts_until_it_passes_and_replaces_its_file(tmp_path):
+    stories = nights("F", "f.py"), nights(" F", "f.py[A]"), nights("  .", "other.py")
+    digest = digest_of_history(write_history(tmp_path / "h", *stories), 9)
+    assert digest.tally == "1 failed, 1 passed"
+    assert [each.series.test for each in digest.incidents if each.is_current] == ["f.py[A]"]
+
+
 def test_a_summary_stays_under_githubs_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(markdown, "MAX_BYTES", 1000)
     history = write_history(tmp_path / "h", *(nights("F", f"t{n}") for n in range(50)))

@@ -191,8 +191,8 @@ def test_less_free_memory_means_a_lower_fraction():
 
 
 def test_a_card_that_only_a_profile_describes():
-    h20 = Runner(name="h20", gpus=8, gpu_name="NVIDIA H20", gpu_memory_mib=97871)
-    plan = forecast("deepseek-ai/DeepSeek-R1", h20, "--tp 8 --mem-frac 0.9")
+    unknown = Runner(name="new", gpus=8, gpu_name="NVIDIA X99", gpu_memory_mib=97871)
+    plan = forecast("deepseek-ai/DeepSeek-R1", unknown, "--tp 8 --mem-frac 0.9")
     assert 93 < plan.budget.free_before_load_gib < 94
     assert not plan.deployment.card.is_known
 

@@ -13,7 +13,7 @@ from support import LOGS
 
 
 def original(name):
-    return read_original(str(LOGS / f"{name}.log.gz"), load_signatures())
+    return read_original(str(LOGS / f"{name}.log.gz"), load_signatures(), LOGS)
 
 
 def test_a_launch_is_read_from_an_old_dump_without_what_sglang_derived():
@@ -44,7 +44,7 @@ def test_the_failed_launch_is_chosen_among_several(tmp_path):
     (log := tmp_path / "ci.log").write_text(
         dump.format(2) + dump.format(4) + "CUDA out of memory.\n" + dump.format(8)
     )
-    found = read_original(str(log), load_signatures())
+    found = read_original(str(log), load_signatures(), LOGS)
     assert (found.variant.tp, found.model.id, found.model.revision) == (4, "a/b", "c0ffee")
 
 
@@ -114,8 +114,9 @@ def test_the_interval_is_clopper_pearsons(failures, runs, interval):
 @pytest.mark.parametrize(("draft", "is_replayed"), [("abc", False), ("other", True)])
 def test_a_drafts_revision_that_the_harness_pinned_is_not_replayed(tmp_path, draft, is_replayed):
     flag = "--speculative-draft-model-revision"
-    argv = ["python", "-m", "sglang.launch_server", "--revision", "abc", flag, draft]
+    argv = ["python", "-m", "sglang.launch_server", "--model-path", "a/b", "--revision", "abc"]
+    argv += [flag, draft]
     names = {"launch": "a", "variant": "TP1", "model": "a/b", "runner": "r", "mode": "real"}
     attempt = Attempt(**names, commands=[argv], diagnosis=Diagnosis())
     write_json(tmp_path / "attempt.json", attempt)
-    assert (flag in read_original(str(tmp_path), []).flags) == is_replayed
+    assert (flag in read_original(str(tmp_path), [], tmp_path).flags) == is_replayed

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.core.ids import is_launch_id
+from harness.core.ids import file_of, is_launch_id
 from harness.results.history.junit import ImportOrigin, JunitReader
 from harness.results.history.records import DAY_S, Point, Series, Status, StoredFailure, day_of
 from harness.results.history.recovery import Recovery, recovery_from
@@ -94,11 +94,19 @@ def digest_of_runs(paths: Sequence[Path], runner: str | None, nights: int) -> Di
 def _digest(history: History, nights: int, trends: Trends | None) -> Digest:
     end = (max(history.latest_by_mode().values(), default=0) // DAY_S + 1) * DAY_S
     incidents: dict[object, Incident] = {}
-    rows = []
-    for series in history.all_series():
-        if points := list(history.results_after(series, max(end - nights * DAY_S, 0) - 1)):
-            # An error of a whole launch, such as a lost shard, is never followed by a pass.
-            is_over = is_launch_id(series.test) and points[0].at < end - DAY_S
+    rows, start = [], max(end - nights * DAY_S, 0) - 1
+    recent = {series: list(history.results_after(series, start)) for series in history.all_series()}
+    last_in_parts: dict[Series, int] = defaultdict(int)
+    for series, points in recent.items():
+        if points and is_launch_id(series.test) and any(history.verdicts(series)):
+            whole = series._replace(test=file_of(series.test))
+            last_in_parts[whole] = max(last_in_parts[whole], points[0].at)
+    for series, points in recent.items():
+        if points:
+            # No pass follows a lost shard, or a file that now runs launch by launch.
+            is_over = points[0].at < last_in_parts.get(series, 0) or (
+                points[0].at < end - DAY_S and _has_only_errors_of_a_launch(history, series)
+            )
             rows.append(_row(history, series, points, incidents, is_over))
     metrics = []
     for series, name in history.metric_names():
@@ -114,6 +122,10 @@ def _digest(history: History, nights: int, trends: Trends | None) -> Digest:
         sorted(metrics, key=lambda metric: not metric.shifts),
         trends,
     )
+
+
+def _has_only_errors_of_a_launch(history: History, series: Series) -> bool:
+    return is_launch_id(series.test) and not any(history.verdicts(series))
 
 
 def _row(

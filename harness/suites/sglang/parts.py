@@ -66,7 +66,7 @@ def select_parts(
 
 def _check_names_something(selector: str, file: str, findings: Findings) -> None:
     if not findings.parts:
-        raise InputError(f"{file} runs whole, so it has no [{selector}]: {findings.why_none}")
+        raise InputError(f"{file} has no [{selector}], and must run whole: {findings.why_none}")
     known = {name for part in findings.parts for name in _names_of_part(part)}
     known |= {name for server in findings.servers for name in _names_of(server)}
     if selector not in known:

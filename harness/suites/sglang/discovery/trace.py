@@ -14,12 +14,16 @@ from typing import Literal
 
 import msgspec
 
+from harness.core import secrets
 from harness.core.outputs import write_output
 from harness.core.paths import cache_folder
+from harness.core.secret_stream import SecretStream
 from harness.suites.sglang.discovery.child.bytecode import Bytecode
 from harness.suites.sglang.discovery.machines import Machine
 
 TIME_LIMIT_S = 60
+MAX_OUTPUT_CHARS = 100_000
+MAX_REASON_CHARS = 200
 SCRATCH = "<tmp>"  # stands for a path that the file makes up as it runs
 UNKNOWN = "<unknown>"  # stands for a value that only a real run would have
 
@@ -80,7 +84,7 @@ class Tracer:
                 self.bytecode.add(self.path_of(name))
         if trace.is_complete:  # a time limit may be the fault of a busy machine
             with suppress(OSError):  # the cache only saves time
-                path.parent.mkdir(parents=True, exist_ok=True)
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)  # a file may hold a key
                 write_output(path, msgspec.json.encode(trace))
         return self._for_this_checkout(trace)
 
@@ -104,12 +108,13 @@ class Tracer:
         }
         with TemporaryDirectory(prefix="moe-harness-", ignore_cleanup_errors=True) as folder:
             (scratch := Path(folder).resolve() / "scratch").mkdir()
+            (printed := Path(folder, "output")).touch()
             env = env | {"HOME": str(scratch), "TMPDIR": str(scratch), "PYTHONHASHSEED": "0"}
             with Path(folder, "events").open("w+", errors="replace") as output:
                 with suppress(subprocess.TimeoutExpired):
                     subprocess.run(
-                        [sys.executable, "-PSs", "-Xutf8", _CHILD / "__main__.py"],
-                        input=json.dumps(request).encode(),
+                        [sys.executable, "-PSsu", "-Xutf8", _CHILD / "__main__.py"],
+                        input=json.dumps(request | {"output": str(printed)}).encode(),
                         stdout=output,
                         cwd=scratch,
                         env=env,
@@ -117,7 +122,9 @@ class Tracer:
                         start_new_session=True,
                     )
                 output.seek(0)
-                return self._read(output.read(), scratch)
+                trace = self._read(output.read(), scratch)
+            _hide_secrets_in_reasons(trace, printed)
+        return trace
 
     def _read(self, text: str, scratch: Path) -> Trace:
         text = re.sub(rf"{re.escape(_in_json(scratch))}(/[\w.-]+)?", SCRATCH, text)
@@ -152,6 +159,15 @@ class Tracer:
             return _digest_of(path, status.st_mtime_ns, status.st_size)
         except OSError:
             return ""
+
+
+def _hide_secrets_in_reasons(trace: Trace, printed: Path) -> None:
+    """As in a real run, a key that the file has printed is known in its errors too."""
+    if reasons := [event for event in trace.events if event.kind in ("error", "skip")]:
+        with printed.open(errors="replace") as output:
+            SecretStream().feed(f"{output.read(MAX_OUTPUT_CHARS)}\n")
+        for event in reasons:
+            event.text = secrets.hide(event.text)[:MAX_REASON_CHARS]
 
 
 @cache

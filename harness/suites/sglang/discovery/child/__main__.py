@@ -18,6 +18,7 @@ from harness.suites.sglang.discovery.child.machine import answer_as
 from harness.suites.sglang.discovery.child.recorder import Recorder
 from harness.suites.sglang.discovery.child.sandbox import enter_sandbox
 from harness.suites.sglang.discovery.child.stubs import stub_imports
+from harness.suites.sglang.discovery.child.threads import take_turns
 
 
 def main() -> None:
@@ -27,7 +28,7 @@ def main() -> None:
     request = json.load(sys.stdin)
     recorder, clock = Recorder(os.fdopen(os.dup(1), "w")), Clock()
     for descriptor in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        os.dup2(os.open(request["output"], os.O_WRONLY | os.O_APPEND), descriptor)
     driver = Driver(recorder, clock)
     answer_as(request["gpus"], request["capability"], recorder, driver.attempt)
     recorder.replace_popen()
@@ -37,6 +38,7 @@ def main() -> None:
     readable = [*request["readable"], request["bytecode"], sysconfig.get_path("stdlib"), *sys.path]
     enter_sandbox(list(map(Path, readable)), recorder.note_read, request["cpu_s"])
     clock.install()
+    take_turns()
     random.seed(0)
     driver.run_file(Path(request["file"]))
     driver.finish()

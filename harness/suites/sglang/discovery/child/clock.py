@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from harness.suites.sglang.discovery.child.threads import end_turn
+
 TICK_S = 0.05
 # In CPU time, so that a busy machine finds the same launches as an idle one.
 STEP_CPU_S = 0.75
@@ -41,6 +43,7 @@ class Clock:
         if threading.current_thread() is threading.main_thread():
             self._slept_s += float(seconds)
         else:
+            end_turn()
             self._real_sleep(0.01)
 
     def _ahead(self, real: Callable[[], float]) -> Callable[[], float]:

@@ -65,7 +65,7 @@ class Driver:
         except SystemExit:
             pass
         except BaseException as error:
-            self._recorder.emit("error", text=f"{type(error).__name__}: {error}"[:200])
+            self._recorder.emit("error", text=f"{type(error).__name__}: {error}"[:2000])
         return True
 
     def _step(self, test: str, step: Callable[..., object], *args: object) -> bool:

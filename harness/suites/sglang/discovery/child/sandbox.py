@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.suites.sglang.discovery.child.stubs import Stub
+
 MAX_MEMORY_BYTES = 4 << 30
 MAX_FILE_BYTES = 256 << 20
 
@@ -103,7 +105,8 @@ class _FileGuard:
         real_open = io.open
 
         def diverted_open(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
-            if set(mode) & set("wax+") and not self._is_ours(file):
+            # As a number, a stand-in would open our own standard output, and then close it.
+            if isinstance(file, Stub) or (set(mode) & set("wax+") and not self._is_ours(file)):
                 file, mode = os.devnull, mode.replace("x", "w")
             return real_open(file, mode, *args, **options)
 
