@@ -47,7 +47,7 @@ class NodeLostError(InfrastructureError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of an error message about an unknown name."""
-    choices = sorted(known)
+    choices = sorted(filter(None, known))
     if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.8):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(choices) or '(none)'}"

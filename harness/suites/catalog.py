@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class Catalog:
     def __init__(self, args: Namespace) -> None:
         self.args = args
+        # For a file that is registered for several runners.
+        self.preferred_runner: str | None = args.moe_runner
         if args.moe_suite == SMOKE_SUITE and not args.paths:  # it ships with the package
             self.tree = SglangTree(Path.cwd())
         else:
@@ -83,10 +85,11 @@ class Catalog:
     def sglang_files(self) -> Sequence[FileRegistration]:
         """A file runs once, however many of its registrations are selected."""
         by_file: dict[str, FileRegistration] = {}
-        for registration in sorted(
-            self.sglang_registrations, key=lambda each: each.disabled is not None
-        ):
-            by_file.setdefault(registration.file, registration)
+        for each in sorted(self.sglang_registrations, key=lambda each: each.disabled is not None):
+            first = by_file.setdefault(each.file, each)
+            is_for_here = first.runner_config != each.runner_config == self.preferred_runner
+            if self.preferred_runner and is_for_here and each.disabled is None:
+                by_file[each.file] = each
         return list(by_file.values())
 
     @cached_property
@@ -153,7 +156,12 @@ class Catalog:
             return "no registered test was selected"
         if self.args.moe_variant and self.sglang_registrations:
             variants = " or ".join(self.args.moe_variant)
+            if "findings" not in vars(self):
+                return f"to look for the variant {variants} in SGLang's files, add --launches"
             return f"no test has the variant {variants}; see `list --launches`"
+        runner, labels = self.args.moe_runner, {r.runner_config for r in self.sglang_registrations}
+        if runner and labels and runner not in labels:
+            return f"no test is for the runner {runner}; {suggest(runner, filter(None, labels))}"
         if not (in_suite := [r for r in registrations if r.suite == suite]):
             if not suite:
                 return "no test was selected"

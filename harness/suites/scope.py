@@ -31,6 +31,10 @@ class Scope:
     carried: Run | None = None  # that run, if this one writes to its folder
     why_empty: str | None = None  # if that is no fault
 
+    def __post_init__(self) -> None:
+        if self.catalog.tree.sources and not self.catalog.preferred_runner:
+            self.catalog.preferred_runner = self.options.runner.name
+
     @property
     def options(self) -> RunOptions:
         return self.catalog.options

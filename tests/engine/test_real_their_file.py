@@ -86,6 +86,21 @@ class TP1(Base, CustomTestCase):
 class TP2(Base, CustomTestCase):
     tp = 2
 """
+SAME_SERVER_TWICE = """
+class TestTwice(CustomTestCase):
+    def test_twice(self):
+        for _ in range(2):
+            process = popen_launch_server(MODEL, URL, 600, other_args=ARGS)
+            try:
+                self.assertEqual(self.cached_tokens(), 0)
+                self.assertGreater(self.cached_tokens(), 0)
+            finally:
+                kill_process_tree(process.pid)
+
+    def cached_tokens(self):
+        body = {"input_ids": list(range(10, 200)), "sampling_params": {"max_new_tokens": 1}}
+        return requests.post(f"{URL}/generate", json=body).json()["meta_info"]["cached_tokens"]
+"""
 
 
 @pytest.mark.parametrize(
@@ -94,16 +109,7 @@ class TP2(Base, CustomTestCase):
     ids=["three variants", "two classes"],
 )
 def test_launches_through_sglangs_own_helpers(project, body, names):
-    project.run("prefetch", "--suite=smoke", "--runner=cpu")
-    port = project.env["MOE_HARNESS_PORTS"].partition("-")[2]
-    head = HEAD.format(
-        model=str(tiny_moe_folder(cpu_engine_python())), url=f"http://127.0.0.1:{port}"
-    )
-    file = "test/registered/test_it.py"
-    project.write(file, f'{head}{body}\nif __name__ == "__main__":\n    unittest.main()\n')
-    question = json.dumps({"question": "1 + 1?", "answer": "#### 2"})
-    project.write("questions.jsonl", f"{question}\n" * 5)
-    project.env |= {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    file = write_file(project, body)
     ids = [f"{file}[{name}]" for name in names]
 
     project.run("partition", "--runner=cpu", "--size=2", "--out=plan.json")
@@ -128,6 +134,26 @@ def test_launches_through_sglangs_own_helpers(project, body, names):
     project.run("run", ids[0], "--runner=cpu")
     assert project.outcomes() == {ids[0]: "passed"}
     assert ("accuracy" in project.results()[ids[0]]["metrics"]) == (body is THREE_VARIANTS)
+
+
+def test_a_server_that_is_started_twice_in_a_row_runs_once_and_forgets_its_cache(project):
+    project.run("run", write_file(project, SAME_SERVER_TWICE), "--runner=cpu")
+    assert list(project.outcomes().values()) == ["passed"]
+    assert [attempt["state"] for attempt in project.attempts()] == ["stopped"]
+
+
+def write_file(project, body):
+    project.run("prefetch", "--suite=smoke", "--runner=cpu")
+    port = project.env["MOE_HARNESS_PORTS"].partition("-")[2]
+    head = HEAD.format(
+        model=str(tiny_moe_folder(cpu_engine_python())), url=f"http://127.0.0.1:{port}"
+    )
+    file = "test/registered/test_it.py"
+    project.write(file, f'{head}{body}\nif __name__ == "__main__":\n    unittest.main()\n')
+    question = json.dumps({"question": "1 + 1?", "answer": "#### 2"})
+    project.write("questions.jsonl", f"{question}\n" * 5)
+    project.env |= {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    return file
 
 
 def kill_a_rank_in_service(project, harness):

@@ -10,7 +10,7 @@ import pytest
 from harness.cli.main import parse
 from harness.core.architecture import shipped_config_file
 from manual import PAGES, blocks, commands
-from sglang_files import write_theirs
+from sglang_files import write_launching
 from support import GENERATES
 
 # These need what other tests have: Slurm (tests/slurm), a GPU (tests/engine/test_ep_kernels.py),
@@ -22,6 +22,12 @@ SHOWS_THIS_MACHINE = "moe-harness doctor"
 FAILS_IF_BROKEN = """
 def test_accuracy(server):
     assert not Path("../sglang/broken").exists()
+"""
+THEIR_GLM = """
+class TestGlm(unittest.TestCase):
+    def test_all(self):
+        args = ["--dp-size=8", "--enable-dp-attention"]
+        run_combined_tests([ModelLaunchSettings("zai-org/GLM-5.1-FP8", 8, args, "TP8+DP8")])
 """
 # What a page takes for granted.
 BEFORE = {
@@ -64,8 +70,8 @@ def shell(project, script):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_its_commands_run_and_print_what_is_shown(reader, page):
-    if page == "ci.md":
-        write_theirs(reader.root, "test_x.py", 'register_cuda_ci(5, "nightly-test-8-gpu-b200")')
+    if page in ("README.md", "sglang-files.md"):
+        write_launching(reader.root, THEIR_GLM, "8-gpu-models/test_glm_51_fp8.py")
     shell(reader, BEFORE.get(page, ""))
     for command, shown in commands(page):
         assert parse(shlex.split(command, comments=True)[1:]).execute

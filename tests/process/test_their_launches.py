@@ -124,6 +124,12 @@ def test_two_shards_cover_each_launch_once_and_the_files_history_goes_on(box, co
     assert json.loads(command("history", "trends", "--db=h", "--json"))["alerts"] == []
 
 
+def test_an_empty_list_says_what_to_change(box):
+    variants(box)
+    assert "did you mean 8-gpu-h200?" in box.run("list", "--runner=8-gpu-h2000", code=5).stderr
+    assert "add --launches" in box.run("list", "--variant=TP4", code=5).stderr
+
+
 def test_a_plan_that_names_the_file_whole_still_runs(box):
     file = classes(box)
     shard = {"seconds": 1, "tests": [file]}

@@ -60,6 +60,13 @@ def test_servers_that_threads_start_keep_their_order_and_their_test(listed, tmp_
     assert list(parts(listed())) == ["TestIt.test_a+slow", "TestIt.test_a+pooled", "TestIt.test_b"]
 
 
+def test_a_file_for_two_runners_takes_the_registration_of_the_chosen_one(command, tmp_path):
+    calls = f"{ON_H200}\n{ON_B200.replace('600', '900')}"
+    write_launching(tmp_path, LAUNCHES.format(before="", args=""), call=calls)
+    plan = json.loads(command("partition", "--runner=8-gpu-b200", "--size=1", "--json"))
+    assert plan["partitions"][0]["seconds"] == 900
+
+
 def test_a_file_that_is_opened_by_a_made_up_path_hides_no_launch(listed, tmp_path):
     before = "import hub; open(hub.download('data')).close()"
     write_launching(tmp_path, LAUNCHES.format(before=before, args="print('starting') or '--x'"))
