@@ -1,11 +1,10 @@
 """`list`, `partition`, `run` and `audit` on real SGLang checkouts, beside SGLang's own parser.
 
-usage: sglang_suite.py CHECKOUT_OF_db570fe619 CHECKOUT_OF_a741d0cc56
+usage: sglang_suite.py CHECKOUT_OF_db570fe619 CHECKOUT_OF_ce2506e1c6
 """
 
 import json
 import runpy
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -73,11 +72,8 @@ def compare_partitions(checkout: Path, tests: list[dict[str, Any]], targets: Tar
     targets.at_most(f"longest shard in {len(ratios)} cuts ({shorter})", max(ratios), 1, "of theirs")
 
 
-def audit_the_incident(checkout: Path, copy: Path, targets: Targets) -> None:
-    for part in ("test", ".github", "python"):
-        shutil.copytree(checkout / part, copy / part, symlinks=True)
-    (copy / GLM_FILE).write_text((copy / GLM_FILE).read_text().replace("static=0.85", "static=0.9"))
-    seconds, report = timed_json([COMMAND, "audit", "--json"], copy)
+def audit_the_incident(checkout: Path, targets: Targets) -> None:
+    seconds, report = timed_json([COMMAND, "audit", "--json"], checkout)
     found = [(f["id"], f["subject"], f["runner"]) for f in report["findings"]]
     wanted = [("oom", f"{GLM_FILE}[TP8+DP8]", "8-gpu-b200")]
     targets.equal("predicted OOMs", [each for each in found if each[0] == "oom"], wanted)
@@ -91,7 +87,7 @@ def audit_the_incident(checkout: Path, copy: Path, targets: Targets) -> None:
 def main(august: Path, may: Path, scratch: Path) -> None:
     targets = Targets()
     compare_partitions(august, compare_lists(august, targets), targets)
-    audit_the_incident(may, scratch / "may", targets)
+    audit_the_incident(may, targets)
     argv = [COMMAND, "run", CPU_FILE, "--hw=cpu", f"--out={scratch / 'out'}"]
     output = subprocess.run(argv, cwd=august, capture_output=True, text=True).stdout
     targets.equal(f"{CPU_FILE} passes", "Test Summary: 1/1 passed" in output, True)
