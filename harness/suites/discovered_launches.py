@@ -50,8 +50,8 @@ def _to_tune(server: FoundServer, part: FilePart, catalog: Catalog) -> Launch:
     runner = catalog.options.runner
     if not _is_for(server, runner.name) and part.file not in catalog.tree.selectors:
         raise InputError(f"needs {' or '.join(server.runners)}, and this is {runner.name}")
-    if server.is_engine:
-        raise InputError("it is an Engine in the test's own process, which no lock would reach")
+    if server.why_out_of_reach:
+        raise InputError(f"it is {server.why_out_of_reach}, which no lock would reach")
     if reason := why_not_alone(server):
         raise InputError(reason)
     lines = fraction_lines(server, catalog.tree.root / part.file, part.findings.files_read)

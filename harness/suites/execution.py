@@ -120,7 +120,7 @@ def _refuse_our_options(args: Namespace, parts: Sequence[FilePart]) -> None:
             raise InputError(f"{_why_out_of_reach(parts[0])}, so --rehearse cannot apply")
         return
     for part in (part for part in parts if part.registration.disabled is None):
-        is_out_of_reach = not part.part or any(server.is_engine for server in part.servers)
+        is_out_of_reach = not part.part or any(server.why_out_of_reach for server in part.servers)
         if is_out_of_reach and (flags := given(*_FOR_KNOWN_SERVERS)):
             raise InputError(f"{_why_out_of_reach(part)}, so {flags[0]} cannot apply")
 
@@ -130,7 +130,7 @@ def _why_out_of_reach(part: FilePart) -> str:
         return f"{part.file} runs whole ({part.findings.why_none or 'as it did before'})"
     if not part.servers:
         return f"{part.id} starts no server"
-    return f"{part.id} starts an Engine in its own process"
+    return f"{part.id} starts {max(server.why_out_of_reach for server in part.servers)}"
 
 
 def _policy(args: Namespace) -> FilePolicy:

@@ -67,6 +67,12 @@ def outcomes(box):
     return {id.partition("[")[2][:-1]: outcome for id, outcome in box.outcomes().items()}
 
 
+def quarantine_an_oom(box, id):
+    entry = f'test = "{id}"\nrunners = ["8-gpu-h200"]\ncategory = "gpu-oom"\n'
+    entry += 'reason = "r"\nlink = "https://example.com"\nexpires = 2999-01-01'
+    box.write("quarantine.toml", f"format = 2\n[[quarantine]]\n{entry}")
+
+
 def test_a_variant_runs_alone_on_one_server_with_its_own_metrics_and_evidence(box):
     file = variants(box)
     output = box.run("run", f"{file}[TP4]").stdout
@@ -141,9 +147,7 @@ def test_a_plan_that_names_the_file_whole_still_runs(box):
 
 def test_a_start_that_runs_out_of_memory_is_named_at_once_and_not_repeated(box):
     file = variants(box, "--fault=crash-and-stay")
-    entry = f'test = "{file}[TP4]"\nrunners = ["8-gpu-h200"]\ncategory = "gpu-oom"\n'
-    entry += 'reason = "r"\nlink = "https://example.com"\nexpires = 2999-01-01'
-    box.write("quarantine.toml", f"format = 2\n[[quarantine]]\n{entry}")
+    quarantine_an_oom(box, f"{file}[TP4]")
     output = box.run("run", "--variant=TP4").stdout
 
     assert outcomes(box) == {"TP4": "quarantined"}
@@ -238,9 +242,91 @@ def test_tests_that_discovery_did_not_see_or_that_need_no_server_still_run(box):
     """
     file = write_launching(box.root, body)
     output = box.run("run", file, code=1, ONLY_FOR_REAL="1").stdout
-    assert outcomes(box) == {"TestOne.test_serves": "failed", "other-tests": "passed"}
+    assert outcomes(box) == {"TestOne.test_serves": "passed", "other-tests": "failed"}
     assert "hidden has run" in output
     assert output.count("plain has run") == 1
+
+
+def test_a_test_that_discovery_skips_stays_with_its_own_class(box):
+    body = "self.skipTest('') if 'FOR_REAL' not in os.environ else self.fail('it has run')"
+    text = CLASSES.format(body="generate()", extra=[]).removesuffix("generate()\n") + body
+    file = write_launching(box.root, text)
+    box.run("run", file, code=1, FOR_REAL="1")
+    assert (outcomes(box), len(box.starts())) == ({"TestA": "passed", "TestB": "failed"}, 2)
+
+
+TWICE = """
+import psutil
+
+class TestIt(unittest.TestCase):
+    def test_it(self):
+        open("config", "w").close()
+        for _ in range(2):
+            process = popen_launch_server("../model", other_args=["--config", "config"])
+            kill_process_tree(process.pid)
+            {between}
+"""
+
+
+@pytest.mark.parametrize(
+    ("between", "starts"),
+    [
+        ("pass", 1),
+        ("open('config', 'a').write('more')", 2),
+        ("assert not psutil.pid_exists(process.pid)", 2),
+    ],
+)
+def test_a_server_is_kept_only_where_its_test_could_not_tell(box, between, starts):
+    box.run("run", write_launching(box.root, TWICE.format(between=between)))
+    assert len(box.starts()) == starts
+
+
+OWN_POPEN = """
+import subprocess
+from sglang.test.test_utils import PORT
+
+COMMAND = f"python3 -m sglang.launch_server --model-path ../model --port {{PORT}} {flags}"
+
+class TestIt(unittest.TestCase):
+    def test_it(self):
+        process = subprocess.Popen(COMMAND, shell=True)
+        self.addCleanup(kill_process_tree, process.pid)
+        self.assertIsInstance(process, subprocess.Popen)
+        {body}
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "body"),
+    [
+        ("--fault=slow", "self.assertRaises(OSError, generate)"),
+        ("--node-rank=x", "self.assertEqual(process.wait(30), 2)"),
+    ],
+)
+def test_a_files_own_popen_behaves_as_it_would_without_us(box, flags, body):
+    file = write_launching(box.root, OWN_POPEN.format(flags=flags, body=body))
+    box.run("run", file, "--mem-fraction-static=0.5")
+    assert [attempt["fraction"]["value"] for attempt in box.attempts()] == [0.5]
+
+
+def test_a_file_that_waits_blindly_for_a_failed_start_is_ended(box):
+    body = "while True: print(time.time(), flush=True); time.sleep(0.1)"
+    file = write_launching(box.root, OWN_POPEN.format(flags="--fault=crash", body=body))
+    box.run("run", file, "--stall=3", code=1)
+    assert "during start-up" in box.results()[f"{file}[TestIt.test_it]"]["message"]
+
+
+def test_the_quarantine_takes_the_id_of_one_of_a_parts_servers(box):
+    body = """
+        class TestIt(unittest.TestCase):
+            def test_it(self):
+                for args in ([], ["--fault=crash-and-stay"]):
+                    kill_process_tree(popen_launch_server("../model", other_args=args).pid)
+    """
+    file = write_launching(box.root, body)
+    quarantine_an_oom(box, f"{file}[TestIt.test_it+2]")
+    box.run("run", file)
+    assert outcomes(box) == {"TestIt.test_it": "quarantined"}
 
 
 def test_prefill_and_decode_start_side_by_side_and_share_one_result(box):

@@ -154,6 +154,74 @@ def test_ids_are_unique_and_tests_that_need_each_other_stay_together(listed, tmp
     assert len(listed("test/registered/test_a.py[TestVariants]")["launches"]) == 7
 
 
+TWO_CLASSES = """
+from pathlib import Path
+
+SCORES = {{"a": None}}
+
+class Base:
+    seen = {{}}
+
+    def serve(self, model):
+        kill_process_tree(popen_launch_server(model).pid)
+
+class A(Base, unittest.TestCase):
+    def test_it(self):
+        self.serve("a")
+        {first}
+
+class B(Base, unittest.TestCase):
+    def test_it(self):
+        {second}
+"""
+CACHED = "Path('data').exists() or Path('data').write_text('1'); Path('data').read_text()"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ("SCORES['a'] = 0.9", "self.serve('b')", 1),
+        ("self.seen['a'] = 0.9", "self.serve('b')", 1),
+        ("A.baseline = 0.9", "self.serve('b'); A.baseline", 1),
+        ("Path('baseline').write_text('1')", "self.serve('b'); Path('baseline').exists()", 1),
+        ("os.environ['X'] = '1'", "self.serve('b')", 1),
+        ("popen_launch_server('left')", "generate()", 1),
+        ("A.own = 0.9", "self.serve('b')", 2),
+        ("os.environ['X'] = '1'", "os.environ['X'] = '1'; self.serve('b')", 2),
+        (CACHED, f"self.serve('b'); {CACHED}", 2),
+    ],
+)
+def test_classes_stay_together_only_if_one_needs_the_other(command, tmp_path, first, second, count):
+    write_launching(tmp_path, TWO_CLASSES.format(first=first, second=second))
+    (shard,) = json.loads(command("partition", "--size=1", "--json"))["partitions"]
+    assert len(shard["tests"]) == count
+
+
+def test_an_id_selects_only_its_own_launch_whatever_else_has_that_name(listed, tmp_path):
+    body = """
+        class T(unittest.TestCase):
+            def test_it(self):
+                run_combined_tests([ModelLaunchSettings("m", variant=n) for n in "TU"])
+    """
+    assert list(parts(listed(f"{write_launching(tmp_path, body)}[T]"))) == ["T"]
+
+
+def test_an_answer_is_dropped_when_a_folder_that_it_listed_changes(listed, tmp_path):
+    args = "*sorted(os.listdir(os.path.dirname(__file__) + '/flags'))"
+    write_launching(tmp_path, LAUNCHES.format(before="", args=args))
+    for count, name in enumerate(("--a", "--b"), start=1):
+        (tmp_path / "test/registered/flags" / name).mkdir(parents=True)
+        assert len(listed()["launches"][0]["args"]) == count
+
+
+def test_a_fraction_is_refused_for_a_server_inside_a_shell_script(command, tmp_path):
+    script = "python3 -m sglang.launch_server --model-path m >log"
+    before = f"import subprocess; return subprocess.Popen({script!r}, shell=True)"
+    write_launching(tmp_path, LAUNCHES.format(before=before, args=""))
+    refusal = command("run", "--runner=cpu", "--mem-fraction-static=0.8", code=2)
+    assert "inside a shell script" in refusal
+
+
 def test_a_file_that_pytest_runs_is_one_part(listed, tmp_path):
     body = """
         import pytest

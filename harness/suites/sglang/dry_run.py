@@ -50,8 +50,8 @@ def _server_lines(
     learn_arguments(command.words)
     yield _comment(server.id)
     argv = [str(engine.python), "-m", command.program, *command.words]
-    if server.is_engine:
-        yield _comment("an Engine in the test's own process, with the settings of this command")
+    if server.why_out_of_reach:
+        yield _comment(f"{server.why_out_of_reach}, with the settings of this command")
     else:
         with suppress(InputError):  # a router
             resolved = resolve(launch_on(options.runner, server, unit.registration), options)

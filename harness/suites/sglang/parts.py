@@ -54,7 +54,11 @@ def select_parts(
     selected = []
     for part in findings.parts:
         servers = list(part.servers)
-        for names in filter(None, (selectors, variants)):
+        # An id means only its own launch, even if a class or a variant has the same name.
+        of_others = _ids_in(findings.parts) - _ids_in([part])
+        if selectors and not (own := [name for name in selectors if name not in of_others]):
+            continue
+        for names in filter(None, (selectors and own, variants)):
             if not any(name in _names_of_part(part) for name in names):
                 servers = [s for s in servers if any(name in _names_of(s) for name in names)]
                 if not servers:
@@ -72,6 +76,10 @@ def _check_names_something(selector: str, file: str, findings: Findings) -> None
     if selector not in known:
         names = {part.name for part in findings.parts} | {s.name for s in findings.servers}
         raise InputError(f"{file} has no launch [{selector}]; {suggest(selector, names)}")
+
+
+def _ids_in(parts: Sequence[Part]) -> set[str]:
+    return {name for part in parts for name in (part.name, *(s.name for s in part.servers))}
 
 
 def _names_of_part(part: Part) -> set[str]:

@@ -92,9 +92,11 @@ class FileRunner:
             elif isinstance(error, InfrastructureError):
                 self._is_host_unusable = True
         if result.outcome != "error":
-            ruling = self._quarantine.rule_on(
-                result.id, options.runner.name, None, result.diagnosis
-            )
+            rulings = [
+                self._quarantine.rule_on(result.id, options.runner.name, launch, result.diagnosis)
+                for launch in (None, *(server.id for server in unit.servers))
+            ]
+            ruling = max(rulings, key=lambda each: (bool(each.excuse), len(each.notes)))
             result.quarantine = ruling.excuse
             result.notes += [*ruling.notes, *self._engine_notes(result)]
         if result.outcome == "failed" and result.diagnosis:

@@ -15,6 +15,7 @@ class FoundServer:
     command: ServerCommand
     env: dict[str, str]  # what the file adds
     is_engine: bool  # it runs inside the test's own process
+    needs_a_shell: bool  # so the harness cannot change its command
     machines: Sequence[Machine]
     tests: Sequence[str]  # CLASS or CLASS.METHOD, wherever it is started
     variant: str | None
@@ -22,6 +23,13 @@ class FoundServer:
     @property
     def id(self) -> str:
         return f"{self.file}[{self.name}]"
+
+    @property
+    def why_out_of_reach(self) -> str:
+        """Empty if the harness can give it a flag."""
+        if self.is_engine:
+            return "an Engine in the test's own process"
+        return "a server inside a shell script" if self.needs_a_shell else ""
 
     @property
     def runners(self) -> list[str]:
@@ -32,7 +40,7 @@ class FoundServer:
 class TestChoice:
     """With the others named, it also takes whatever discovery did not see, so that none is lost."""
 
-    tests: Sequence[str]
+    tests: Sequence[str]  # CLASS or CLASS.METHOD
     other_tests: Sequence[str] | None = None
     variant: str | None = None
     other_variants: Sequence[str] | None = None
@@ -46,6 +54,7 @@ class Part:
     choice: TestChoice | None = None  # None: it is all of the file
     servers: Sequence[FoundServer] = ()
     starts: Mapping[str, Sequence[FoundServer]] = field(default_factory=dict)  # by machine
+    needs_real_restarts: bool = False  # it looks at a server that it has stopped
 
 
 @dataclass(frozen=True)

@@ -61,19 +61,27 @@ def split(file: str, traces: Sequence[tuple[Machine, Trace]]) -> list[Part]:
     servers = [_servers(file, group, groups, taken) for group in groups]
     if not is_divisible and len(set(map(id, servers[0]))) == 1:
         groups[0].name = servers[0][0].name
-    return [_part(group, groups, found) for group, found in zip(groups, servers, strict=True)]
+    probing = marked["probes-stopped-server"]
+    return [
+        _part(group, groups, found, probing) for group, found in zip(groups, servers, strict=True)
+    ]
 
 
 def _groups(starts: Sequence[_Start], marked: Mapping[str, list[str]]) -> Iterator[_Group]:
     started_in = [start.event.test for start in starts]
-    tests = [test for test in dict.fromkeys([*marked["test"], *started_in]) if "." in test]
+    # A test that is skipped here may run on the real machine.
+    seen = dict.fromkeys(filter(None, [*started_in, *marked["test"], *marked["skip"]]))
+    tests = [test for test in dict.fromkeys([*marked["test"], *seen]) if "." in test]
     without_servers = []
-    for cls in dict.fromkeys(map(_class_of, [*started_in, *tests])):
+    for cls in dict.fromkeys(map(_class_of, seen)):
         of_class = [test for test in tests if _class_of(test) == cls]
         own = [start for start in starts if _class_of(start.event.test) == cls]
         shares_state = len(of_class) > 1 and set(of_class) & set(marked.get("changes-class", ()))
         if own and (cls in started_in or shares_state):
-            yield _Group(cls, of_class, own)
+            yield _Group(cls, [cls, *of_class], own)
+            continue
+        if not own:
+            without_servers += [cls, *of_class]
             continue
         for test in of_class:
             if of_test := [start for start in own if start.event.test == test]:
@@ -128,6 +136,7 @@ def _servers(
             command=first.command,
             env=first.event.env,
             is_engine=first.event.is_engine,
+            needs_a_shell=first.event.needs_a_shell,
             machines=list({start.machine.name: start.machine for start in starts}.values()),
             tests=list(dict.fromkeys(start.event.test for start in starts)),
             variant=_variant_name(first.event) or None,
@@ -163,19 +172,27 @@ def _names_of(servers: Sequence[Sequence[_Start]], group: _Group) -> list[str]:
     return names
 
 
-def _part(group: _Group, groups: Sequence[_Group], started: Sequence[FoundServer]) -> Part:
+def _part(
+    group: _Group, groups: Sequence[_Group], started: Sequence[FoundServer], probing: Sequence[str]
+) -> Part:
     starts = defaultdict(list)
     for start, server in zip(group.starts, started, strict=True):
         starts[start.machine.name].append(server)
     servers = list({server.name: server for server in started}.values())
     choice = _choice(group, groups) if len(groups) > 1 else None
-    return Part(name=group.name, choice=choice, servers=servers, starts=dict(starts))
+    return Part(
+        name=group.name,
+        choice=choice,
+        servers=servers,
+        starts=dict(starts),
+        needs_real_restarts=any(not choice or test in group.tests for test in probing),
+    )
 
 
 def _choice(group: _Group, groups: Sequence[_Group]) -> TestChoice:
-    """What discovery did not see goes with the first part of its file, or of its test."""
+    """An unseen test goes with those that start no server, or else with the file's first part."""
     other_tests = other_variants = None
-    if group is groups[0]:
+    if group is next((other for other in groups if not other.starts), groups[0]):
         other_tests = [t for other in groups for t in other.tests if t not in group.tests]
     siblings = [other for other in groups if other.variant and other.tests == group.tests]
     if siblings and group is siblings[0]:

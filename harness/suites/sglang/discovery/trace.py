@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -28,6 +29,7 @@ SCRATCH = "<tmp>"  # stands for a path that the file makes up as it runs
 UNKNOWN = "<unknown>"  # stands for a value that only a real run would have
 
 _CHILD = Path(__file__).with_name("child")
+_IN_ENGINE = _CHILD.parents[1] / "in_engine"  # which the child imports
 _ROOT, _PACKAGE = "<root>/", "<sglang>/"
 
 EventKind = Literal[
@@ -39,6 +41,7 @@ EventKind = Literal[
     "changes-class",  # a test has left something that a later one may need
     "changes-module",
     "compares-variants",  # a test has read what run_combined_tests returned
+    "probes-stopped-server",
     "read",
     "end",
 ]
@@ -51,13 +54,14 @@ class Event(msgspec.Struct, omit_defaults=True):
     argv: list[str] = []
     env: dict[str, str] = {}
     is_engine: bool = False
+    needs_a_shell: bool = False
     variant: str = ""
     variant_model: str = ""
 
 
 class Trace(msgspec.Struct):
     events: list[Event]
-    digests: dict[str, str]  # of the files that it read
+    digests: dict[str, str]  # of the files that it read, and the folders that it listed
 
     @property
     def is_complete(self) -> bool:
@@ -172,13 +176,16 @@ def _hide_secrets_in_reasons(trace: Trace, printed: Path) -> None:
 
 @cache
 def _digest_of(path: Path, *stamp: int) -> str:
+    if path.is_dir():
+        names = sorted(each.name for each in path.iterdir() if each.name != "__pycache__")
+        return _hash(os.fsencode("/".join(names)))
     return _hash(path.read_bytes())
 
 
 @cache
 def _own_digest() -> str:
     """Other stand-ins may give another answer."""
-    files = [*sorted(_CHILD.glob("*.py")), Path(__file__)]
+    files = [*sorted(_CHILD.glob("*.py")), *sorted(_IN_ENGINE.glob("*.py")), Path(__file__)]
     return _hash(b"".join(file.read_bytes() for file in files) + sys.version.encode())
 
 

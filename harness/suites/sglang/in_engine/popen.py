@@ -2,22 +2,26 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.suites.sglang.in_engine.commands import command_in
 from harness.suites.sglang.in_engine.selection import replace_everywhere
 
 SOCKET = "socket"
 POLL_INTERVAL_S = 0.1
 _KILL_COMMANDS = ("kill", "pkill", "killall")
 # With any other option, such as a pipe for its output, the test needs a real child.
-_PLAIN_OPTIONS = ("env", "cwd", "text", "bufsize", "start_new_session")
+_PLAIN_OPTIONS = ("env", "cwd", "text", "bufsize", "start_new_session", "shell")
+_AWAITS_READY = re.compile(r"popen_launch\w*_server")
 
 
 def socket_address(folder_descriptor: int) -> str:
@@ -52,6 +56,10 @@ class TakenProcess:
         self.args, self.pid = args, pid
         self.returncode: int | None = None
         self._harness, self._number = harness, number
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return subprocess.Popen
 
     def __enter__(self) -> "TakenProcess":
         return self
@@ -94,6 +102,10 @@ class TakenProcess:
             self.returncode = code
 
 
+def _callers() -> list[str]:
+    return [frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())]
+
+
 def hand_over_servers(harness: Harness) -> None:
     taken: dict[int, TakenProcess] = {}
     real_popen = subprocess.Popen
@@ -114,17 +126,19 @@ def hand_over_servers(harness: Harness) -> None:
     class Popen(real_popen):  # type: ignore[misc, valid-type]
         def __new__(cls, args: Any = None, *others: Any, **options: Any) -> Any:
             reply: dict[str, Any] = {}
-            if isinstance(args, list | tuple) and "sglang" in " ".join(map(str, args)):
+            argv, needs_a_shell = command_in(args, options.get("shell"))
+            if not needs_a_shell and "sglang" in " ".join(argv):
                 given = {name for name, value in options.items() if value}
                 env = os.environ if options.get("env") is None else options["env"]
                 reply = harness.ask(
                     "start",
-                    argv=list(map(os.fsdecode, args)),
+                    argv=argv,
                     env={os.fsdecode(name): os.fsdecode(value) for name, value in env.items()},
                     cwd=str(Path(options.get("cwd") or ".").absolute()),
                     needs_a_child=cls is not Popen
                     or any(others)
                     or bool(given - {*_PLAIN_OPTIONS}),
+                    awaits_ready=any(map(_AWAITS_READY.fullmatch, _callers())),
                 )
             if "server" in reply:
                 replace_everywhere("kill_process_tree", divert)
@@ -136,6 +150,8 @@ def hand_over_servers(harness: Harness) -> None:
 
         def __init__(self, args: Any, *others: Any, **options: Any) -> None:
             reply = self._harness_reply
+            if "error" in reply or "argv" in reply:
+                options.pop("shell", None)
             if "error" in reply:  # as a server that has exited, which ends the test's wait
                 super().__init__(["/bin/sh", "-c", "exit 1"], *others, **options)
                 self.wait()

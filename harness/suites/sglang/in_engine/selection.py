@@ -55,9 +55,10 @@ def select_tests(choice: Mapping[str, Any]) -> None:
     running = [""]
 
     def is_chosen(case: unittest.TestCase) -> bool:
+        names = {name_of(case), type(case).__name__}
         if choice["other_tests"] is None:
-            return name_of(case) in choice["tests"]
-        return name_of(case) not in choice["other_tests"]
+            return not names.isdisjoint(choice["tests"])
+        return names.isdisjoint(choice["other_tests"])
 
     def is_chosen_variant(settings: Any) -> bool:
         if running[0] not in choice["tests"]:

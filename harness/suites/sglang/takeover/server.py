@@ -17,6 +17,7 @@ from harness.serving.evidence import Evidence
 from harness.serving.failure import fail_attempt
 from harness.serving.given_command import GivenCommand, GivenServer
 from harness.serving.live_server import DEATH_NOTICE_S
+from harness.suites.sglang.takeover.reuse import is_same_command, stamps_of_inputs
 
 TICK_S = 0.05
 # No test provokes these through a request, so without a signal of its own they are faults.
@@ -41,12 +42,14 @@ class TakenServer:
     ) -> None:
         self.given, self.evidence = given, evidence
         self.log = LogFollower(evidence.folder / SERVER_LOG)
+        self.inputs = stamps_of_inputs(given)
         self.pid: int | None = None
         self.exit_code = -signal.SIGKILL.value  # unless it ends by itself
         self.ended_at: float | None = None
         self.host_error: InfrastructureError | None = None
         self.is_ready = False
         self.is_released = False  # the test is done with it
+        self.is_known_dead = False  # the test has been told its exit code
         self.was_signalled = False  # the test has sent a signal to one of its processes
         self.is_excused = False  # the test is ending it or its peers, so later trouble is no fault
         self._start, self._say, self._live = start, say, list[GivenServer]()
@@ -91,6 +94,10 @@ class TakenServer:
         if is_serving and self._live[0].running.watchdog.await_verdict(DEATH_NOTICE_S):
             self.wait_until(lambda: self.failure or self.is_excused)
 
+    def is_started_by(self, given: GivenCommand) -> bool:
+        """Whether that command would start the very same server."""
+        return is_same_command(self.given, given) and self.inputs == stamps_of_inputs(given)
+
     def flush_cache(self) -> bool:
         try:
             self._live[0].client.request("/flush_cache", {}, timeout=60)
@@ -132,12 +139,18 @@ class TakenServer:
     def _serve(self, server: GivenServer) -> None:
         (job,), watchdog = self._jobs(), server.running.watchdog
 
+        while not (job.exit_codes() or job.tree.command_pids or self._must_stop.is_set()):
+            time.sleep(TICK_S)
+        self.pid = min(job.tree.command_pids, default=None)
+
         def on_tick() -> None:
-            self.pid = self.pid or min(job.tree.command_pids, default=None)
             if self._must_stop.is_set() or (self.is_excused and watchdog.verdict):
                 raise _Cancelled
 
-        server.wait_until_ready(self._say, on_tick)
+        try:
+            server.wait_until_ready(self._say, on_tick)
+        finally:
+            self.exit_code = job.exit_codes().get(0, self.exit_code)
         self.is_ready = True
         is_over = False
         while not is_over:

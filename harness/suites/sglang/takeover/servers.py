@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from harness.core import secrets
+from harness.core.attempt_folders import SERVER_LOG
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.progress import ProgressFn
 from harness.core.registration import Launch
@@ -24,12 +25,13 @@ from harness.serving.resolved_launch import resolve
 from harness.suites.sglang.discovery.findings import FoundServer, Part
 from harness.suites.sglang.launches import as_launch, env_on, launch_on
 from harness.suites.sglang.registration import FileRegistration
+from harness.suites.sglang.takeover.reuse import is_same_command, was_changed_by_a_request
 from harness.suites.sglang.takeover.server import TakenServer
 
 # A file that goes on for this long after its only server has failed is retrying its requests.
 AFTERMATH_S = 120
-# SGLang's helpers set these for their own clients, and for a second try with the hub.
-_INCIDENTAL_VARIABLES = ("OPENAI_", "PYTEST_CURRENT_TEST", "HF_HUB_OFFLINE")
+# SGLang's combined tests pause for 20 s between two starts.
+MAX_KEPT_S = 60
 _WOULD_FAIL_AGAIN = ("gpu-oom", "kv-pool-too-small")
 
 Reply = dict[str, object]
@@ -64,7 +66,7 @@ class PartServers:
         self._kept: TakenServer | None = None  # the file has ended it, and will ask for it again
         self._memory_before = MemoryLevel([])
         self._starting, self._is_closed = threading.Lock(), False
-        self._worked_at = 0.0
+        self._worked_at = self._kept_at = 0.0
         self._host_error: InfrastructureError | None = None
 
     @property
@@ -72,7 +74,14 @@ class PartServers:
         errors = (server.host_error for server in self.servers)
         return next(filter(None, errors), self._host_error)
 
-    def start(self, argv: list[str], env: dict[str, str], cwd: str, needs_a_child: bool) -> Reply:
+    def start(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        needs_a_child: bool,
+        awaits_ready: bool,
+    ) -> Reply:
         """An empty reply lets the file run the command as it is."""
         if not (command := read_server_command(argv)):
             return {}
@@ -97,7 +106,7 @@ class PartServers:
             except InfrastructureError as error:
                 self._host_error = error
                 return {"error": True}
-        if command.role == "plain":  # the file's own limit on a start begins once we reply
+        if awaits_ready and command.role == "plain":  # its own limit begins once we reply
             server.wait_until(lambda: server.is_ready)
         server.wait_until(lambda: server.pid)
         return self._reply(server)
@@ -106,7 +115,8 @@ class PartServers:
         server = self.servers[number]
         if server is self._kept:
             return {"exit_code": -signal.SIGKILL}
-        return {"exit_code": server.exit_code if server.has_ended else None}
+        server.is_known_dead = server.has_ended
+        return {"exit_code": server.exit_code if server.is_known_dead else None}
 
     def stop(self, number: int) -> Reply:
         server = self.servers[number]
@@ -145,6 +155,11 @@ class PartServers:
                 return True
             if server.failure and watchdog.quiet_s > self._settings.patience_s:
                 server.stop()  # the file may be waiting for a reply that will never come
+        if (kept := self._kept) and time.monotonic() - self._kept_at > MAX_KEPT_S:
+            kept.is_excused = True
+            kept.stop()  # the file may be waiting for it to go
+        if any(map(self._is_awaited_in_vain, self.servers)):
+            return True
         last = self.servers[-1] if self.servers else None
         if not last or not last.failure or last.is_released or not last.is_ready or self._living():
             return False
@@ -172,10 +187,18 @@ class PartServers:
         """The first, unless it is a start that went well on a second try."""
         for number, server in enumerate(self.servers):
             later = (each for each in self.servers[number + 1 :] if each.is_ready)
-            is_made_good = any(_is_same(server.given, each.given) for each in later)
+            is_made_good = any(is_same_command(server.given, each.given) for each in later)
             if server.failure and (server.is_ready or not is_made_good):
                 return server
         return None
+
+    def _is_awaited_in_vain(self, server: TakenServer) -> bool:
+        """Its start has failed, and the file waits for it without ever asking whether it lives."""
+        is_unnoticed = bool(server.pid) and not (server.is_known_dead or server.is_released)
+        if not (server.failure and server.ended_at and is_unnoticed) or server.is_ready:
+            return False
+        is_last = server is self.servers[-1] or server.given.server.role != "plain"
+        return is_last and time.monotonic() - server.ended_at > self._settings.patience_s
 
     def _start(self, given: GivenCommand, launch: Launch) -> TakenServer:
         options, engine = self._settings.options, self._settings.engine
@@ -198,7 +221,7 @@ class PartServers:
         return server
 
     def _reply(self, server: TakenServer) -> Reply:
-        if server.has_ended or not server.pid:
+        if not server.pid:
             return {"error": True}
         return {"server": self.servers.index(server), "pid": server.pid}
 
@@ -209,14 +232,18 @@ class PartServers:
         server.look_once_more()
         server.is_released = True
         is_sound = server.is_ready and not (server.failure or server.was_signalled)
-        if is_sound and self._living() == [server] and self._is_asked_for_again():
-            self._kept = server
+        is_wanted = self._living() == [server] and self._is_asked_for_again()
+        log = server.evidence.folder / SERVER_LOG
+        if is_sound and is_wanted and not was_changed_by_a_request(log):
+            self._kept, self._kept_at = server, time.monotonic()
             return True
         self._excuse_all()
         return False
 
     def _is_asked_for_again(self) -> bool:
         """Only discovery can know. A server that is kept in vain would hold the GPUs."""
+        if self._settings.part.needs_real_restarts:
+            return False
         expected, done = self._expected_starts, self.starts
         return 0 < done < len(expected) and expected[done] is expected[done - 1]
 
@@ -224,8 +251,8 @@ class PartServers:
         if not (server := self._kept):
             return None
         server.look_once_more()
-        is_sound = not server.failure and not server.has_ended
-        if is_sound and _is_same(server.given, given) and server.flush_cache():
+        is_sound = not (server.failure or server.has_ended or server.is_excused)
+        if is_sound and server.is_started_by(given) and server.flush_cache():
             self._say("the file asks for the same server again, so its cache is flushed instead")
             self._kept, server.is_released = None, False
             return server
@@ -258,7 +285,7 @@ class PartServers:
     def _has_failed_for_memory(self, given: GivenCommand) -> bool:
         for server in self.servers:
             is_hopeless = server.failure and server.failure.category in _WOULD_FAIL_AGAIN
-            if is_hopeless and not server.is_ready and _is_same(server.given, given):
+            if is_hopeless and not server.is_ready and server.is_started_by(given):
                 self._say("the same server has just failed to start, so it is not tried again")
                 return True
         return False
@@ -280,11 +307,3 @@ class PartServers:
         name = alike[0].name if len({s.name for s in alike}) == 1 else part.name
         own = {k: v for k, v in given.env.items() if self._file_env.get(k) != v}
         return as_launch(name, command, env_on(runner, own, file), file, [runner.name])
-
-
-def _is_same(first: GivenCommand, second: GivenCommand) -> bool:
-    def essence(given: GivenCommand) -> object:
-        env = {k: v for k, v in given.env.items() if not k.startswith(_INCIDENTAL_VARIABLES)}
-        return given.argv, given.cwd, env
-
-    return essence(first) == essence(second)

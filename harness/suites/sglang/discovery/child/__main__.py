@@ -36,7 +36,7 @@ def main() -> None:
         request["package"] and Path(request["package"]), Bytecode(Path(request["bytecode"]))
     )
     readable = [*request["readable"], request["bytecode"], sysconfig.get_path("stdlib"), *sys.path]
-    enter_sandbox(list(map(Path, readable)), recorder.note_read, request["cpu_s"])
+    enter_sandbox(list(map(Path, readable)), recorder, request["cpu_s"])
     clock.install()
     take_turns()
     random.seed(0)

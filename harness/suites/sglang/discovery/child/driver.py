@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from harness.suites.sglang.discovery.child.clock import MODULE_CPU_S, STEP_CPU_S, Clock
 from harness.suites.sglang.discovery.child.recorder import Recorder
+from harness.suites.sglang.discovery.child.shared_state import SharedState
 from harness.suites.sglang.discovery.child.stubs import ANSWERS, Stub
 from harness.suites.sglang.discovery.child.tolerant import NAMES, compile_tolerantly
 from harness.suites.sglang.in_engine.selection import (
@@ -35,6 +36,7 @@ class Driver:
     def __init__(self, recorder: Recorder, clock: Clock) -> None:
         self._recorder, self._clock = recorder, clock
         self._module = ModuleType("__main__")
+        self._shared = SharedState(recorder, self._module)
 
     def run_file(self, path: Path) -> None:
         """As `python3 FILE` would."""
@@ -43,6 +45,7 @@ class Driver:
         program: Any = unittest.TestProgram
         program.runTests = lambda started: self._run_unittest(started.test)
         ANSWERS["main"] = self._run_pytest
+        self._shared.watch_files()
         namespace = vars(self._module)
         namespace.update(NAMES, __file__=str(path))
         sys.modules["__main__"], sys.argv = self._module, [str(path)]
@@ -71,7 +74,7 @@ class Driver:
     def _step(self, test: str, step: Callable[..., object], *args: object) -> bool:
         is_slow = time.process_time() > MAX_CPU_S_BEFORE_A_START
         is_slow |= self._clock.ended_steps >= MAX_ENDED_STEPS_BEFORE_A_START
-        if is_slow and not self._recorder.has_seen_a_start:
+        if is_slow and not self._recorder.starts:
             self._recorder.emit("error", text="its tests are too slow, and none started a server")
             self.finish()
         self._recorder.test = test
@@ -86,23 +89,18 @@ class Driver:
         wrap_combined_tests(self._one_variant_at_a_time)
         if self._step("", getattr(self._module, "setUpModule", lambda: None)):
             for cls, of_class in groupby(cases, type):
-                env, before = dict(os.environ), _state_of(vars(self._module))
-                self._run_class(cls, list(of_class))
-                if _state_of(vars(self._module)) != before:
-                    self._recorder.emit("changes-module")
-                os.environ.clear()  # as it would be for a class that runs alone
-                os.environ.update(env)
+                self._recorder.test = cls.__name__
+                if self.attempt(_obey_skip, cls):
+                    with self._shared.around_class(cls):
+                        self._run_class(cls, list(of_class))
         self._recorder.test = ""
 
     def _run_class(self, cls: type[unittest.TestCase], cases: list[unittest.TestCase]) -> None:
-        self._recorder.test = cls.__name__
-        if not self.attempt(_obey_skip, cls) or not self._step(cls.__name__, cls.setUpClass):
+        if not self._step(cls.__name__, cls.setUpClass):
             return
         for case in cases:
-            before = _state_of(vars(cls))
-            self._step(name_of(case), self._run_case, case)
-            if _state_of(vars(cls)) != before:
-                self._recorder.emit("changes-class")
+            with self._shared.around_test(cls):
+                self._step(name_of(case), self._run_case, case)
         self._step(cls.__name__, cls.tearDownClass)
         self._step(cls.__name__, cls.doClassCleanups)
 
@@ -115,7 +113,7 @@ class Driver:
 
     def _one_variant_at_a_time(
         self, run: Callable[[list[Any]], object], models: list[Any]
-    ) -> dict[str, object]:
+    ) -> object:
         recorder = self._recorder
         for model in models:
             recorder.variant, recorder.variant_model = variant_key(model), str(model.model_path)
@@ -123,12 +121,11 @@ class Driver:
             self.attempt(run, [model])
         recorder.variant = recorder.variant_model = ""
 
-        class Results(dict[str, object]):
-            def __getitem__(self, key: str) -> object:
-                recorder.emit("compares-variants")
-                return Stub()
+        def look_into(results: object, *key: object) -> Stub:
+            recorder.emit("compares-variants")
+            return Stub()
 
-        return Results()
+        return type("Results", (Stub,), {"__getitem__": look_into, "__getattr__": look_into})()
 
     def _run_pytest(self, args: object = None, *others: object, **options: object) -> int:
         if self._module.__file__ not in (args if isinstance(args, list) else ()):
@@ -163,13 +160,3 @@ class Driver:
 def _obey_skip(decorated: object) -> None:
     if getattr(decorated, "__unittest_skip__", False):
         raise unittest.SkipTest(getattr(decorated, "__unittest_skip_why__", ""))
-
-
-def _state_of(namespace: Any) -> dict[str, tuple[int, int]]:
-    """Enough to tell that a test has left something there for a later one."""
-    state = {}
-    for name, value in namespace.items():
-        size = len(value) if isinstance(value, list | dict | set) else 0
-        if not name.startswith(("__", "_class_cleanups")):
-            state[name] = id(value), size
-    return state

@@ -27,6 +27,11 @@ def answer_as(gpus: int, capability: int, recorder: Recorder, attempt: Callable[
         attempt(target, *args, **(kwargs or {}))
         return Stub()
 
+    def request(*args: object, **options: object) -> Stub:
+        if args and str(args[0]).startswith("http"):
+            recorder.note_probe()
+        return Stub()
+
     def is_set(name: str, default: str = "") -> bool:
         return os.environ.get(name, default).lower() in ("1", "true")
 
@@ -34,6 +39,9 @@ def answer_as(gpus: int, capability: int, recorder: Recorder, attempt: Callable[
         {
             "Engine|Runtime": recorder.start_engine,
             "launch_server": lambda server_args: recorder.start_engine(server_args=server_args),
+            "kill_process_tree": recorder.note_stop,
+            "pid_exists|is_running|connect|connect_ex|create_connection": recorder.note_probe,
+            "get|post|urlopen": request,
             "spawn": spawn,
             "Process": process,
             "retry": lambda step, *args, **options: step(),

@@ -3,16 +3,15 @@
 import io
 import json
 import os
-import shlex
 import subprocess
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TextIO
 
 from harness.suites.sglang.discovery.child.stubs import Stub
+from harness.suites.sglang.in_engine.commands import command_in
 
 # SGLang's helpers set these for their own clients and waits.
-_INCIDENTAL_VARIABLES = ("OPENAI_", "SGLANG_WAIT_PORT_TIMEOUT")
+INCIDENTAL_VARIABLES = ("OPENAI_", "SGLANG_WAIT_PORT_TIMEOUT")
 
 
 class Recorder:
@@ -21,7 +20,8 @@ class Recorder:
     def __init__(self, output: TextIO) -> None:
         self.test = ""  # CLASS in its set-up, CLASS.METHOD in a test, and empty at the top level
         self.variant = self.variant_model = ""
-        self.has_seen_a_start = False
+        self.starts = 0
+        self.is_serving = False  # it has started a server, and has ended no process since
         self._output, self._base_env = output, dict(os.environ)
         self._read_files: set[str] = set()
 
@@ -33,6 +33,21 @@ class Recorder:
         if path not in self._read_files:
             self._read_files.add(path)
             self.emit("read", text=path)
+
+    def note_stop(self, *args: object, **options: object) -> None:
+        self.is_serving = False
+
+    def note_signal(self, pid: object, number: object, *others: object) -> None:
+        if number == 0:
+            self.note_probe()
+        else:
+            self.note_stop()
+
+    def note_probe(self, *args: object, **options: object) -> Stub:
+        """The file asks about a process or a port."""
+        if self.starts and not self.is_serving:
+            self.emit("probes-stopped-server")
+        return Stub()
 
     def start_engine(self, *args: object, **options: object) -> Stub:
         argv = ["python3", "-m", "sglang.launch_server"]
@@ -55,11 +70,9 @@ class Recorder:
         class Popen(Stub):
             def __init__(self, args: Any, *others: object, **options: Any) -> None:
                 super().__init__()
-                argv = shlex.split(args) if isinstance(args, str) else list(map(str, args))
-                if argv[1:2] == ["-c"] and Path(argv[0]).name in ("sh", "bash"):
-                    argv = shlex.split(argv[2])
+                argv, needs_a_shell = command_in(args, options.get("shell"))
                 if "sglang" in " ".join(argv):
-                    recorder._record(argv, options.get("env"), is_engine=False)
+                    recorder._record(argv, options.get("env"), needs_a_shell=needs_a_shell)
                 is_text = options.get("text") or options.get("universal_newlines")
                 self._pipe = io.StringIO if is_text else io.BytesIO
                 self.args, self.stdout, self.stderr = args, self._pipe(), self._pipe()
@@ -72,6 +85,11 @@ class Recorder:
                 self._exit_code = 0  # subprocess.run waits for it
                 return self
 
+            def terminate(self, *number: object) -> None:
+                recorder.note_stop()
+
+            kill = send_signal = terminate
+
             def poll(self) -> int | None:
                 return self._exit_code
 
@@ -83,12 +101,13 @@ class Recorder:
 
         subprocess.Popen = Popen  # type: ignore[misc, assignment]
 
-    def _record(self, argv: list[str], env: Mapping[str, Any] | None, is_engine: bool) -> None:
+    def _record(self, argv: list[str], env: Mapping[str, Any] | None, **facts: bool) -> None:
         added = {
             str(name): str(value)
             for name, value in (env or os.environ).items()
-            if self._base_env.get(name) != value and not str(name).startswith(_INCIDENTAL_VARIABLES)
+            if self._base_env.get(name) != value and not str(name).startswith(INCIDENTAL_VARIABLES)
         }
-        self.has_seen_a_start = True
+        self.starts += 1
+        self.is_serving |= "--port" in argv
         where = {"variant": self.variant, "variant_model": self.variant_model}
-        self.emit("start", argv=argv, env=added, is_engine=is_engine, **where)
+        self.emit("start", argv=argv, env=added, **facts, **where)

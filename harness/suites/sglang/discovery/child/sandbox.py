@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.suites.sglang.discovery.child.recorder import Recorder
 from harness.suites.sglang.discovery.child.stubs import Stub
 
 MAX_MEMORY_BYTES = 4 << 30
@@ -39,13 +40,13 @@ _EVENTS_THAT_CHANGE_FILES = {f"os.{name}" for name in _CHANGES_FILES}
 _DEVICES = (os.devnull, "/dev/urandom")
 
 
-def enter_sandbox(readable: Sequence[Path], on_read: Callable[[str], None], cpu_s: int) -> None:
+def enter_sandbox(readable: Sequence[Path], recorder: Recorder, cpu_s: int) -> None:
     """It may write only in the current folder, and read only there and in `readable`."""
     _restrict_process(cpu_s)
-    files = _FileGuard(Path.cwd(), readable, on_read)
+    files = _FileGuard(Path.cwd(), readable, recorder.note_read)
     files.divert_writes()
     # Their clean-up must seem to work, or the launches after it would not be reached.
-    os.kill = os.killpg = signal.pidfd_send_signal = lambda *args: None
+    os.kill = os.killpg = signal.pidfd_send_signal = recorder.note_signal
     os.system = lambda command: 0
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -90,6 +91,8 @@ class _FileGuard:
     def allows(self, event: str, args: tuple[Any, ...]) -> bool:
         if event in _EVENTS_THAT_CHANGE_FILES:
             return self._are_all_ours(args)
+        if event in ("os.listdir", "os.scandir"):
+            self._note_listing(args[0])
         if event != "open" or args[0] in _DEVICES or self._is_ours(args[0]):
             return True
         path = os.path.realpath(os.fsdecode(args[0]))
@@ -111,6 +114,12 @@ class _FileGuard:
             return real_open(file, mode, *args, **options)
 
         builtins.open = io.open = diverted_open
+
+    def _note_listing(self, folder: Any) -> None:
+        """A file may make a variant of each config in a folder. Imports list folders too."""
+        is_an_import = "importlib" in sys._getframe(3).f_code.co_filename
+        if not is_an_import and isinstance(folder, str | os.PathLike):
+            self._on_read(os.path.realpath(folder))
 
     def _only_in_scratch(self, change: Callable[..., object]) -> Callable[..., object]:
         def guarded(*args: Any, **options: Any) -> object:
