@@ -236,7 +236,7 @@ def test_tests_that_discovery_did_not_see_or_that_need_no_server_still_run(box):
                 print("plain has run")
 
         if os.environ.get("ONLY_FOR_REAL"):
-            class TestHidden(unittest.TestCase):
+            class TestUnseen(unittest.TestCase):
                 def test_it(self):
                     self.fail("hidden has run")
     """

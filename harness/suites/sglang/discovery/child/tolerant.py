@@ -12,7 +12,7 @@ NAMES = {"__stub__": Stub, "__skip__": unittest.SkipTest}
 
 def compile_tolerantly(source: bytes, path: str) -> CodeType:
     tree = ast.fix_missing_locations(_Tolerant().visit(ast.parse(source)))
-    return compile(tree, path, "exec", optimize=1)  # without its `assert` statements
+    return compile(tree, path, "exec", optimize=1)
 
 
 class _Tolerant(ast.NodeTransformer):
@@ -31,6 +31,10 @@ class _Tolerant(ast.NodeTransformer):
         if isinstance(node.value, ast.Constant):  # a docstring may stand before `from __future__`
             return node
         return _or_else(node, ast.Pass())
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        """What it looks at counts, and its outcome does not."""
+        return _or_else(ast.copy_location(ast.Expr(node.test), node), ast.Pass())
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         return _or_else(node, ast.Return(_stub()))
