@@ -3,6 +3,7 @@
 import builtins
 import io
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, ModuleType
@@ -71,6 +72,8 @@ class SharedState:
         return [_state_of(vars(owner)) for owner in (self._module, *_bases_of(cls)[1:])]
 
     def _note_use(self, path: str) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return  # it may be left over from an earlier test
         writer, test = self._writers.get(path, ""), self._recorder.test
         self._looked_for.add((test, path))
         if writer and test and writer != test:
