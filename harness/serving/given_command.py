@@ -22,7 +22,7 @@ from harness.serving.job_spec import traits_of
 from harness.serving.modes.real import with_fraction
 from harness.serving.plan import Plan
 from harness.serving.readiness import is_listened_on
-from harness.serving.recorder import Recorder
+from harness.serving.recorder import EvidenceRecorder
 from harness.serving.resolved_launch import ResolvedLaunch
 from harness.serving.start_up import start_up
 
@@ -149,6 +149,6 @@ def start_given(
         deadline = time.monotonic() + PORT_WAIT_S
         while is_listened_on(given.host, given.port) and time.monotonic() < deadline:
             time.sleep(0.1)
-        recorder = Recorder(plan, evidence, client.url)
+        recorder = EvidenceRecorder(plan, evidence, client.url)
         with run_job(spec, options, evidence.folder, say, recorder) as running:
             yield GivenServer(running, client, resolved, evidence)

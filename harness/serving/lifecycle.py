@@ -10,7 +10,7 @@ from harness.serving.evidence import Evidence
 from harness.serving.job_spec import job_spec_for
 from harness.serving.live_server import LiveServer
 from harness.serving.planning import make_plan
-from harness.serving.recorder import Recorder, url_of
+from harness.serving.recorder import EvidenceRecorder, url_of
 from harness.serving.resolved_launch import ResolvedLaunch
 from harness.serving.start_up import start_up
 
@@ -22,7 +22,7 @@ def serve(resolved: ResolvedLaunch, evidence: Evidence, say: ProgressFn) -> Iter
         plan = make_plan(resolved, say)
         for remark in plan.remarks:
             say(remark)
-        spec, recorder = job_spec_for(plan, resolved), Recorder(plan, evidence)
+        spec, recorder = job_spec_for(plan, resolved), EvidenceRecorder(plan, evidence)
         with run_job(spec, options, evidence.folder, say, recorder) as running:
             head, watchdog = running.leases[0], running.watchdog
             client = Client(url_of(head), plan.api_key)

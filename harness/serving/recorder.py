@@ -13,7 +13,7 @@ from harness.serving.plan import Plan
 
 
 @dataclass
-class Recorder(JobObserver):
+class EvidenceRecorder(JobObserver):
     plan: Plan
     evidence: Evidence
     url: str | None = None  # unless the lease decides it

@@ -18,7 +18,7 @@ from harness.suites.sglang.tree import SglangTree, scan
 if TYPE_CHECKING:
     from harness.runtime.options import RunOptions
     from harness.suites.plugin.embedded import Collected
-    from harness.suites.sglang.discovery.findings import Findings
+    from harness.suites.sglang.discovery.findings import FileFindings
     from harness.suites.sglang.parts import FilePart
 
 
@@ -93,7 +93,7 @@ class Catalog:
         return list(by_file.values())
 
     @cached_property
-    def findings(self) -> Mapping[str, "Findings"]:
+    def findings(self) -> Mapping[str, "FileFindings"]:
         """Of each selected file that is enabled. This runs the files, against stand-ins."""
         if not (files := [file.file for file in self.sglang_files if file.disabled is None]):
             return {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.core.errors import InputError, suggest
-from harness.suites.sglang.discovery.findings import Findings, FoundServer, Part
+from harness.suites.sglang.discovery.findings import FileFindings, FoundServer, Part
 from harness.suites.sglang.registration import FileRegistration
 
 # Of the time of one server's tests.
@@ -16,7 +16,7 @@ class FilePart:
     """One part of a file, or with no `part` the whole file, as a black box."""
 
     registration: FileRegistration
-    findings: Findings = field(default_factory=Findings)
+    findings: FileFindings = field(default_factory=FileFindings)
     part: Part | None = None
     servers: Sequence[FoundServer] = ()  # those of the part that were selected
 
@@ -42,7 +42,7 @@ class FilePart:
 
 def select_parts(
     registration: FileRegistration,
-    findings: Findings,
+    findings: FileFindings,
     selectors: Sequence[str],
     variants: Sequence[str],
 ) -> list[FilePart]:
@@ -68,7 +68,7 @@ def select_parts(
     return selected
 
 
-def _check_names_something(selector: str, file: str, findings: Findings) -> None:
+def _check_names_something(selector: str, file: str, findings: FileFindings) -> None:
     if not findings.parts:
         raise InputError(f"{file} has no [{selector}], and must run whole: {findings.why_none}")
     known = {name for part in findings.parts for name in _names_of_part(part)}

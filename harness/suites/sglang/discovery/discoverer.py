@@ -11,7 +11,7 @@ from harness.core.errors import InputError
 from harness.core.runner import Runner
 from harness.suites.sglang.discovery.candidates import Candidates
 from harness.suites.sglang.discovery.child.bytecode import Bytecode
-from harness.suites.sglang.discovery.findings import Findings
+from harness.suites.sglang.discovery.findings import FileFindings
 from harness.suites.sglang.discovery.machines import Machine, MachineFinder
 from harness.suites.sglang.discovery.splitting import split
 from harness.suites.sglang.discovery.trace import TIME_LIMIT_S, Trace, Tracer
@@ -32,7 +32,7 @@ def discover(
     files: Iterable[str],
     runners: Mapping[str, Runner],
     find_installed: Callable[[], Path | None],
-) -> dict[str, Findings]:
+) -> dict[str, FileFindings]:
     """`find_installed` gives the folder of an SGLang, for a tree that has none of its own."""
     sources = {file: tree.sources[file] for file in files}
     package: Path | None = tree.root / "python/sglang"
@@ -43,13 +43,13 @@ def discover(
     found, wanted = {}, {}
     for file, source in sources.items():
         if not package and b"sglang.test" in source:
-            found[file] = Findings(why_none=_NO_LIBRARY)
+            found[file] = FileFindings(why_none=_NO_LIBRARY)
         elif not candidates.may_start_a_server(source, tree.root / file):
-            found[file] = Findings(why_none=NAMES_NO_SERVER)
+            found[file] = FileFindings(why_none=NAMES_NO_SERVER)
         elif machines := _machines_of(file, source, finder):
             wanted[file] = machines
         else:
-            found[file] = Findings(why_none=FOR_ANOTHER_BACKEND)
+            found[file] = FileFindings(why_none=FOR_ANOTHER_BACKEND)
     if wanted:
         with TemporaryDirectory(prefix="moe-harness-", ignore_cleanup_errors=True) as folder:
             found |= _trace_all(Tracer(tree.root, package, Bytecode(Path(folder))), wanted)
@@ -76,8 +76,8 @@ def _machines_of(
 
 def _trace_all(
     tracer: Tracer, wanted: Mapping[str, Sequence[tuple[Machine, FileRegistration]]]
-) -> dict[str, Findings]:
-    def find(file: str) -> Findings:
+) -> dict[str, FileFindings]:
+    def find(file: str) -> FileFindings:
         traces = []
         for machine, registration in wanted[file]:
             gpu_name = machine.runner.gpu_name if machine.runner else ""
@@ -85,8 +85,8 @@ def _trace_all(
             traces.append((machine, tracer.trace(file, machine, env)))
         if parts := split(file, traces):
             names = dict.fromkeys(name for _, trace in traces for name in trace.digests)
-            return Findings(parts, files_read=list(map(tracer.path_of, names)))
-        return Findings(why_none=_why_none(traces[0][1]))
+            return FileFindings(parts, files_read=list(map(tracer.path_of, names)))
+        return FileFindings(why_none=_why_none(traces[0][1]))
 
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_WORKERS))
     try:

@@ -58,7 +58,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Findings:
+class FileFindings:
     parts: Sequence[Part] = ()
     why_none: str = ""
     files_read: Sequence[Path] = ()

@@ -15,7 +15,7 @@ from harness.suites.sglang.discovery.child.bytecode import Bytecode
 from harness.suites.sglang.discovery.child.clock import Clock
 from harness.suites.sglang.discovery.child.driver import Driver
 from harness.suites.sglang.discovery.child.machine import answer_as
-from harness.suites.sglang.discovery.child.recorder import Recorder
+from harness.suites.sglang.discovery.child.recorder import TraceRecorder
 from harness.suites.sglang.discovery.child.sandbox import enter_sandbox
 from harness.suites.sglang.discovery.child.stubs import stub_imports
 from harness.suites.sglang.discovery.child.threads import take_turns
@@ -26,7 +26,7 @@ def main() -> None:
     sys.dont_write_bytecode = True
     gc.set_threshold(50_000)  # most of its short life goes on imports
     request = json.load(sys.stdin)
-    recorder, clock = Recorder(os.fdopen(os.dup(1), "w")), Clock()
+    recorder, clock = TraceRecorder(os.fdopen(os.dup(1), "w")), Clock()
     for descriptor in (1, 2):
         os.dup2(os.open(request["output"], os.O_WRONLY | os.O_APPEND), descriptor)
     driver = Driver(recorder, clock)

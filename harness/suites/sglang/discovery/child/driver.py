@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from harness.suites.sglang.discovery.child.clock import MODULE_CPU_S, STEP_CPU_S, Clock
-from harness.suites.sglang.discovery.child.recorder import Recorder
+from harness.suites.sglang.discovery.child.recorder import TraceRecorder
 from harness.suites.sglang.discovery.child.shared_state import SharedState
 from harness.suites.sglang.discovery.child.stubs import ANSWERS, Stub
 from harness.suites.sglang.discovery.child.tolerant import NAMES, compile_tolerantly
@@ -33,7 +33,7 @@ MAX_ENDED_STEPS_BEFORE_A_START = 2
 
 
 class Driver:
-    def __init__(self, recorder: Recorder, clock: Clock) -> None:
+    def __init__(self, recorder: TraceRecorder, clock: Clock) -> None:
         self._recorder, self._clock = recorder, clock
         self._module = ModuleType("__main__")
         self._shared = SharedState(recorder, self._module)

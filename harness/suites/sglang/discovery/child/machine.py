@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from harness.suites.sglang.discovery.child.recorder import Recorder
+from harness.suites.sglang.discovery.child.recorder import TraceRecorder
 from harness.suites.sglang.discovery.child.stubs import ANSWERS, Stub
 
 
-def answer_as(gpus: int, capability: int, recorder: Recorder, attempt: Callable[..., bool]) -> None:
+def answer_as(
+    gpus: int, capability: int, recorder: TraceRecorder, attempt: Callable[..., bool]
+) -> None:
     """`capability` is as in sm_90. `attempt` calls a function, and survives its failure."""
 
     def spawn(

@@ -14,7 +14,7 @@ from harness.suites.sglang.in_engine.commands import command_in
 INCIDENTAL_VARIABLES = ("OPENAI_", "SGLANG_WAIT_PORT_TIMEOUT")
 
 
-class Recorder:
+class TraceRecorder:
     """Each event is written at once, so that a file which is cut short still yields its first."""
 
     def __init__(self, output: TextIO) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.suites.sglang.discovery.child.recorder import Recorder
+from harness.suites.sglang.discovery.child.recorder import TraceRecorder
 from harness.suites.sglang.discovery.child.stubs import Stub
 
 MAX_MEMORY_BYTES = 4 << 30
@@ -40,7 +40,7 @@ _EVENTS_THAT_CHANGE_FILES = {f"os.{name}" for name in _CHANGES_FILES}
 _DEVICES = (os.devnull, "/dev/urandom")
 
 
-def enter_sandbox(readable: Sequence[Path], recorder: Recorder, cpu_s: int) -> None:
+def enter_sandbox(readable: Sequence[Path], recorder: TraceRecorder, cpu_s: int) -> None:
     """It may write only in the current folder, and read only there and in `readable`."""
     _restrict_process(cpu_s)
     files = _FileGuard(Path.cwd(), readable, recorder.note_read)

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from types import CodeType, ModuleType
 from typing import Any
 
-from harness.suites.sglang.discovery.child.recorder import INCIDENTAL_VARIABLES, Recorder
+from harness.suites.sglang.discovery.child.recorder import INCIDENTAL_VARIABLES, TraceRecorder
 
 _MAX_DEPTH = 2
 _OF_UNITTEST = ("_class_cleanups", "_classSetupFailed", "tearDown_exceptions")
 
 
 class SharedState:
-    def __init__(self, recorder: Recorder, module: ModuleType) -> None:
+    def __init__(self, recorder: TraceRecorder, module: ModuleType) -> None:
         self._recorder, self._module = recorder, module
         self._writers: dict[str, str] = {}  # the test that last wrote each file
         self._set_on: dict[str, set[str]] = {}  # the attributes that each class has set on itself
