@@ -9,6 +9,7 @@ from harness.suites.sglang.takeover.reuse import was_changed_by_a_request
         ("POST /generate", False),
         ("POST /v1/chat/completions", False),
         ("POST /start_profile", False),
+        ("POST /freeze_gc", False),
         ("GET /server_info", False),
         ("POST /update_weights_from_disk", True),
         ("POST /load_lora_adapter", True),

@@ -11,8 +11,10 @@ MAX_FILES_IN_A_FOLDER = 10_000
 # SGLang's helpers set these for their own clients, and for a second try with the hub.
 _INCIDENTAL_VARIABLES = ("OPENAI_", "PYTEST_CURRENT_TEST", "HF_HUB_OFFLINE")
 # A request, such as for new weights or an adapter, that a flush of the cache may not undo.
+# SGLang sends itself freeze_gc at the end of its warm-up.
 _LASTING_REQUEST = re.compile(
-    rb'"(PUT|DELETE|POST) /(?!generate|v1/|flush_cache|health|encode|classify|st(art|op)_profile)'
+    rb'"(PUT|DELETE|POST) /(?!generate|v1/|health|encode|classify'
+    rb"|flush_cache|freeze_gc|st(art|op)_profile)"
 )
 
 
