@@ -51,6 +51,24 @@ def test_a_failed_start_fails_its_variant_and_is_not_repeated(box, workers):
     assert len(box.starts()) == 2
 
 
+@pytest.mark.parametrize(
+    ("error", "category", "rank"),
+    [
+        ("no such chat template", "unknown", None),
+        ("Rank 2 scheduler died during initialization (exit code: -9).", "rank-died", 2),
+    ],
+)
+def test_processes_that_a_failing_launcher_kills_are_not_blamed(box, error, category, rank):
+    box.env["FAKE_ERROR"] = error
+    box.register("Variant(tp=2, args=['--with-ranks', '--fault=gives-up'])")
+    box.run("run", code=1)
+
+    (result,) = box.results().values()
+    assert (result["diagnosis"]["category"], result["diagnosis"]["rank"]) == (category, rank)
+    assert error in result["details"]
+    assert box.attempts()[0]["suspects"] == []
+
+
 def test_ready_means_a_token_and_does_not_need_the_ready_line(box):
     faults = ("quiet", "mute", "slow")
     box.register(", ".join(f"Variant(name='{f}', args=['--fault={f}'])" for f in faults))

@@ -26,6 +26,7 @@ from harness.runtime.watchdog.suspects import find_suspects
 
 HANGS = ("stall", "collective-timeout", "scheduler-watchdog", "ep-timeout")
 RECENT_S = 30
+LAUNCHER_EXIT_S = 20
 
 
 @dataclass
@@ -65,6 +66,7 @@ class FailureAnalysis:
         if sign.note:
             self.note(sign.note)
         if sign.kind == "failure":
+            self._await_launchers_error()
             reading = self._read()
             dead = self._silent_death(reading)
             # Python's code for an uncaught exception, whose traceback need not name the rank.
@@ -90,6 +92,14 @@ class FailureAnalysis:
         """Take the snapshot, if the verdict did not need it."""
         if not self._has_snapshot:
             self._take_snapshot()
+
+    def _await_launchers_error(self) -> None:
+        """A launcher that fails kills its ranks and waits for them, and only then says why."""
+        is_giving_up = any(member.is_killed_with_tree for member in self.job.census().dead)
+        if self.layout and is_giving_up and not _is_decisive(self._read().cause):
+            deadline = time.monotonic() + LAUNCHER_EXIT_S
+            while not self.job.exit_codes() and time.monotonic() < deadline:
+                time.sleep(0.05)
 
     def _examine_hang(self, sign: Sign) -> Verdict:
         job_snapshot = self._take_snapshot()
@@ -130,6 +140,7 @@ class FailureAnalysis:
             member
             for member in self.job.census().dead
             if time.monotonic() - (member.died_at or 0) < RECENT_S
+            and not member.is_killed_with_tree
             and member.label not in reading.diagnosis.reported_by
             and (
                 member.is_vital or member.exit_code or (member.exit_code is None and has_complaints)

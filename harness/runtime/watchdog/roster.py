@@ -29,6 +29,8 @@ class Member:
     is_launcher: bool = False  # SGLang's, in a job that may be more than a server
     is_command: bool = False  # one that the harness started itself
     is_spawned: bool = False  # by multiprocessing, as ranks are
+    is_resource_tracker: bool = False  # multiprocessing's
+    is_killed_with_tree: bool = False  # with all the children of an ancestor, so it is no cause
     label: str | None = None
     state: str = psutil.STATUS_RUNNING
     stopped_at: float | None = None
@@ -81,7 +83,8 @@ class Roster:
         if is_refresh:  # a walk of all /proc
             self._refreshed_at = now
             self._discover()
-        for pid, member in list(self.living.items()):
+        members = dict(self.living)
+        for pid, member in members.items():
             try:
                 # Unlike status(), this notices that another process has taken over the id.
                 if is_refresh and not self._processes[pid].is_running():
@@ -102,6 +105,10 @@ class Roster:
                 member.died_at, member.exit_code = now, _exit_code_of_zombie(pid)
                 if member.is_vital or member.label:
                     self.dead.append(member)
+        for member in members.values():
+            # It ignores SIGTERM and outlives its siblings, unless kill_process_tree takes them all.
+            if member.is_resource_tracker and member.died_at:
+                _mark_descendants(member.parent_pid, members)
         return Census(list(self.living.values()), list(self.dead))
 
     def _discover(self) -> None:
@@ -113,11 +120,12 @@ class Roster:
                 if not member.is_vital:  # again and again, since it may have called exec
                     member.name = process.name()
                     command = " ".join(process.cmdline())
-                    is_helper = "resource_tracker" in command
+                    member.is_resource_tracker |= "multiprocessing.resource_tracker" in command
                     member.is_spawned = "multiprocessing.spawn" in command
                     member.is_launcher = _LAUNCHER.match(command) is not None
                     member.is_command = pid in self._tree.command_pids
-                    member.is_python = "python" in Path(process.exe()).name and not is_helper
+                    is_python = "python" in Path(process.exe()).name
+                    member.is_python = is_python and not member.is_resource_tracker
         if not any(member.is_vital for member in self.living.values()):
             self._label_by_variable()
 
@@ -144,6 +152,13 @@ class Roster:
             for member in members:
                 is_rank = member is (pythons or members)[0] and not is_node
                 member.label = f"rank {rank}" if is_rank else None
+
+
+def _mark_descendants(pid: int, members: dict[int, Member]) -> None:
+    for member in members.values():
+        if member.parent_pid == pid and not member.is_killed_with_tree:
+            member.is_killed_with_tree = True
+            _mark_descendants(member.pid, members)
 
 
 def stat_fields(pid: int) -> list[str]:

@@ -109,6 +109,10 @@ if args.fault == "leak":
     (state / "used_gib").write_text("40")
 if args.fault == "crash":
     sys.exit("ValueError: no such kernel")
+if args.fault == "gives-up":
+    time.sleep(2)
+    ranks.kill()
+    raise RuntimeError(os.environ["FAKE_ERROR"])
 if args.fault == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if args.fault == "slow-exit":
@@ -122,6 +126,7 @@ if args.fault == "crash-and-stay":
 if args.fault in ("slow", "crash-and-stay"):
     time.sleep(600)
 server = ThreadingHTTPServer(("127.0.0.1", args.port), Handler)
+print('[2026-01-01 00:00:01] INFO:     127.0.0.1:1 - "POST /freeze_gc HTTP/1.1" 200 OK')
 if args.fault != "quiet":
     print("[2026-01-01 00:00:01] The server is fired up and ready to roll!")
 server.serve_forever()

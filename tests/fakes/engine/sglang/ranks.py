@@ -1,9 +1,12 @@
 """Processes behind the front end, titled as SGLang's are. A request needs every one of them."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
+from multiprocessing import resource_tracker
 
 # It outlives its parent, as SGLang's ranks do.
 ECHO = """
@@ -16,6 +19,7 @@ time.sleep(600)
 
 class Ranks:
     def __init__(self, count):
+        resource_tracker.ensure_running()  # as it does once SGLang has spawned a process
         titles = [*(f"scheduler_TP{rank}" for rank in range(count)), "detokenizer"]
         self._processes = [_start(f"sglang::{title}") for title in titles]
         self._helper = _start("helper", start_new_session=True)  # as a compile server leaves us
@@ -28,6 +32,13 @@ class Ranks:
                 os.write(process.stdin.fileno(), b"step\n")
                 if not process.stdout.readline():
                     threading.Event().wait()  # as a collective waits for a dead peer
+
+    def kill(self):
+        """As kill_process_tree does. A rank takes a while to give up its GPU."""
+        os.kill(resource_tracker._resource_tracker._pid, signal.SIGKILL)
+        for process in reversed(self._processes):
+            time.sleep(0.4)
+            process.kill()
 
 
 def _start(title, **options):
