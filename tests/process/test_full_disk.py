@@ -22,8 +22,9 @@ def test_results_that_finish_on_a_full_disk_are_kept(box):
     if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True).returncode:
         pytest.skip("needs unshare, and the right to make namespaces")
     box.register("Variant(name='a'), Variant(name='b')", FILLS)
-    # Whether the host check speaks first depends on how many pages the last save has freed.
-    assert "No space left" in box.run("run", "--ignore-host", code=3).stdout
+    # The host check or a failed write stops the next launch, as the last save left a page or none.
+    assert "No space left" in box.run("run", code=3).stdout
 
     assert list(box.outcomes().values()) == ["passed", "passed", "failed", *["error"] * 3]
     assert (box.junit().failures, box.junit().errors) == (1, 3)
+    assert box.results()["test_after[b]"]["diagnosis"]["category"] == "disk-full"
