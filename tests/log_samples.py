@@ -3,6 +3,7 @@
 import csv
 import functools
 import gzip
+import json
 from unittest import mock
 
 from harness.diagnose import scanner
@@ -15,6 +16,7 @@ from support import LOGS
 SIGNATURES = load_signatures()
 with (LOGS / "expected.tsv").open() as table:
     EXPECTED = {row["log"]: row["category"] for row in csv.DictReader(table, delimiter="\t")}
+CASES = [json.loads(line) for line in (LOGS / "cases.jsonl").read_text().splitlines()]
 
 OOM = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 6.38 GiB. GPU 3 has a total "
@@ -33,13 +35,17 @@ def real(name):
 
 
 def diagnose(*logs, chunk=1 << 20):
+    return read(*logs, chunk=chunk).diagnosis
+
+
+def read(*logs, chunk=1 << 20):
     def chunks(text):
         data = text.encode()
         return (data[at : at + chunk] for at in range(0, len(data), chunk))
 
     named = [(f"log{n}", chunks(text)) for n, text in enumerate(logs)]
     with mock.patch("harness.diagnose.diagnosis.Rules", return_value=rules()):
-        return diagnose_logs(named, SIGNATURES).diagnosis
+        return diagnose_logs(named, SIGNATURES)
 
 
 def verdict(text, **options):

@@ -15,9 +15,10 @@ CATEGORIES = (
     *("gpu-oom", "kv-pool-too-small", "gpu-busy", "host-oom", "shm-exhausted", "disk-full"),
     *("illegal-memory-access", "device-assert", "kernel-arch-mismatch", "driver-mismatch"),
     *("gpu-hardware", "collective-timeout", "scheduler-watchdog", "ep-timeout", "stall"),
-    *("rdma-setup", "network-fault", "port-in-use"),
-    *("model-download", "bad-config", "import-error", "jit-compile"),
-    *("accuracy", "performance", "rank-died", "unknown"),
+    *("host-limit", "kernel-error", "graph-capture"),
+    *("rdma-setup", "network-fault", "port-in-use", "kv-transfer"),
+    *("model-download", "weight-load", "bad-config", "import-error", "version-skew", "jit-compile"),
+    *("accuracy", "performance", "nan-output", "engine-bug", "rank-died", "unknown"),
 )
 
 

@@ -14,7 +14,9 @@ _MAX_RANKS = 1 << 16
 def reporters(hits: Sequence[Hit]) -> list[str]:
     """The ranks that reported a fault in another rank."""
     complaints = (h for h in hits if h.signature.blames == "peer" and h.signature.role != "support")
-    labels = (hit.label for hit in complaints if hit.signature.role not in ("observed", "death"))
+    labels = (
+        hit.event.label for hit in complaints if hit.signature.role not in ("observed", "death")
+    )
     return list(dict.fromkeys(filter(None, labels)))
 
 
@@ -35,8 +37,8 @@ def named_culprit(hit: Hit, hits: Sequence[Hit]) -> str | None:
 def blame(cause: Hit, hits: Sequence[Hit], layout: RankLayout) -> tuple[str | None, Hit | None]:
     """The label of the rank at fault, and the hit that shows it if that is not `cause`."""
     if cause.signature.blames == "reporter":
-        if cause.label:
-            return cause.label, None
+        if cause.event.label:
+            return cause.event.label, None
         return _aborted(cause, hits)
     if label := named_culprit(cause, hits):
         return label, None
@@ -46,7 +48,7 @@ def blame(cause: Hit, hits: Sequence[Hit], layout: RankLayout) -> tuple[str | No
         if hit.signature.role == "support" and "culprit_label" in hit.facts:
             return named_culprit(hit, hits), hit
     if straggler := _straggler(hits):
-        return straggler.label, straggler
+        return straggler.event.label, straggler
     if cause.signature.category in _CAN_TELL_BY_SILENCE and 0 < (layout.size or 0) < _MAX_RANKS:
         silent = set(range(layout.size or 0)) - set(map(layout.global_rank, reporters(hits)))
         if len(silent) == 1 and reporters(hits):
@@ -70,13 +72,13 @@ def _straggler(hits: Sequence[Hit]) -> Hit | None:
     """The one rank of a process group that has enqueued fewer collectives than all the others."""
     groups: dict[object, dict[str, tuple[int, Hit]]] = defaultdict(dict)
     for hit in hits:
-        if hit.label and isinstance(enqueued := hit.facts.get("last_enqueued"), int):
-            groups[hit.facts.get("group")][hit.label] = enqueued, hit
+        if hit.event.label and isinstance(enqueued := hit.facts.get("last_enqueued"), int):
+            groups[hit.facts.get("group")][hit.event.label] = enqueued, hit
     for ranks in groups.values():
         behind = sorted(ranks.values(), key=lambda entry: entry[0])
         if len(behind) > 1 and behind[0][0] < behind[1][0]:
             _, last = behind[0]
-            if last.label in reporters(hits):
+            if last.event.label in reporters(hits):
                 return None
             return last
     return None

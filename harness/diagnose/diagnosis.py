@@ -9,12 +9,13 @@ from pathlib import Path
 from harness.core.errors import HarnessError, InputError
 from harness.core.records import Diagnosis
 from harness.core.secrets import hide
+from harness.diagnose.cause import find_cause
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import RankLayout
 from harness.diagnose.scanner import Rules, Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
-from harness.diagnose.verdict import explain, fingerprint_of, layout_of, root_cause
+from harness.diagnose.verdict import explain, fingerprint_of, layout_of
 
 
 class DiagnosedError(HarnessError):
@@ -93,8 +94,8 @@ def _read(logs: Iterable[Log], rules: Rules, layout: RankLayout | None = None) -
             scanner.feed(chunk)
         hits_by_log.append(scanner.finish())
         launch = scanner.launch or launch
-    if not (cause := root_cause(hits_by_log, layout or layout_of(launch))):
+    if not (cause := find_cause(hits_by_log, layout or layout_of(launch))):
         return Reading(Diagnosis(), None, launch)
-    launch = cause.launch or launch
+    launch = cause.hit.launch or launch
     hits = [hit for hits in hits_by_log for hit in hits]
-    return Reading(explain(cause, hits, layout or layout_of(launch), launch), cause, launch)
+    return Reading(explain(cause, hits, layout or layout_of(launch), launch), cause.hit, launch)

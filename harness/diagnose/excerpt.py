@@ -1,19 +1,23 @@
 """The text around a match: its line, the lines that it was wrapped from, and its traceback."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
+from harness.diagnose import tracebacks
+from harness.diagnose.lines import Line, parse_line
 from harness.diagnose.ranks import label_in_prefix
 
 MAX_LINE_BYTES = 4096  # each side of the match
 MAX_WRAPS = 8
 MAX_STATEMENT_LINES = 12
+MAX_CONTEXT_LINES = 300
 CONTEXT_BYTES = 1 << 16
 
-_TRACEBACK = b"Traceback (most recent call last)"
-_CHAINED = re.compile(rb"During handling of the above|The above exception was the direct")
+_TRACEBACK = tracebacks.HEADER.encode()
+_CHAINED = re.compile(tracebacks.CHAINED.encode())
 _FRAME = re.compile(r'File "(?:[^"]*/)?([^"/]+)", line \d+, in ([\w<>.]+)')
 # Where the failed code begins: at a frame's function, or at the line that pytest marks.
 _STATEMENT = re.compile(r"\d[,:] in (?=\w)|(?<!\S)>   ")
@@ -23,6 +27,7 @@ _ENTRY_POINTS = ("<module>", "_run_module_as_main", "_bootstrap", "_bootstrap_in
 _EXCEPTION = re.compile(
     r"(Error|Exception|Expired|Timeout|Iteration|Unsupported|Fail(ed|ure)|Exceeded|NotFound)(:|$)"
 )
+_CLOCK = re.compile(r"\d+[:.]\d[\d:.,]*")
 _RAISED = re.compile(r"\w(Error|Exception): ")
 _FRESH_LINE = re.compile(
     rb"  |\t|[\[(#]\w|\d{4}-\d\d-|[EWI]\d{4} |Traceback|(ERROR|WARNING|INFO)\b|"
@@ -39,11 +44,72 @@ class Traceback:
 
 
 class Excerpt:
-    def __init__(self, window: bytes, offset: int) -> None:
-        self._window, self._offset = window, offset
+    def __init__(self, window: bytes, offset: int, ends_traceback: bool = False) -> None:
+        self._window, self._offset, self._ends_traceback = window, offset, ends_traceback
         self.start, self.end = self._line_around(offset)
         self._raw = window[self.start : self.end].rstrip(b"\r")
         self.line = _decode(self._raw)
+
+    @cached_property
+    def parsed(self) -> Line:
+        return parse_line(self.without_margin(self.line))
+
+    def above(self) -> Iterator[str]:
+        """The lines before this one, nearest first."""
+        return map(self.without_margin, self._above())
+
+    def below(self) -> Iterator[str]:
+        return map(self.without_margin, self._below())
+
+    def without_margin(self, line: str) -> str:
+        if self._margin and _shape(line[: len(self._margin)]) == self._margin:
+            return line[len(self._margin) :]
+        return line
+
+    @cached_property
+    def _margin(self) -> str:
+        """A prefix of no known kind. A frame nearby shows it, by what precedes its indentation."""
+        for line in [self.line, *islice(self._above(), 8), *islice(self._below(), 8)]:
+            margin, is_frame, _ = line.partition('  File "')
+            if is_frame and _shape(self.line).startswith(_shape(margin)):
+                return _shape(margin) if parse_line(margin).text else ""
+        return ""
+
+    def _above(self) -> Iterator[str]:
+        start = self.start
+        for _ in range(MAX_CONTEXT_LINES):
+            if start <= max(self.start - CONTEXT_BYTES, 0):
+                return
+            start, end = self._line_around(start - 1)
+            yield _decode(self._window[start:end])
+
+    def _below(self) -> Iterator[str]:
+        start, limit = self.end + 1, min(self.end + CONTEXT_BYTES, len(self._window))
+        for _ in range(MAX_CONTEXT_LINES):
+            if start >= limit:
+                return
+            if (end := self._window.find(b"\n", start, limit)) < 0:
+                end = limit
+            yield _decode(self._window[start : min(end, start + MAX_LINE_BYTES)])
+            start = end + 1
+
+    def ending_below(self, distance: int) -> "Excerpt":
+        """The line at this distance, which is known to end a traceback."""
+        start = self.start
+        for _ in range(distance):
+            start = self._window.find(b"\n", start) + 1
+        return Excerpt(self._window, start, ends_traceback=True)
+
+    @cached_property
+    def frames(self) -> list[tracebacks.Frame]:
+        """Innermost first, if this line is the exception that ends them."""
+        text = self.parsed.text
+        if not (self._ends_traceback or tracebacks.is_ending(text) or _RAISED.search(text)):
+            return []
+        frames = tracebacks.frames_above(self.parsed.process, self.above())
+        if cut_at := tracebacks.frame_in(text):
+            frames.insert(0, cut_at)
+        return frames
 
     def is_quoted(self, quotations: Sequence[re.Pattern[str]]) -> bool:
         """Whether the match is within someone else's text, such as a prompt or a test's id."""
@@ -83,12 +149,13 @@ class Excerpt:
     def traceback(self) -> Traceback | None:
         """The traceback that this line ends. For chained exceptions, the head of the chain."""
         line = self.unwrapped[0] if self.unwrapped else self.line
-        if not _EXCEPTION.search(line):
+        if not (_EXCEPTION.search(line) or self.frames):
             return None
         window, earliest = self._window, max(self.start - CONTEXT_BYTES, 0)
         if (at := window.rfind(_TRACEBACK, earliest, self.end)) < 0:
             return None
-        site = self._innermost_frame(_decode(window[at : self.start]).splitlines())
+        end = self.end if self._ends_traceback else self.start
+        site = self._innermost_frame(_decode(window[at:end]).splitlines())
         if not site:
             return None
         while _CHAINED.search(window, max(at - 400, 0), at):
@@ -101,7 +168,11 @@ class Excerpt:
             before = window[slice(*self._line_around(start - 1))]
         outermost = _FRAME.search(_decode(window[at : at + MAX_LINE_BYTES]))
         was_caught = bool(outermost and outermost[2] not in _ENTRY_POINTS)
-        return Traceback(_decode(window[start:end]), _decode(before), site, was_caught)
+        header, line_before = _decode(window[start:end]), _decode(before)
+        announcer = parse_line(self.without_margin(line_before)).process
+        if announcer not in (parse_line(self.without_margin(header)).process, ""):
+            line_before = ""
+        return Traceback(header, line_before, site, was_caught)
 
     @cached_property
     def statement(self) -> str:
@@ -132,7 +203,15 @@ class Excerpt:
 
 
 def _may_continue(line: bytes, following: bytes) -> bool:
-    return 20 <= len(line) <= 1000 and bool(following) and not _FRESH_LINE.match(following)
+    if not 20 <= len(line) <= 1000 or not following or _FRESH_LINE.match(following):
+        return False
+    has_same_prefix = line[:7] == following[:7]
+    return not has_same_prefix and not parse_line(_decode(following)).process
+
+
+def _shape(prefix: str) -> str:
+    """The same for all of a process's lines, though it may hold the time."""
+    return _CLOCK.sub(lambda clock: re.sub(r"\d", "0", clock[0]), prefix)
 
 
 def _decode(data: bytes) -> str:

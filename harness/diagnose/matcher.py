@@ -29,6 +29,11 @@ class Matcher:
         self._database.scan(text, lambda index, start, end, *rest: found.append((end, index)))
         return sorted(found)
 
+    def is_match_at(self, index: int, text: bytes, end: int) -> bool:
+        """For the short patterns that mark a server's phases and progress."""
+        around = text[max(end - 80, 0) : end + 80].decode(errors="replace")
+        return bool(self.signatures[index].search(around))
+
     def matching(self, *texts: str) -> list[Signature]:
         candidates = {self.signatures[n] for text in texts for _, n in self.scan(text.encode())}
         return [signature for signature in candidates if any(map(signature.search, texts))]

@@ -1,25 +1,38 @@
 """Stream one log past the signatures, in bounded memory, and parse only what could matter."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 
+from harness.diagnose import hits, tracebacks
 from harness.diagnose.excerpt import CONTEXT_BYTES, MAX_LINE_BYTES, Excerpt
-from harness.diagnose.hits import Hit, confirm, is_excused, is_explained_better
+from harness.diagnose.hits import TRACEBACK, Hit
 from harness.diagnose.matcher import Matcher
 from harness.diagnose.signature import EXCUSES, PHASES, STRENGTH, Signature
+from harness.diagnose.survival import Survival
 from harness.diagnose.window import Window
 
 # Enough for a hit from every rank of a large job.
 MAX_HITS_PER_SIGNATURE = 512
+# Past that limit, this many more are read after a crash, and after the last sign of progress.
+SPARE_HITS = 16
+QUIET_LINES = 200
+
+_FRAME = re.compile(tracebacks.FRAME.pattern.encode())
 
 
 class Rules:
     """Signatures, compiled. For one thread."""
 
     def __init__(self, signatures: Sequence[Signature]) -> None:
-        self.findings = Matcher([s for s in signatures if s.role not in EXCUSES])
-        self.excuses = Matcher([s for s in signatures if s.role in ("harmless", "warning")])
+        self.findings = Matcher([s for s in signatures if s.role not in (*EXCUSES, "progress")])
         self.quotations = [p for s in signatures if s.role == "quotation" for p in s.patterns]
+        self.traceback = next(s for s in signatures if s.id == TRACEBACK)
+        # Compiled at first need, which most logs never have.
+        excuses = [s for s in signatures if s.role in ("harmless", "warning")]
+        self.excuses = cache(lambda: Matcher(excuses))
+        self.progress = cache(lambda: Matcher([s for s in signatures if s.role == "progress"]))
 
 
 class Scanner:
@@ -30,6 +43,9 @@ class Scanner:
         self.launch = b""
         self._rules, self._source, self._window = rules, source, Window()
         self._counts = Counter[str]() if counts is None else counts
+        self._survival = Survival(rules.progress)
+        self._looks = Counter[str]()  # at tracebacks and records, of which most give no hit
+        self._is_at_start = True
         self._launch_began = 0  # at this many hits
         self._before_tests: list[Hit] | None = None  # once a test runner has begun
         self._settled = len(STRENGTH)  # the strongest failure of earlier launches
@@ -46,33 +62,57 @@ class Scanner:
 
     def finish(self) -> list[Hit]:
         self._scan(len(self._window.text))
+        records = [hit for hit in self.hits if hit.signature.role == "record"]
+        if records and not self._has_failed and self._has_room(records[-1].signature):
+            # This is the only sign of survival in the log of a program that is not a server.
+            if records[-1].quote.line + QUIET_LINES < self._window.lines_scanned:
+                self._mark_records_survived()
         return self.hits
 
     def _scan(self, limit: int) -> None:
         if not self._window.advance(limit):
             return
-        seen = set()
+        joined, seen = self._window.joined, set()
+        self._survival.turn_to(joined, self._window.joined_old)
+        last_progress = None
         for end, signature in self._candidates():
-            if not self._is_wanted(signature) or not (place := self._window.locate(end)):
+            if not self._is_wanted(signature):
+                continue
+            if not self._has_room(signature):
+                if last_progress is None:
+                    last_progress = self._survival.last_progress(0, len(joined))
+                if not 0 < last_progress < end:
+                    continue
+                self._survival.settle(last_progress)
+                self._make_room()
+                last_progress = 0
+            if not self._has_room(signature) or not (place := self._window.locate(end)):
                 continue
             offset, line = place
             if signature.role in PHASES:
-                self._change_phase(signature, offset)
+                self._change_phase(signature, offset, end)
             elif (key := (signature, line, offset // MAX_LINE_BYTES)) not in seen:
+                self._looks[signature.id] += signature.role == "record" or signature.id == TRACEBACK
                 excerpt = Excerpt(self._window.text, offset)
                 if not excerpt.is_quoted(self._rules.quotations):
                     seen.add(key)
-                    self._consider(signature, excerpt, line)
+                    self._consider(signature, excerpt, line, end)
+        self._survival.settle(len(joined))
 
     def _candidates(self) -> Iterator[tuple[int, Signature]]:
         """Skips, without parsing them, the errors that a successful start-up has printed."""
         matcher, joined = self._rules.findings, self._window.joined
         waiting: list[tuple[int, Signature]] = []
+        if self._is_at_start:  # a log that was cut may begin within a traceback
+            self._is_at_start = False
+            frame = _FRAME.search(joined, 0, MAX_LINE_BYTES)
+            if frame and not matcher.scan(joined[: frame.start()]):
+                waiting.append((frame.start() + 1, self._rules.traceback))
         for end, index in matcher.scan(joined):
             signature = matcher.signatures[index]
             if signature.role not in PHASES:
                 waiting.append((end, signature))
-            elif signature.search(joined[max(end - 80, 0) : end + 80].decode(errors="replace")):
+            elif matcher.is_match_at(index, joined, end):
                 has_failed = self._has_failed or any(other.fatal for _, other in waiting)
                 if signature.role == "ready" and not has_failed:
                     waiting = [entry for entry in waiting if entry[1].role not in STRENGTH]
@@ -85,20 +125,45 @@ class Scanner:
         if role in PHASES:
             return True
         is_dying = (
-            role == "secondary"
+            role in ("secondary", "record")
+            or signature.id == TRACEBACK
             or (role == "death" and self._is_serving)
             or (role in ("error", "fallout") and signature.fatal)
         )
         if self._is_over or (self._is_stopping and is_dying):
             return False
+        if role == "record" and self._has_failed:
+            return False
         # A hit that can no longer be the cause matters only if it says something about ranks.
         may_win = STRENGTH.get("timeout" if role == "error" else role, -1) < self._settled
-        has_room = self._counts[signature.id] < MAX_HITS_PER_SIGNATURE
-        return has_room and (may_win or signature.blames == "peer")
+        return may_win or signature.blames == "peer"
 
-    def _change_phase(self, signature: Signature, offset: int) -> None:
+    def _has_room(self, signature: Signature) -> bool:
+        return max(self._counts[signature.id], self._looks[signature.id]) < MAX_HITS_PER_SIGNATURE
+
+    def _mark_records_survived(self) -> None:
+        for hit in self.hits[self._launch_began :]:
+            hit.was_survived |= hit.signature.role == "record"
+
+    def _make_room(self) -> None:
+        """So that a flood of errors which the server outlived cannot hide the one that ends it."""
+        for name, looks in self._looks.items():
+            self._looks[name] = min(looks, MAX_HITS_PER_SIGNATURE - SPARE_HITS)
+        for index in reversed(range(self._launch_began, len(self.hits))):
+            hit = self.hits[index]
+            is_full = self._counts[hit.signature.id] > MAX_HITS_PER_SIGNATURE - SPARE_HITS
+            if is_full and hit.was_survived:
+                self._counts[hit.signature.id] -= 1
+                del self.hits[index]
+
+    def _change_phase(self, signature: Signature, offset: int, end: int) -> None:
         failures = [h for h in self.hits[self._launch_began :] if h.signature.role in STRENGTH]
         if signature.role == "launch":
+            self._survival.close(end)
+            if not self._has_failed:
+                self._mark_records_survived()
+            self._make_room()
+            failures = [hit for hit in failures if not hit.was_survived]
             self.launch = self._window.text[max(offset - 64, 0) : offset + CONTEXT_BYTES]
             self._settled = min([self._settled, *(STRENGTH[h.signature.role] for h in failures)])
             self._launch_began = len(self.hits)
@@ -112,6 +177,7 @@ class Scanner:
             self._is_over |= signature.fatal
         elif not self._has_failed:  # the server is up, so the errors so far were harmless
             self._is_serving = True
+            self._looks.clear()
             self._counts.subtract(hit.signature.id for hit in failures)
             if failures:
                 self.hits = [hit for hit in self.hits if hit not in failures]
@@ -126,21 +192,35 @@ class Scanner:
         self._settled = min(strengths, default=len(STRENGTH))
         self._is_serving = self._has_failed = self._is_stopping = False
 
-    def _consider(self, signature: Signature, excerpt: Excerpt, line: int) -> None:
-        if not (hit := confirm(signature, excerpt, self._source, line)):
+    def _consider(self, signature: Signature, excerpt: Excerpt, line: int, end: int) -> None:
+        if signature.id != TRACEBACK:
+            match = hits.confirm(signature, excerpt)
+        elif ending := hits.follow_traceback(excerpt):
+            distance, excerpt, match = ending
+            line += distance
+        else:
             return
-        # A launcher whose start-up has lost a rank clears up first, and only then raises.
-        if self._is_stopping and signature.role == "death" and not excerpt.traceback:
+        if not match or self._is_no_failure(signature, match, excerpt):
             return
-        is_excusable = signature.role not in ("support", "observed")
-        if is_excusable and is_excused(hit, excerpt, self._rules.excuses):
-            return
-        if signature.role == "error" and is_explained_better(excerpt, self._rules.findings):
-            return
+        hit = hits.make_hit(signature, match, excerpt, self._source, line)
         # A dump is large, and only a signature's first few hits can be the cause.
         if self._counts[signature.id] <= 8:
             hit.launch = self.launch
         hit.was_serving = self._is_serving
+        if signature.fatal and not self._has_failed:
+            self._has_failed = True
+            self._survival.close(end)
+            self._make_room()
+        elif not (self._has_failed or hit.event.ended_a_rank) and signature.role in STRENGTH:
+            self._survival.watch(end, hit)
         self._counts[signature.id] += 1
-        self._has_failed |= signature.fatal
         self.hits.append(hit)
+
+    def _is_no_failure(self, signature: Signature, match: re.Match[str], excerpt: Excerpt) -> bool:
+        # A launcher whose start-up has lost a rank clears up first, and only then raises.
+        if self._is_stopping and signature.role == "death" and not excerpt.traceback:
+            return True
+        is_excusable = signature.role not in ("support", "observed")
+        if is_excusable and hits.is_excused(signature, match, excerpt, self._rules.excuses()):
+            return True
+        return hits.is_explained_better(signature, excerpt, self._rules.findings)

@@ -17,10 +17,19 @@ MIN_KEYWORD_LENGTH = 4
 
 # The roles of a failure, strongest first.
 FailureRole = Literal[
-    "observed", "root", "cause", "timeout", "verdict", "error", "death", "secondary", "fallout"
+    "observed",
+    "root",
+    "cause",
+    "timeout",
+    "verdict",
+    "error",
+    "death",
+    "secondary",
+    "record",
+    "fallout",
 ]
 PhaseRole = Literal["launch", "ready", "shutdown", "tests-begin", "tests-passed"]
-Role = FailureRole | Literal["support", "harmless", "warning", "quotation"] | PhaseRole
+Role = FailureRole | Literal["support", "harmless", "warning", "quotation", "progress"] | PhaseRole
 EXCUSES = ("harmless", "warning", "quotation")
 PHASES = get_args(PhaseRole)
 STRENGTH = {role: n for n, role in enumerate(get_args(FailureRole))}

@@ -15,10 +15,15 @@ class Window:
 
     def __init__(self) -> None:
         self.text = self.joined = b""
+        self.joined_old = 0  # how much of `joined` the last scan has seen
         self._unfinished = b""
         self._old = self._limit = 0  # the bounds of what is new
         self._line_at_limit = 1
         self._offset = self._joined_offset = self._line = 0  # the cursor
+
+    @property
+    def lines_scanned(self) -> int:
+        return self._line_at_limit
 
     def add(self, data: bytes) -> None:
         data = self._unfinished + data
@@ -42,7 +47,9 @@ class Window:
             return False
         self._old, self._limit = self._limit, limit
         self._offset, self._joined_offset = max(self._old - _LONGEST_KEYWORD, 0), 0
-        self._line = self._line_at_limit - self.text.count(b"\n", self._offset, self._old)
+        old_breaks = self.text.count(b"\n", self._offset, self._old)
+        self._line = self._line_at_limit - old_breaks
+        self.joined_old = self._old - self._offset - old_breaks
         # Without its line breaks, so that wrapping hides nothing.
         self.joined = self.text[self._offset : limit].replace(b"\n", b"")
         self._line_at_limit = self._line + limit - self._offset - len(self.joined)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from harness.diagnose.naming import load_rules
 from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import (
     CATEGORIES,
@@ -79,8 +80,9 @@ def test_each_signatures_example_gets_that_signature(signature):
         assert diagnose(example).signature == (signature.id if signature.role in STRENGTH else None)
 
 
-def test_every_category_has_a_signature():
-    assert {s.category for s in SIGNATURES if s.role in STRENGTH} == set(CATEGORIES)
+def test_every_category_has_a_signature_or_a_naming_rule():
+    found = {s.category for s in SIGNATURES if s.role in STRENGTH}
+    assert found | {rule.category for rule in load_rules()} == set(CATEGORIES)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,10 @@ def test_an_oom_gives_its_rank_its_numbers_and_a_lower_fraction():
     found = diagnose(f"{LAUNCH}\n{survivors}{crash(OOM)}EOFError\n")
 
     assert (found.category, found.rank, found.rank_label) == ("gpu-oom", 3, "DP3 TP3")
-    assert found.summary == "asked for 6.38 GiB with 3.30 GiB free, of 178.35 GiB"
+    assert found.summary == (
+        "asked for 6.38 GiB with 3.30 GiB free, of 178.35 GiB: torch.OutOfMemoryError: "
+        "CUDA out of memory. Tried to allocate 6.38 GiB (model.py:7 in forward)"
+    )
     assert found.facts["gpu"] == 3
     assert "Lower --mem-fraction-static" in found.advice
     assert "It was 0.9; try 0.86 or lower" in found.advice

@@ -5,11 +5,11 @@ import re
 import textwrap
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.diagnose.keywords import keywords_of
-from log_samples import EXPECTED, OOM, SIGNATURES, diagnose, real, verdict
+from log_samples import CASES, EXPECTED, OOM, SIGNATURES, diagnose, real, verdict
 
 PREFIXES = [
     "",
@@ -46,6 +46,43 @@ def test_harmless_lines_change_nothing(text, additions):
     for position, line in additions:
         lines.insert(int(position * len(lines)), line)
     assert verdict("\n".join(lines)) == verdict(text)
+
+
+OTHER_RANKS = [
+    "[2026-12-25 04:00:00 TP7] Init torch distributed ends. mem usage=1.20 GB",
+    "[2026-12-25 04:00:00 TP7] Using FlashInfer for sampling",
+    "[rank7]:[W1225 04:00:00.000000000 ProcessGroupNCCL.cpp:4561] using GPU 7 for a barrier",
+    '[rank7]:   File "/opt/sglang/srt/model_loader/loader.py", line 7, in load_weights',
+    "(Worker_TP7 pid=77) INFO 12-25 04:00:00 [cuda.py:7] Using FlashInfer",
+    "host:1:1 [7] NCCL INFO Channel 00/0 : 7[7] -> 0[0] via P2P/CUMEM",
+]
+UNKNOWN_PREFIXES = ["[decode-0] ", "node7: ", "Dec 25 04:03:46 node7 python3[77]: "]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@settings(max_examples=12)
+@given(
+    prefix=st.sampled_from(PREFIXES[:-1] + UNKNOWN_PREFIXES),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    is_coloured=st.booleans(),
+    additions=st.lists(st.tuples(st.floats(0, 1), st.sampled_from(OTHER_RANKS)), max_size=6),
+    cut_lines=st.lists(st.tuples(st.sampled_from(OTHER_RANKS), st.integers(0, 40)), max_size=2),
+    width=st.integers(290, 400),
+)
+def test_mangling_a_case_keeps_its_verdict(
+    case, prefix, ending, is_coloured, additions, cut_lines, width
+):
+    lines = [line[:width] for line in case["text"].splitlines()]
+    for position, line in additions:
+        lines.insert(int(position * len(lines)), line)
+    # A log that was cut out of a longer one begins and ends within a line.
+    lines = [line[at:] for line, at in cut_lines[:1]] + lines
+    lines += [line[:at] for line, at in cut_lines[1:]]
+    if is_coloured:
+        lines = [re.sub(r"(ERROR|\w*Error|\d+)", "\x1b[1;31m\\1\x1b[0m", line) for line in lines]
+    found, clean = diagnose(ending.join(prefix + line for line in lines)), diagnose(case["text"])
+    assert (found.category, found.rank) == (clean.category, clean.rank)
+    assert (case["quote"] or "") in found.summary
 
 
 @given(real_logs, st.integers(500, 70000))

@@ -174,7 +174,7 @@ class FailureAnalysis:
 def _is_decisive(cause: Hit | None) -> bool:
     if not cause:
         return False
-    is_crash = cause.signature.role == "error" and cause.ended_a_rank
+    is_crash = cause.signature.role == "error" and cause.event.ended_a_rank
     return is_crash or STRENGTH[cause.signature.role] <= STRENGTH["timeout"]
 
 

@@ -1,0 +1,125 @@
+"""An error as its program printed it, before anything names it."""
+
+import re
+from dataclasses import dataclass
+
+from harness.core.secrets import hide
+from harness.diagnose.excerpt import Excerpt
+from harness.diagnose.lines import Line, parse_line
+from harness.diagnose.ranks import label_in_prefix
+from harness.diagnose.tracebacks import CHAINED, HEADER, Frame, frame_in, is_ending, of_process
+
+MAX_MESSAGE = 500
+MAX_FURTHER_LINES = 12
+
+_TIME = re.compile(r"(\d\d)-?(\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d+)?)")
+_SPAWNED = re.compile(r"-- Process (\d+) terminated with the following error")
+_CRASH = re.compile(r"hit an exception|(EngineCore|WorkerProc) (failed to start|encountered a)")
+_ENGINE_PREFIX = re.compile(
+    r"hit an exception|\((EngineCore|APIServer|Worker|VllmWorker)|ERROR \d\d-\d\d \d\d:"
+)
+_NATIVE_PLACE = re.compile(r"(?<![\w./+@-])([\w./+@-]+\.(?:c|cc|cpp|cu|cuh|h|hpp|rs|py)):(\d{1,9})")
+_COMPILER_ERROR = re.compile(
+    r"(\.\w+:\d+(:\d+)?|\.\w+\(\d+\)): (fatal |catastrophic )?error\b|\bld: |"
+    r"\b(nvcc|ptxas|nvlink|cc1plus|g?cc|[cg]\+\+)\b[^:]{0,80}:? (fatal|error)\b|: not found$"
+)
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
+
+
+@dataclass(frozen=True)
+class ErrorEvent:
+    process: str  # as the line's prefix names it
+    label: str | None  # of the rank that printed it
+    time: str | None
+    level: str  # as its logger gave it, if any did
+    message: str
+    further: tuple[str, ...]  # the message's next lines
+    compiler_error: str  # the first one near it
+    frames: tuple[Frame, ...]  # innermost first
+    lines: frozenset[int]  # of the rest of the message, and of exceptions raised from it
+    is_from_engine: bool  # by its prefix, which counts where the log has no frames
+    ended_a_rank: bool
+
+    @property
+    def is_cut_short(self) -> bool:
+        """A traceback that the log ends in."""
+        return self.message.startswith('File "') and bool(self.frames)
+
+
+def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent:
+    """`own` is the line without other processes' output, and `head` its start."""
+    header = before = ""
+    if traceback := excerpt.traceback:
+        header, before = traceback.header, traceback.line_before
+    time = None
+    if times := next(filter(None, map(_TIME.findall, (head, header))), None):
+        time = "".join(times[-1])
+    label = label_in_prefix(head) or label_in_prefix(header)
+    if (spawned := _SPAWNED.search(before)) and not label:
+        label = f"rank {spawned[1]}"
+    has_crashed = spawned or _CRASH.search(f"{before}\n{header}") or label_in_prefix(header)
+    rest = _rest_of_message(excerpt, label)
+    texts = [text for text in rest.values() if text.strip()]
+    line, above = parse_line(own), next(excerpt.above(), "")
+    may_go_on = excerpt.frames or is_ending(line.text) or announces_more(line.text)
+    return ErrorEvent(
+        process=excerpt.parsed.process,
+        label=label,
+        time=time,
+        level=excerpt.parsed.level,
+        message=printable(line.text),
+        further=tuple(map(printable, [t for t in texts if not frame_in(t)][:MAX_FURTHER_LINES])),
+        compiler_error=_compiler_error(excerpt, texts),
+        frames=tuple(excerpt.frames or _frames_of_record(line, texts)),
+        lines=frozenset(number + distance for distance in rest if may_go_on),
+        is_from_engine=bool(_ENGINE_PREFIX.search(f"{above}\n{excerpt.line}")),
+        ended_a_rank=bool(has_crashed),
+    )
+
+
+def printable(text: str) -> str:
+    # Secrets are hidden before the text is cut, since half of one would not be recognised.
+    return _UNPRINTABLE.sub(" ", hide(text)[:MAX_MESSAGE]).strip()
+
+
+def announces_more(message: str) -> bool:
+    return bool(re.search(r":$|validation errors? for \w+$|\.rs:\d+:\d+$", message))
+
+
+def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
+    """By distance: the message's further lines, and those of the tracebacks chained to it."""
+    own, rest = excerpt.parsed, {}
+    is_open, is_chained, must_go_on = True, False, announces_more(own.text)
+    for distance, line in of_process(own.process, excerpt.below()):
+        is_own = line.process == own.process and line.header in ("", own.header)
+        if HEADER in line.text and not (is_own and is_chained):
+            break
+        if not is_own or label_in_prefix(line.text[:40]) not in (label, None):
+            is_open = is_open and must_go_on  # else another record shows that it has ended
+            continue
+        if HEADER in line.text:
+            is_chained = False
+        elif re.search(CHAINED, line.text):
+            is_chained = True
+        if is_chained or (is_open and announces_more(line.text)):
+            is_open = must_go_on = True
+        if is_open:
+            rest[distance] = line.text
+    return rest
+
+
+def _compiler_error(excerpt: Excerpt, below: list[str]) -> str:
+    """A build tool repeats the compiler's output under its own error, or has printed it before."""
+    above = [text for text in excerpt.above() if "error" in text or "fatal" in text]
+    found = filter(_COMPILER_ERROR.search, [excerpt.line, *below, *reversed(above)])
+    return printable(parse_line(next(found, "")).text)
+
+
+def _frames_of_record(line: Line, below: list[str]) -> list[Frame]:
+    if line.text.startswith("Fatal Python error"):  # the fault handler lists the innermost first
+        current = next((n for n, text in enumerate(below) if "Current thread" in text), 0)
+        return list(filter(None, map(frame_in, below[current:])))[:1]
+    header = "" if is_ending(line.text) else line.header  # that is only where it was logged
+    if place := _NATIVE_PLACE.search(f"{header} {line.text}"):
+        return [Frame(place[1], int(place[2]), "")]
+    return []

@@ -1,0 +1,49 @@
+"""Which errors a server outlived. Progress lines are many, so they are sought only after one."""
+
+from collections.abc import Callable
+
+from harness.diagnose.hits import Hit
+from harness.diagnose.matcher import Matcher
+
+_LONGEST_KEYWORD = 80
+
+
+class Survival:
+    """Offsets are those of the text being scanned."""
+
+    def __init__(self, progress: Callable[[], Matcher]) -> None:
+        self._progress, self._text, self._start = progress, b"", 0
+        self._open: list[tuple[int, Hit]] = []
+
+    def turn_to(self, text: bytes, start: int) -> None:
+        self._text, self._start = text, start
+        self._open = [(start, hit) for _, hit in self._open]
+
+    def watch(self, offset: int, hit: Hit) -> None:
+        self._open.append((offset, hit))
+
+    def settle(self, stop: int) -> None:
+        """Mark the hits that have a progress line between them and `stop`."""
+        if not self._open:
+            return
+        last = self.last_progress(self._open[0][0], stop)
+        for offset, hit in self._open:
+            hit.was_survived = offset < last
+        self._open = [(offset, hit) for offset, hit in self._open if not hit.was_survived]
+
+    def close(self, stop: int) -> None:
+        """The server has crashed or another has started, so later progress proves nothing."""
+        self.settle(stop)
+        self._open = []
+
+    def last_progress(self, start: int, stop: int) -> int:
+        """Zero if there is none. It is usually near, so the search goes back in growing steps."""
+        matcher, size, start = self._progress(), 1 << 12, max(start, self._start)
+        while stop > start:
+            begin = max(stop - size, start)
+            base = max(begin - _LONGEST_KEYWORD, 0)
+            for end, index in reversed(matcher.scan(self._text[base:stop])):
+                if base + end > begin and matcher.is_match_at(index, self._text, base + end):
+                    return base + end
+            stop, size = begin, size * 8
+        return 0
