@@ -1,6 +1,6 @@
 """Score `diagnose` on labelled logs.
 
-Each line of CASES is JSON with `name`, `text`, the categories to `accept`, and a `quote` from the cause.
+Usage: diagnose_cases.py CASES, a file in the format of tests/data/logs/cases.jsonl.
 """
 
 import json

@@ -1,13 +1,11 @@
 """The real logs, and a diagnosis of any text with the signatures compiled only once."""
 
 import csv
-import functools
 import gzip
 import json
-from unittest import mock
 
-from harness.diagnose import scanner
 from harness.diagnose.diagnosis import diagnose_logs
+from harness.diagnose.rules import compile_rules
 from harness.diagnose.signature import (
     load_signatures,
 )
@@ -25,9 +23,8 @@ OOM = (
 )
 
 
-@functools.cache
 def rules():
-    return scanner.Rules(SIGNATURES)
+    return compile_rules(SIGNATURES)
 
 
 def real(name):
@@ -44,8 +41,7 @@ def read(*logs, chunk=1 << 20):
         return (data[at : at + chunk] for at in range(0, len(data), chunk))
 
     named = [(f"log{n}", chunks(text)) for n, text in enumerate(logs)]
-    with mock.patch("harness.diagnose.diagnosis.Rules", return_value=rules()):
-        return diagnose_logs(named, SIGNATURES)
+    return diagnose_logs(named, SIGNATURES)
 
 
 def verdict(text, **options):

@@ -18,8 +18,10 @@ VLLM_FLAGS = {
     **{flag: flag for flag in ("--gpu-memory-utilization", "--max-model-len", "--kv-cache-dtype")},
 }
 # Of Docker, Slurm and this harness.
-OTHER_FLAGS = ("--shm-size", "--ipc", "--gpus", "--mem", "--memory", "--ulimit", "--pids-limit")
-OTHER_FLAGS += ("--stall", "--timeout", "--timeout-per-file", "--repeat", "--backend")
+OTHER_FLAGS = (
+    *("--shm-size", "--ipc", "--gpus", "--mem", "--memory", "--ulimit", "--pids-limit"),
+    *("--start-timeout", "--engine-python", "--repeat"),
+)
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]+")
 _SGLANG = re.compile(r"sglang|sgl.kernel", re.IGNORECASE)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from harness.core.errors import HarnessError, InputError
@@ -12,7 +11,8 @@ from harness.core.secrets import hide
 from harness.diagnose.cause import find_cause
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import RankLayout
-from harness.diagnose.scanner import Rules, Scanner
+from harness.diagnose.rules import Rules, compile_rules
+from harness.diagnose.scanner import Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
 from harness.diagnose.verdict import explain, fingerprint_of, layout_of
@@ -61,12 +61,11 @@ def diagnose_failure(message: str, signatures: Sequence[Signature]) -> Diagnosis
 
 def failure_diagnoser(signatures: Sequence[Signature]) -> Callable[[str], Diagnosis]:
     """`diagnose_failure` for many messages: the patterns are compiled once, at first need."""
-    rules = cache(lambda: Rules(signatures))
 
     def diagnose(message: str) -> Diagnosis:
         message = hide(message)  # first, since half of a secret would not be recognised
         for text in (message, f"Exception: {message[:200]}"):
-            if (found := _diagnose_message(text, rules())).fingerprint:
+            if (found := _diagnose_message(text, compile_rules(signatures))).fingerprint:
                 return found
         fingerprint = fingerprint_of("unknown", "message", message.partition("\n")[0][:200])
         return Diagnosis(category="unknown", summary=message, fingerprint=fingerprint)
@@ -78,7 +77,7 @@ def diagnose_logs(
     logs: Iterable[Log], signatures: Sequence[Signature], layout: RankLayout | None = None
 ) -> Reading:
     """One verdict for all the logs. Their own argument dump gives `layout` unless it is known."""
-    return _read(logs, Rules(signatures), layout)
+    return _read(logs, compile_rules(signatures), layout)
 
 
 def _diagnose_message(text: str, rules: Rules) -> Diagnosis:

@@ -2,12 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from itertools import dropwhile, islice
 
 from harness.core.secrets import hide
 from harness.diagnose.excerpt import Excerpt
 from harness.diagnose.lines import Line, parse_line
 from harness.diagnose.ranks import label_in_prefix
-from harness.diagnose.tracebacks import CHAINED, HEADER, Frame, frame_in, is_ending, of_process
+from harness.diagnose.tracebacks import (
+    CHAINED,
+    HEADER,
+    MAX_GAP,
+    Frame,
+    frame_in,
+    is_ending,
+    of_process,
+)
 
 MAX_MESSAGE = 500
 MAX_FURTHER_LINES = 12
@@ -20,9 +29,10 @@ _ENGINE_PREFIX = re.compile(
 )
 _NATIVE_PLACE = re.compile(r"(?<![\w./+@-])([\w./+@-]+\.(?:c|cc|cpp|cu|cuh|h|hpp|rs|py)):(\d{1,9})")
 _COMPILER_ERROR = re.compile(
-    r"(\.\w+:\d+(:\d+)?|\.\w+\(\d+\)): (fatal |catastrophic )?error\b|\bld: |"
-    r"\b(nvcc|ptxas|nvlink|cc1plus|g?cc|[cg]\+\+)\b[^:]{0,80}:? (fatal|error)\b|: not found$"
+    r"(\.\w+:\d+(:\d+)?|\.\w+\(\d+\)): (fatal |catastrophic )?error\b|\bld: (?!warning)|"
+    r"\b(nvcc|ptxas|nvlink|cc1plus|g?cc|[cg]\+\+)\b[^:']{0,80}:? (fatal|error)\b"
 )
+_BUILD = re.compile(r"(?i)compil|build|ninja|nvcc|nvrtc|ptxas|gcc|collect2|error:.*\.h: |\bld: ")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 
 
@@ -58,10 +68,11 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
     if (spawned := _SPAWNED.search(before)) and not label:
         label = f"rank {spawned[1]}"
     has_crashed = spawned or _CRASH.search(f"{before}\n{header}") or label_in_prefix(header)
-    rest = _rest_of_message(excerpt, label)
-    texts = [text for text in rest.values() if text.strip()]
     line, above = parse_line(own), next(excerpt.above(), "")
-    may_go_on = excerpt.frames or is_ending(line.text) or announces_more(line.text)
+    rest = {}
+    if excerpt.frames or is_ending(line.text) or announces_more(line.text):
+        rest = _rest_of_message(excerpt, label)
+    texts = [text for text in rest.values() if text.strip()]
     return ErrorEvent(
         process=excerpt.parsed.process,
         label=label,
@@ -69,9 +80,9 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
         level=excerpt.parsed.level,
         message=printable(line.text),
         further=tuple(map(printable, [t for t in texts if not frame_in(t)][:MAX_FURTHER_LINES])),
-        compiler_error=_compiler_error(excerpt, texts),
-        frames=tuple(excerpt.frames or _frames_of_record(line, texts)),
-        lines=frozenset(number + distance for distance in rest if may_go_on),
+        compiler_error=_compiler_error(excerpt),
+        frames=tuple(excerpt.frames or _frames_of_record(line, excerpt)),
+        lines=frozenset(number + distance for distance in rest),
         is_from_engine=bool(_ENGINE_PREFIX.search(f"{above}\n{excerpt.line}")),
         ended_a_rank=bool(has_crashed),
     )
@@ -90,9 +101,10 @@ def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
     """By distance: the message's further lines, and those of the tracebacks chained to it."""
     own, rest = excerpt.parsed, {}
     is_open, is_chained, must_go_on = True, False, announces_more(own.text)
+    last = 0
     for distance, line in of_process(own.process, excerpt.below()):
         is_own = line.process == own.process and line.header in ("", own.header)
-        if HEADER in line.text and not (is_own and is_chained):
+        if distance - last > MAX_GAP or (HEADER in line.text and not (is_own and is_chained)):
             break
         if not is_own or label_in_prefix(line.text[:40]) not in (label, None):
             is_open = is_open and must_go_on  # else another record shows that it has ended
@@ -104,21 +116,24 @@ def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
         if is_chained or (is_open and announces_more(line.text)):
             is_open = must_go_on = True
         if is_open:
-            rest[distance] = line.text
+            rest[last := distance] = line.text
     return rest
 
 
-def _compiler_error(excerpt: Excerpt, below: list[str]) -> str:
+def _compiler_error(excerpt: Excerpt) -> str:
     """A build tool repeats the compiler's output under its own error, or has printed it before."""
-    above = [text for text in excerpt.above() if "error" in text or "fatal" in text]
-    found = filter(_COMPILER_ERROR.search, [excerpt.line, *below, *reversed(above)])
-    return printable(parse_line(next(found, "")).text)
+    if not _BUILD.search(excerpt.line):
+        return ""
+    for text in [*reversed(list(excerpt.above())), excerpt.line, *excerpt.below()]:
+        if ("error" in text or "fatal" in text or "ld: " in text) and _COMPILER_ERROR.search(text):
+            return printable(parse_line(text).text)
+    return ""
 
 
-def _frames_of_record(line: Line, below: list[str]) -> list[Frame]:
+def _frames_of_record(line: Line, excerpt: Excerpt) -> list[Frame]:
     if line.text.startswith("Fatal Python error"):  # the fault handler lists the innermost first
-        current = next((n for n, text in enumerate(below) if "Current thread" in text), 0)
-        return list(filter(None, map(frame_in, below[current:])))[:1]
+        stack = dropwhile(lambda text: "Current thread" not in text, excerpt.below())
+        return list(islice(filter(None, map(frame_in, stack)), 1))
     header = "" if is_ending(line.text) else line.header  # that is only where it was logged
     if place := _NATIVE_PLACE.search(f"{header} {line.text}"):
         return [Frame(place[1], int(place[2]), "")]

@@ -106,7 +106,7 @@ def is_explained_better(signature: Signature, excerpt: Excerpt, matcher: Matcher
 
 
 def _says_more(other: Signature, signature: Signature) -> bool:
-    if other.id in (signature.id, TRACEBACK, ERROR_RECORD):
+    if other.id in (signature.id, TRACEBACK, ERROR_RECORD, "exit-report"):
         return False
     if other.role == "record":
         return signature.id == ERROR_RECORD
@@ -134,7 +134,7 @@ def _whole(excerpt: Excerpt, text: str) -> re.Match[str] | None:
 
 
 def _begins_error_record(excerpt: Excerpt) -> bool:
-    line = excerpt.parsed
+    line = parse_line(excerpt.line)
     if line.level not in ERROR_LEVELS or not line.text[:1].strip():
         return False
     before = parse_line(next(excerpt.above(), ""))

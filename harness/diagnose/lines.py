@@ -1,6 +1,7 @@
 """One line of a log, split into who printed it, its level, and its text."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 ERROR_LEVELS = ("ERROR", "FATAL", "CRITICAL")
@@ -44,6 +45,7 @@ class Line(NamedTuple):
     text: str
 
 
+@lru_cache(maxsize=1024)  # a traceback's lines are read several times, and on every rank
 def parse_line(line: str) -> Line:
     """A program may log another's record, so the innermost header counts."""
     at, process, header, level = 0, "", "", ""

@@ -1,6 +1,7 @@
 """Find the keywords of every signature in one pass, with Hyperscan."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 
 import hyperscan
@@ -10,10 +11,11 @@ from harness.diagnose.signature import Signature, as_list
 
 
 class Matcher:
-    """For one thread. What it finds are candidates, which a signature's patterns must confirm."""
+    """What it finds are candidates, which a signature's patterns must confirm."""
 
     def __init__(self, signatures: Sequence[Signature]) -> None:
         self.signatures = signatures
+        self._lock = threading.Lock()  # a database has scratch space for one scan
         entries = {
             (re.escape(text).encode(), index, hyperscan.HS_FLAG_CASELESS if is_caseless else 0)
             for index, signature in enumerate(signatures)
@@ -23,19 +25,15 @@ class Matcher:
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
         self._database.compile(expressions=expressions, ids=ids, flags=flags)
 
-    def scan(self, text: bytes) -> list[tuple[int, int]]:
-        """The end offset of each keyword in `text`, and the index of its signature."""
+    def scan(self, text: bytes) -> list[tuple[int, Signature]]:
+        """The end offset of each keyword in `text`, and its signature."""
         found: list[tuple[int, int]] = []
-        self._database.scan(text, lambda index, start, end, *rest: found.append((end, index)))
-        return sorted(found)
-
-    def is_match_at(self, index: int, text: bytes, end: int) -> bool:
-        """For the short patterns that mark a server's phases and progress."""
-        around = text[max(end - 80, 0) : end + 80].decode(errors="replace")
-        return bool(self.signatures[index].search(around))
+        with self._lock:
+            self._database.scan(text, lambda index, _, end, *rest: found.append((end, index)))
+        return [(end, self.signatures[index]) for end, index in sorted(found)]
 
     def matching(self, *texts: str) -> list[Signature]:
-        candidates = {self.signatures[n] for text in texts for _, n in self.scan(text.encode())}
+        candidates = {signature for text in texts for _, signature in self.scan(text.encode())}
         return [signature for signature in candidates if any(map(signature.search, texts))]
 
 

@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator
 
 from harness.diagnose import hits, tracebacks
 from harness.diagnose.excerpt import CONTEXT_BYTES, MAX_LINE_BYTES, Excerpt
 from harness.diagnose.hits import TRACEBACK, Hit
-from harness.diagnose.matcher import Matcher
-from harness.diagnose.signature import EXCUSES, PHASES, STRENGTH, Signature
+from harness.diagnose.rules import Rules
+from harness.diagnose.signature import PHASES, STRENGTH, Signature
 from harness.diagnose.survival import Survival
 from harness.diagnose.window import Window
 
@@ -17,22 +16,12 @@ from harness.diagnose.window import Window
 MAX_HITS_PER_SIGNATURE = 512
 # Past that limit, this many more are read after a crash, and after the last sign of progress.
 SPARE_HITS = 16
+# A record that this many lines follow, with no other error, has been survived.
 QUIET_LINES = 200
+# From this many useless finds on, it pays to compile the keywords again without a signature's.
+FLOOD = 20_000
 
 _FRAME = re.compile(tracebacks.FRAME.pattern.encode())
-
-
-class Rules:
-    """Signatures, compiled. For one thread."""
-
-    def __init__(self, signatures: Sequence[Signature]) -> None:
-        self.findings = Matcher([s for s in signatures if s.role not in (*EXCUSES, "progress")])
-        self.quotations = [p for s in signatures if s.role == "quotation" for p in s.patterns]
-        self.traceback = next(s for s in signatures if s.id == TRACEBACK)
-        # Compiled at first need, which most logs never have.
-        excuses = [s for s in signatures if s.role in ("harmless", "warning")]
-        self.excuses = cache(lambda: Matcher(excuses))
-        self.progress = cache(lambda: Matcher([s for s in signatures if s.role == "progress"]))
 
 
 class Scanner:
@@ -43,8 +32,9 @@ class Scanner:
         self.launch = b""
         self._rules, self._source, self._window = rules, source, Window()
         self._counts = Counter[str]() if counts is None else counts
-        self._survival = Survival(rules.progress)
-        self._looks = Counter[str]()  # at tracebacks and records, of which most give no hit
+        self._survival = Survival(rules)
+        self._looks = Counter[str]()  # at tracebacks and records, which often give no hit
+        self._skips = Counter[str]()  # keywords that were found for nothing
         self._is_at_start = True
         self._launch_began = 0  # at this many hits
         self._before_tests: list[Hit] | None = None  # once a test runner has begun
@@ -74,19 +64,13 @@ class Scanner:
             return
         joined, seen = self._window.joined, set()
         self._survival.turn_to(joined, self._window.joined_old)
-        last_progress = None
         for end, signature in self._candidates():
-            if not self._is_wanted(signature):
-                continue
-            if not self._has_room(signature):
-                if last_progress is None:
-                    last_progress = self._survival.last_progress(0, len(joined))
-                if not 0 < last_progress < end:
-                    continue
-                self._survival.settle(last_progress)
+            if not self._has_room(signature) and self._survival.passes_last_progress(end):
                 self._make_room()
-                last_progress = 0
-            if not self._has_room(signature) or not (place := self._window.locate(end)):
+            if not self._may_read(signature):
+                self._skips[signature.id] += 1
+                continue
+            if not (place := self._window.locate(end)):
                 continue
             offset, line = place
             if signature.role in PHASES:
@@ -99,20 +83,34 @@ class Scanner:
                     self._consider(signature, excerpt, line, end)
         self._survival.settle(len(joined))
 
-    def _candidates(self) -> Iterator[tuple[int, Signature]]:
-        """Skips, without parsing them, the errors that a successful start-up has printed."""
-        matcher, joined = self._rules.findings, self._window.joined
-        waiting: list[tuple[int, Signature]] = []
+    def _keywords(self) -> list[tuple[int, Signature]]:
+        """The keywords of signatures that flood the log are sought only where they may count again."""
+        rules, joined = self._rules, self._window.joined
+        full = frozenset(name for name, skips in self._skips.items() if skips > FLOOD)
+        full = frozenset(s.id for s in rules.signatures if s.id in full and not self._may_read(s))
+        found = rules.findings_without(full).scan(joined)
+        if full:
+            turns = [e for e, s in found if s.role in PHASES or (s.fatal and not self._has_failed)]
+            if start := min(filter(None, [*turns[:1], self._survival.last_progress()]), default=0):
+                tail = rules.findings.scan(joined[start:])
+                found += [
+                    (start + end, signature) for end, signature in tail if signature.id in full
+                ]
+                found.sort(key=lambda entry: (entry[0], entry[1].order))
         if self._is_at_start:  # a log that was cut may begin within a traceback
             self._is_at_start = False
-            frame = _FRAME.search(joined, 0, MAX_LINE_BYTES)
-            if frame and not matcher.scan(joined[: frame.start()]):
-                waiting.append((frame.start() + 1, self._rules.traceback))
-        for end, index in matcher.scan(joined):
-            signature = matcher.signatures[index]
+            frame = _FRAME.search(joined, 0, found[0][0] if found else MAX_LINE_BYTES)
+            if frame and frame.start() < MAX_LINE_BYTES:
+                found[:0] = [(frame.start() + 1, s) for s in rules.signatures if s.id == TRACEBACK]
+        return found
+
+    def _candidates(self) -> Iterator[tuple[int, Signature]]:
+        """Skips, without parsing them, the errors that a successful start-up has printed."""
+        waiting: list[tuple[int, Signature]] = []
+        for end, signature in self._keywords():
             if signature.role not in PHASES:
                 waiting.append((end, signature))
-            elif matcher.is_match_at(index, joined, end):
+            elif signature.is_at(self._window.joined, end):
                 has_failed = self._has_failed or any(other.fatal for _, other in waiting)
                 if signature.role == "ready" and not has_failed:
                     waiting = [entry for entry in waiting if entry[1].role not in STRENGTH]
@@ -137,6 +135,9 @@ class Scanner:
         # A hit that can no longer be the cause matters only if it says something about ranks.
         may_win = STRENGTH.get("timeout" if role == "error" else role, -1) < self._settled
         return may_win or signature.blames == "peer"
+
+    def _may_read(self, signature: Signature) -> bool:
+        return self._has_room(signature) and self._is_wanted(signature)
 
     def _has_room(self, signature: Signature) -> bool:
         return max(self._counts[signature.id], self._looks[signature.id]) < MAX_HITS_PER_SIGNATURE
@@ -221,6 +222,8 @@ class Scanner:
         if self._is_stopping and signature.role == "death" and not excerpt.traceback:
             return True
         is_excusable = signature.role not in ("support", "observed")
-        if is_excusable and hits.is_excused(signature, match, excerpt, self._rules.excuses()):
+        if is_excusable and hits.is_excused(signature, match, excerpt, self._rules.excuses):
             return True
-        return hits.is_explained_better(signature, excerpt, self._rules.findings)
+        is_known = hits.is_explained_better(signature, excerpt, self._rules.findings)
+        self._looks[signature.id] += is_known
+        return is_known

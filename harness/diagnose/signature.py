@@ -71,6 +71,10 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
     def search(self, text: str) -> re.Match[str] | None:
         return next(filter(None, (pattern.search(text) for pattern in self.patterns)), None)
 
+    def is_at(self, text: bytes, end: int) -> bool:
+        """For the short patterns that mark a server's phases and progress."""
+        return bool(self.search(text[max(end - 80, 0) : end + 80].decode(errors="replace")))
+
 
 class _SignatureFile(msgspec.Struct, forbid_unknown_fields=True):
     signature: list[Signature]

@@ -66,7 +66,7 @@ def _doubts(found: Cause) -> Iterator[str]:
         where = f"{Path(rival.quote.source).name}:{rival.quote.line}"
         error = f"{rival.category} at {where}: {summarise(rival, rival.facts)}"
         if rival.was_survived:
-            yield f"The server went on after an earlier error, which may still matter. It is {error}"
+            yield f"The server outlived an earlier error, which may still matter. It is {error}"
         elif found.is_rival_later:
             yield f"A later error is probably a consequence. It is {error}"
         else:

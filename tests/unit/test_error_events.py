@@ -62,9 +62,10 @@ def test_each_naming_rules_example_gets_that_rule(rule):
         ("terminate called after throwing an instance of 'Gone'", "'Gone'"),
         ("n:7:9 [0] init.cc:7 NCCL WARN Invalid rank\nncclInternalError", "Invalid rank"),
         ("*** SIGABRT received at time=1 on cpu 2 ***", "SIGABRT"),
-        ("worker-1 exited with code 139", "code 139"),
+        ("worker-1 exited with code 3", "code 3"),
+        (crash("OSError: cc exited with code 3", "a/b.py:f"), "OSError"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_an_error_in_any_words_is_found_and_quoted(text, summary):
     found = diagnose(text)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.diagnose.scanner import Rules, Scanner
+from harness.diagnose.rules import compile_rules
+from harness.diagnose.scanner import Scanner
 from harness.diagnose.signature import STRENGTH, Signature
 from harness.engines.log_lines import reports_crash
 
@@ -15,7 +16,7 @@ class CrashReports:
     def __init__(self, signatures: Sequence[Signature]) -> None:
         # A project knows what its own servers print when they crash.
         self._own = {s for s in signatures if s.is_own and s.fatal and s.role in STRENGTH}
-        self._scanner = Scanner(Rules(signatures), "") if self._own else None
+        self._scanner = Scanner(compile_rules(signatures), "") if self._own else None
         self._unfinished = b""
 
     def are_in(self, output: bytes) -> bool:
