@@ -32,7 +32,7 @@ _COMPILER_ERROR = re.compile(
     r"(\.\w+:\d+(:\d+)?|\.\w+\(\d+\)): (fatal |catastrophic )?error\b|\bld: (?!warning)|"
     r"\b(nvcc|ptxas|nvlink|cc1plus|g?cc|[cg]\+\+)\b[^:']{0,80}:? (fatal|error)\b"
 )
-_BUILD = re.compile(r"(?i)compil|build|ninja|nvcc|nvrtc|ptxas|gcc|collect2|error:.*\.h: |\bld: ")
+_BUILD = re.compile(r"(?i)(?<![/_])(compil|build\b|building|ninja|nvcc|nvrtc|ptxas|gcc|collect2)")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 
 
@@ -80,7 +80,7 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
         level=excerpt.parsed.level,
         message=printable(line.text),
         further=tuple(map(printable, [t for t in texts if not frame_in(t)][:MAX_FURTHER_LINES])),
-        compiler_error=_compiler_error(excerpt),
+        compiler_error=_compiler_error(line.text, excerpt),
         frames=tuple(excerpt.frames or _frames_of_record(line, excerpt)),
         lines=frozenset(number + distance for distance in rest),
         is_from_engine=bool(_ENGINE_PREFIX.search(f"{above}\n{excerpt.line}")),
@@ -120,9 +120,9 @@ def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
     return rest
 
 
-def _compiler_error(excerpt: Excerpt) -> str:
+def _compiler_error(message: str, excerpt: Excerpt) -> str:
     """A build tool repeats the compiler's output under its own error, or has printed it before."""
-    if not _BUILD.search(excerpt.line):
+    if not _BUILD.search(message):
         return ""
     for text in [*reversed(list(excerpt.above())), excerpt.line, *excerpt.below()]:
         if ("error" in text or "fatal" in text or "ld: " in text) and _COMPILER_ERROR.search(text):

@@ -6,8 +6,8 @@ fingerprint. So a better name never parts a failure from its history or its quar
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -66,6 +66,11 @@ def name_event(event: ErrorEvent, signature: Signature) -> Name | None:
     """By the first rule that fits. A project's own signature is never overruled."""
     if signature.is_own or signature.role == "observed":
         return None
+    return _name(replace(event, process="", label=None, time=None, lines=frozenset()), signature)
+
+
+@lru_cache(maxsize=64)  # every rank reports the same error
+def _name(event: ErrorEvent, signature: Signature) -> Name | None:
     # The lines below belong to a message for certain only if it is incomplete without them.
     texts = [event.message]
     if announces_more(event.message):

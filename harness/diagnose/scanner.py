@@ -19,7 +19,7 @@ SPARE_HITS = 16
 # A record that this many lines follow, with no other error, has been survived.
 QUIET_LINES = 200
 # From this many useless finds on, it pays to compile the keywords again without a signature's.
-FLOOD = 20_000
+FLOOD = 40_000
 
 _FRAME = re.compile(tracebacks.FRAME.pattern.encode())
 
@@ -35,7 +35,9 @@ class Scanner:
         self._survival = Survival(rules)
         self._looks = Counter[str]()  # at tracebacks and records, which often give no hit
         self._skips = Counter[str]()  # keywords that were found for nothing
+        self._seen: set[tuple[Signature, int, int]] = set()
         self._is_at_start = True
+        self._launch_at = 0  # where a launch's dump is that has not been copied yet
         self._launch_began = 0  # at this many hits
         self._before_tests: list[Hit] | None = None  # once a test runner has begun
         self._settled = len(STRENGTH)  # the strongest failure of earlier launches
@@ -55,39 +57,33 @@ class Scanner:
         records = [hit for hit in self.hits if hit.signature.role == "record"]
         if records and not self._has_failed and self._has_room(records[-1].signature):
             # This is the only sign of survival in the log of a program that is not a server.
-            if records[-1].quote.line + QUIET_LINES < self._window.lines_scanned:
+            if records[-1].quote.line + QUIET_LINES < self._window.last_line:
                 self._mark_records_survived()
         return self.hits
 
     def _scan(self, limit: int) -> None:
         if not self._window.advance(limit):
             return
-        joined, seen = self._window.joined, set()
+        joined = self._window.joined
+        self._seen.clear()
         self._survival.turn_to(joined, self._window.joined_old)
         for end, signature in self._candidates():
-            if not self._has_room(signature) and self._survival.passes_last_progress(end):
-                self._make_room()
-            if not self._may_read(signature):
-                self._skips[signature.id] += 1
+            if end <= self._window.joined_old:
                 continue
-            if not (place := self._window.locate(end)):
-                continue
-            offset, line = place
             if signature.role in PHASES:
-                self._change_phase(signature, offset, end)
-            elif (key := (signature, line, offset // MAX_LINE_BYTES)) not in seen:
-                self._looks[signature.id] += signature.role == "record" or signature.id == TRACEBACK
-                excerpt = Excerpt(self._window.text, offset)
-                if not excerpt.is_quoted(self._rules.quotations):
-                    seen.add(key)
-                    self._consider(signature, excerpt, line, end)
+                self._change_phase(signature, end)
+            elif self._is_wanted(signature) and self._finds_room(signature, end):
+                self._consider(signature, end)
+            else:
+                self._skips[signature.id] += 1
+        self._copy_launch()
         self._survival.settle(len(joined))
 
     def _keywords(self) -> list[tuple[int, Signature]]:
         """The keywords of signatures that flood the log are sought only where they may count again."""
         rules, joined = self._rules, self._window.joined
-        full = frozenset(name for name, skips in self._skips.items() if skips > FLOOD)
-        full = frozenset(s.id for s in rules.signatures if s.id in full and not self._may_read(s))
+        floods = [s for s in rules.signatures if self._skips[s.id] > FLOOD]
+        full = frozenset(s.id for s in floods if not (self._has_room(s) and self._is_wanted(s)))
         found = rules.findings_without(full).scan(joined)
         if full:
             turns = [e for e, s in found if s.role in PHASES or (s.fatal and not self._has_failed)]
@@ -120,8 +116,6 @@ class Scanner:
 
     def _is_wanted(self, signature: Signature) -> bool:
         role = signature.role
-        if role in PHASES:
-            return True
         is_dying = (
             role in ("secondary", "record")
             or signature.id == TRACEBACK
@@ -136,8 +130,13 @@ class Scanner:
         may_win = STRENGTH.get("timeout" if role == "error" else role, -1) < self._settled
         return may_win or signature.blames == "peer"
 
-    def _may_read(self, signature: Signature) -> bool:
-        return self._has_room(signature) and self._is_wanted(signature)
+    def _finds_room(self, signature: Signature, end: int) -> bool:
+        if self._has_room(signature):
+            return True
+        if not self._survival.passes_last_progress(end):
+            return False
+        self._make_room()
+        return self._has_room(signature)
 
     def _has_room(self, signature: Signature) -> bool:
         return max(self._counts[signature.id], self._looks[signature.id]) < MAX_HITS_PER_SIGNATURE
@@ -157,7 +156,7 @@ class Scanner:
                 self._counts[hit.signature.id] -= 1
                 del self.hits[index]
 
-    def _change_phase(self, signature: Signature, offset: int, end: int) -> None:
+    def _change_phase(self, signature: Signature, end: int) -> None:
         failures = [h for h in self.hits[self._launch_began :] if h.signature.role in STRENGTH]
         if signature.role == "launch":
             self._survival.close(end)
@@ -165,7 +164,7 @@ class Scanner:
                 self._mark_records_survived()
             self._make_room()
             failures = [hit for hit in failures if not hit.was_survived]
-            self.launch = self._window.text[max(offset - 64, 0) : offset + CONTEXT_BYTES]
+            self._launch_at = end
             self._settled = min([self._settled, *(STRENGTH[h.signature.role] for h in failures)])
             self._launch_began = len(self.hits)
             self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
@@ -183,6 +182,12 @@ class Scanner:
             if failures:
                 self.hits = [hit for hit in self.hits if hit not in failures]
 
+    def _copy_launch(self) -> None:
+        if self._launch_at:
+            offset, _ = self._window.locate(self._launch_at)
+            self.launch = self._window.text[max(offset - 64, 0) : offset + CONTEXT_BYTES]
+            self._launch_at = 0
+
     def _forget_errors_of_tests(self) -> None:
         """All the tests passed, so the errors during them were expected or harmless."""
         if (kept := self._before_tests) is None:
@@ -193,14 +198,20 @@ class Scanner:
         self._settled = min(strengths, default=len(STRENGTH))
         self._is_serving = self._has_failed = self._is_stopping = False
 
-    def _consider(self, signature: Signature, excerpt: Excerpt, line: int, end: int) -> None:
-        if signature.id != TRACEBACK:
-            match = hits.confirm(signature, excerpt)
-        elif ending := hits.follow_traceback(excerpt):
+    def _consider(self, signature: Signature, end: int) -> None:
+        self._copy_launch()
+        offset, line = self._window.locate(end)
+        if (key := (signature, line, offset // MAX_LINE_BYTES)) in self._seen:
+            return
+        self._looks[signature.id] += signature.role == "record" or signature.id == TRACEBACK
+        excerpt = Excerpt(self._window.text, offset)
+        match = hits.confirm(signature, excerpt) if signature.id != TRACEBACK else None
+        if (match or signature.id == TRACEBACK) and excerpt.is_quoted(self._rules.quotations):
+            return
+        self._seen.add(key)
+        if signature.id == TRACEBACK and (ending := hits.follow_traceback(excerpt)):
             distance, excerpt, match = ending
             line += distance
-        else:
-            return
         if not match or self._is_no_failure(signature, match, excerpt):
             return
         hit = hits.make_hit(signature, match, excerpt, self._source, line)

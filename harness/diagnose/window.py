@@ -1,6 +1,8 @@
 """A sliding window over a log, with colours, no-break spaces and CRLF taken out."""
 
 import re
+from bisect import bisect_left
+from itertools import accumulate
 
 from harness.diagnose.excerpt import CONTEXT_BYTES
 
@@ -8,6 +10,7 @@ _ESCAPE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _UNFINISHED = re.compile(rb"(\x1b(\[[0-9;?]*)?|\r+|\xc2)\Z")
 _NO_BREAK_SPACE = "\xa0".encode()  # in a log that was copied from a web page
 _LONGEST_KEYWORD = 1024
+_BLOCK = 1 << 13
 
 
 class Window:
@@ -17,13 +20,10 @@ class Window:
         self.text = self.joined = b""
         self.joined_old = 0  # how much of `joined` the last scan has seen
         self._unfinished = b""
-        self._old = self._limit = 0  # the bounds of what is new
-        self._line_at_limit = 1
-        self._offset = self._joined_offset = self._line = 0  # the cursor
-
-    @property
-    def lines_scanned(self) -> int:
-        return self._line_at_limit
+        self.last_line = 1  # of what has been scanned
+        self._start = self._limit = 0  # the bounds of `joined` in `text`
+        self._first_line = 1
+        self._block_ends: list[int] = []  # in `joined`, which saves counting its line breaks
 
     def add(self, data: bytes) -> None:
         data = self._unfinished + data
@@ -45,25 +45,23 @@ class Window:
         """Make the text up to `limit` the next to scan. False if none of it is new."""
         if limit <= self._limit:
             return False
-        self._old, self._limit = self._limit, limit
-        self._offset, self._joined_offset = max(self._old - _LONGEST_KEYWORD, 0), 0
-        old_breaks = self.text.count(b"\n", self._offset, self._old)
-        self._line = self._line_at_limit - old_breaks
-        self.joined_old = self._old - self._offset - old_breaks
+        text, old, start = self.text, self._limit, max(self._limit - _LONGEST_KEYWORD, 0)
+        self._start, self._limit = start, limit
+        old_breaks = text.count(b"\n", start, old)
+        self._first_line = self.last_line - old_breaks
+        self.joined_old = old - start - old_breaks
         # Without its line breaks, so that wrapping hides nothing.
-        self.joined = self.text[self._offset : limit].replace(b"\n", b"")
-        self._line_at_limit = self._line + limit - self._offset - len(self.joined)
+        starts = range(start, limit, _BLOCK)
+        blocks = [text[at : min(at + _BLOCK, limit)].replace(b"\n", b"") for at in starts]
+        self._block_ends = list(accumulate(map(len, blocks), initial=0))
+        self.joined = b"".join(blocks)
+        self.last_line = self._first_line + limit - start - len(self.joined)
         return True
 
-    def locate(self, joined_end: int) -> tuple[int, int] | None:
-        """The offset in `text`, and the line, of the byte before `joined_end`; None if it is old.
-
-        Calls must come in rising order.
-        """
-        step, self._joined_offset = joined_end - self._joined_offset, joined_end
+    def locate(self, joined_end: int) -> tuple[int, int]:
+        """The offset in `text`, and the line, of the byte before `joined_end`."""
+        block = bisect_left(self._block_ends, joined_end) - 1
+        offset, step = self._start + block * _BLOCK, joined_end - self._block_ends[block]
         while step:
-            breaks = self.text.count(b"\n", self._offset, self._offset + step)
-            self._offset, self._line, step = self._offset + step, self._line + breaks, breaks
-        if self._offset <= self._old:
-            return None
-        return self._offset - 1, self._line
+            offset, step = offset + step, self.text.count(b"\n", offset, offset + step)
+        return offset - 1, self._first_line + offset - self._start - joined_end
