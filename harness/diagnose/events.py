@@ -23,7 +23,9 @@ MAX_FURTHER_LINES = 12
 
 _TIME = re.compile(r"(\d\d)-?(\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d+)?)")
 _SPAWNED = re.compile(r"-- Process (\d+) terminated with the following error")
-_CRASH = re.compile(r"hit an exception|(EngineCore|WorkerProc) (failed to start|encountered a)")
+_CRASH = re.compile(
+    rf"hit an exception|(EngineCore|WorkerProc) (failed to start|encountered a)|{_SPAWNED.pattern}"
+)
 _ENGINE_PREFIX = re.compile(
     r"hit an exception|\((EngineCore|APIServer|Worker|VllmWorker)|ERROR \d\d-\d\d \d\d:"
 )
@@ -64,10 +66,8 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
     time = None
     if times := next(filter(None, map(_TIME.findall, (head, header))), None):
         time = "".join(times[-1])
-    label = label_in_prefix(head) or label_in_prefix(header)
-    if (spawned := _SPAWNED.search(before)) and not label:
-        label = f"rank {spawned[1]}"
-    has_crashed = spawned or _CRASH.search(f"{before}\n{header}") or label_in_prefix(header)
+    label = rank_label(excerpt, head)
+    has_crashed = _CRASH.search(f"{before}\n{header}") or label_in_prefix(header)
     line, above = parse_line(own), next(excerpt.above(), "")
     rest = {}
     if excerpt.frames or is_ending(line.text) or announces_more(line.text):
@@ -86,6 +86,16 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
         is_from_engine=bool(_ENGINE_PREFIX.search(f"{above}\n{excerpt.line}")),
         ended_a_rank=bool(has_crashed),
     )
+
+
+def rank_label(excerpt: Excerpt, head: str) -> str | None:
+    if (label := label_in_prefix(head)) or not excerpt.traceback:
+        return label
+    if label := label_in_prefix(excerpt.traceback.header):
+        return label
+    if spawned := _SPAWNED.search(excerpt.traceback.line_before):
+        return f"rank {spawned[1]}"
+    return None
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from harness.core.records import Quote
 from harness.core.secrets import hide
 from harness.diagnose import tracebacks
-from harness.diagnose.events import ErrorEvent, printable, read_event
+from harness.diagnose.events import ErrorEvent, printable, rank_label, read_event
 from harness.diagnose.excerpt import Excerpt
 from harness.diagnose.facts import Fact, parse_fact
 from harness.diagnose.lines import ERROR_LEVELS, parse_line
@@ -118,14 +118,21 @@ def _says_more(other: Signature, signature: Signature) -> bool:
 def make_hit(
     signature: Signature, match: re.Match[str], excerpt: Excerpt, source: str, line: int
 ) -> Hit:
-    head = match.string[: match.end() + 20]  # the match itself may hold a label
     return Hit(
         signature,
         Quote(source, line, _quote(match)),
-        read_event(excerpt, line, head, excerpt.without_margin(_own_message(match))),
+        read_event(excerpt, line, _head(match), excerpt.without_margin(_own_message(match))),
         _facts(signature, match, excerpt),
         site=excerpt.traceback.site if excerpt.traceback else None,
     )
+
+
+def label_of(match: re.Match[str], excerpt: Excerpt) -> str | None:
+    return rank_label(excerpt, _head(match))
+
+
+def _head(match: re.Match[str]) -> str:
+    return match.string[: match.end() + 20]  # the match itself may hold a label
 
 
 def _whole(excerpt: Excerpt, text: str) -> re.Match[str] | None:

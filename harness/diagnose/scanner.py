@@ -7,19 +7,14 @@ from collections.abc import Iterator
 from harness.diagnose import hits, tracebacks
 from harness.diagnose.excerpt import CONTEXT_BYTES, MAX_LINE_BYTES, Excerpt
 from harness.diagnose.hits import TRACEBACK, Hit
+from harness.diagnose.quota import Quota
 from harness.diagnose.rules import Rules
 from harness.diagnose.signature import PHASES, STRENGTH, Signature
 from harness.diagnose.survival import Survival
 from harness.diagnose.window import Window
 
-# Enough for a hit from every rank of a large job.
-MAX_HITS_PER_SIGNATURE = 512
-# Past that limit, this many more are read after a crash, and after the last sign of progress.
-SPARE_HITS = 16
-# A record that this many lines follow, with no other error, has been survived.
+# A program that prints this many lines after its last error record has survived it.
 QUIET_LINES = 200
-# From this many useless finds on, it pays to compile the keywords again without a signature's.
-FLOOD = 40_000
 
 _FRAME = re.compile(tracebacks.FRAME.pattern.encode())
 
@@ -31,11 +26,10 @@ class Scanner:
         self.hits: list[Hit] = []
         self.launch = b""
         self._rules, self._source, self._window = rules, source, Window()
-        self._counts = Counter[str]() if counts is None else counts
+        self._quota = Quota(Counter() if counts is None else counts)
         self._survival = Survival(rules)
-        self._looks = Counter[str]()  # at tracebacks and records, which often give no hit
-        self._skips = Counter[str]()  # keywords that were found for nothing
-        self._seen: set[tuple[Signature, int, int]] = set()
+        self._seen: set[tuple[Signature, int, int]] = set()  # lines of the text being scanned
+        self._complaints: set[tuple[Signature, str | None]] = set()  # with each one's rank
         self._is_at_start = True
         self._launch_at = 0  # where a launch's dump is that has not been copied yet
         self._launch_began = 0  # at this many hits
@@ -55,55 +49,34 @@ class Scanner:
     def finish(self) -> list[Hit]:
         self._scan(len(self._window.text))
         records = [hit for hit in self.hits if hit.signature.role == "record"]
-        if records and not self._has_failed and self._has_room(records[-1].signature):
-            # This is the only sign of survival in the log of a program that is not a server.
-            if records[-1].quote.line + QUIET_LINES < self._window.last_line:
-                self._mark_records_survived()
+        is_last_known = bool(records) and self._quota.has_room(records[-1].signature)
+        if is_last_known and records[-1].quote.line + QUIET_LINES < self._window.last_line:
+            self._mark_records_survived()
         return self.hits
 
     def _scan(self, limit: int) -> None:
-        if not self._window.advance(limit):
+        window = self._window
+        if not window.advance(limit):
             return
-        joined = self._window.joined
         self._seen.clear()
-        self._survival.turn_to(joined, self._window.joined_old)
+        self._survival.turn_to(window.joined, window.joined_old)
         for end, signature in self._candidates():
-            if end <= self._window.joined_old:
+            if end <= window.joined_old:
                 continue
             if signature.role in PHASES:
                 self._change_phase(signature, end)
             elif self._is_wanted(signature) and self._finds_room(signature, end):
                 self._consider(signature, end)
             else:
-                self._skips[signature.id] += 1
+                self._quota.skips[signature.id] += 1
         self._copy_launch()
-        self._survival.settle(len(joined))
-
-    def _keywords(self) -> list[tuple[int, Signature]]:
-        """The keywords of signatures that flood the log are sought only where they may count again."""
-        rules, joined = self._rules, self._window.joined
-        floods = [s for s in rules.signatures if self._skips[s.id] > FLOOD]
-        full = frozenset(s.id for s in floods if not (self._has_room(s) and self._is_wanted(s)))
-        found = rules.findings_without(full).scan(joined)
-        if full:
-            turns = [e for e, s in found if s.role in PHASES or (s.fatal and not self._has_failed)]
-            if start := min(filter(None, [*turns[:1], self._survival.last_progress()]), default=0):
-                tail = rules.findings.scan(joined[start:])
-                found += [
-                    (start + end, signature) for end, signature in tail if signature.id in full
-                ]
-                found.sort(key=lambda entry: (entry[0], entry[1].order))
-        if self._is_at_start:  # a log that was cut may begin within a traceback
-            self._is_at_start = False
-            frame = _FRAME.search(joined, 0, found[0][0] if found else MAX_LINE_BYTES)
-            if frame and frame.start() < MAX_LINE_BYTES:
-                found[:0] = [(frame.start() + 1, s) for s in rules.signatures if s.id == TRACEBACK]
-        return found
+        self._survival.settle(len(window.joined))
 
     def _candidates(self) -> Iterator[tuple[int, Signature]]:
         """Skips, without parsing them, the errors that a successful start-up has printed."""
-        waiting: list[tuple[int, Signature]] = []
-        for end, signature in self._keywords():
+        found = self._keywords()
+        waiting = self._cut_traceback(found[0][0] if found else MAX_LINE_BYTES)
+        for end, signature in found:
             if signature.role not in PHASES:
                 waiting.append((end, signature))
             elif signature.is_at(self._window.joined, end):
@@ -114,60 +87,58 @@ class Scanner:
                 waiting = []
         yield from waiting
 
+    def _keywords(self) -> list[tuple[int, Signature]]:
+        """Those that flood the log are sought only from where they may count again."""
+        rules, joined, quota = self._rules, self._window.joined, self._quota
+        floods = filter(quota.floods, rules.signatures)
+        idle = frozenset(s for s in floods if not (quota.has_room(s) and self._is_wanted(s)))
+        found = rules.findings_without(idle).scan(joined)
+        if not idle:
+            return found
+        turns = [end for end, s in found if s.role in PHASES or (s.fatal and not self._has_failed)]
+        if start := min(filter(None, [*turns[:1], self._survival.last_progress()]), default=0):
+            found += [
+                (start + end, s) for end, s in rules.findings.scan(joined[start:]) if s in idle
+            ]
+        return sorted(found, key=lambda entry: (entry[0], entry[1].order))
+
+    def _cut_traceback(self, first_keyword: int) -> list[tuple[int, Signature]]:
+        """A log that was cut out of a longer one may begin within a traceback."""
+        is_at_start, self._is_at_start = self._is_at_start, False
+        stop = min(first_keyword, MAX_LINE_BYTES)
+        if is_at_start and (frame := _FRAME.search(self._window.joined, 0, stop)):
+            return [(frame.start() + 1, s) for s in self._rules.signatures if s.id == TRACEBACK]
+        return []
+
     def _is_wanted(self, signature: Signature) -> bool:
         role = signature.role
-        is_dying = (
+        if self._is_over or (role == "record" and self._has_failed):
+            return False
+        if self._is_stopping and (
             role in ("secondary", "record")
             or signature.id == TRACEBACK
             or (role == "death" and self._is_serving)
             or (role in ("error", "fallout") and signature.fatal)
-        )
-        if self._is_over or (self._is_stopping and is_dying):
-            return False
-        if role == "record" and self._has_failed:
+        ):
             return False
         # A hit that can no longer be the cause matters only if it says something about ranks.
-        may_win = STRENGTH.get("timeout" if role == "error" else role, -1) < self._settled
-        return may_win or signature.blames == "peer"
+        return self._may_win(signature) or signature.blames == "peer"
+
+    def _may_win(self, signature: Signature) -> bool:
+        role = signature.role
+        return STRENGTH.get("timeout" if role == "error" else role, -1) < self._settled
 
     def _finds_room(self, signature: Signature, end: int) -> bool:
-        if self._has_room(signature):
+        if self._quota.has_room(signature):
             return True
         if not self._survival.passes_last_progress(end):
             return False
-        self._make_room()
-        return self._has_room(signature)
-
-    def _has_room(self, signature: Signature) -> bool:
-        return max(self._counts[signature.id], self._looks[signature.id]) < MAX_HITS_PER_SIGNATURE
-
-    def _mark_records_survived(self) -> None:
-        for hit in self.hits[self._launch_began :]:
-            hit.was_survived |= hit.signature.role == "record"
-
-    def _make_room(self) -> None:
-        """So that a flood of errors which the server outlived cannot hide the one that ends it."""
-        for name, looks in self._looks.items():
-            self._looks[name] = min(looks, MAX_HITS_PER_SIGNATURE - SPARE_HITS)
-        for index in reversed(range(self._launch_began, len(self.hits))):
-            hit = self.hits[index]
-            is_full = self._counts[hit.signature.id] > MAX_HITS_PER_SIGNATURE - SPARE_HITS
-            if is_full and hit.was_survived:
-                self._counts[hit.signature.id] -= 1
-                del self.hits[index]
+        self._quota.make_room(self.hits, self._launch_began)
+        return self._quota.has_room(signature)
 
     def _change_phase(self, signature: Signature, end: int) -> None:
-        failures = [h for h in self.hits[self._launch_began :] if h.signature.role in STRENGTH]
         if signature.role == "launch":
-            self._survival.close(end)
-            if not self._has_failed:
-                self._mark_records_survived()
-            self._make_room()
-            failures = [hit for hit in failures if not hit.was_survived]
-            self._launch_at = end
-            self._settled = min([self._settled, *(STRENGTH[h.signature.role] for h in failures)])
-            self._launch_began = len(self.hits)
-            self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
+            self._begin_launch(end)
         elif signature.role == "tests-begin":
             self._before_tests = list(self.hits)
         elif signature.role == "tests-passed":
@@ -177,10 +148,26 @@ class Scanner:
             self._is_over |= signature.fatal
         elif not self._has_failed:  # the server is up, so the errors so far were harmless
             self._is_serving = True
-            self._looks.clear()
-            self._counts.subtract(hit.signature.id for hit in failures)
+            self._quota.release(failures := self._failures_of_launch())
             if failures:
                 self.hits = [hit for hit in self.hits if hit not in failures]
+
+    def _begin_launch(self, end: int) -> None:
+        self._survival.close(end)
+        self._mark_records_survived()
+        self._quota.make_room(self.hits, self._launch_began)
+        failures = (hit for hit in self._failures_of_launch() if not hit.was_survived)
+        self._settled = min([self._settled, *(STRENGTH[hit.signature.role] for hit in failures)])
+        self._launch_at, self._launch_began = end, len(self.hits)
+        self._is_serving = self._has_failed = self._is_stopping = self._is_over = False
+
+    def _failures_of_launch(self) -> list[Hit]:
+        return [hit for hit in self.hits[self._launch_began :] if hit.signature.role in STRENGTH]
+
+    def _mark_records_survived(self) -> None:
+        if not self._has_failed:
+            for hit in self.hits[self._launch_began :]:
+                hit.was_survived |= hit.signature.role == "record"
 
     def _copy_launch(self) -> None:
         if self._launch_at:
@@ -192,41 +179,40 @@ class Scanner:
         """All the tests passed, so the errors during them were expected or harmless."""
         if (kept := self._before_tests) is None:
             return
-        self._counts.subtract(hit.signature.id for hit in self.hits if hit not in kept)
+        self._quota.release(hit for hit in self.hits if hit not in kept)
+        self._quota.repeats.clear()
+        self._complaints.clear()
         self.hits, self._before_tests, self._launch_began = kept, None, len(kept)
-        strengths = [STRENGTH[h.signature.role] for h in kept if h.signature.role in STRENGTH]
-        self._settled = min(strengths, default=len(STRENGTH))
+        failures = (h for h in kept if h.signature.role in STRENGTH and not h.was_survived)
+        self._settled = min((STRENGTH[h.signature.role] for h in failures), default=len(STRENGTH))
         self._is_serving = self._has_failed = self._is_stopping = False
 
     def _consider(self, signature: Signature, end: int) -> None:
-        self._copy_launch()
         offset, line = self._window.locate(end)
         if (key := (signature, line, offset // MAX_LINE_BYTES)) in self._seen:
             return
-        self._looks[signature.id] += signature.role == "record" or signature.id == TRACEBACK
+        is_traceback = signature.id == TRACEBACK
+        self._quota.looks[signature.id] += is_traceback or signature.role == "record"
         excerpt = Excerpt(self._window.text, offset)
-        match = hits.confirm(signature, excerpt) if signature.id != TRACEBACK else None
-        if (match or signature.id == TRACEBACK) and excerpt.is_quoted(self._rules.quotations):
+        match = None if is_traceback else hits.confirm(signature, excerpt)
+        if (match or is_traceback) and excerpt.is_quoted(self._rules.quotations):
             return
         self._seen.add(key)
-        if signature.id == TRACEBACK and (ending := hits.follow_traceback(excerpt)):
+        if is_traceback and (ending := hits.follow_traceback(excerpt)):
             distance, excerpt, match = ending
             line += distance
-        if not match or self._is_no_failure(signature, match, excerpt):
+        if not match or self._is_repeat(signature, match, excerpt):
             return
-        hit = hits.make_hit(signature, match, excerpt, self._source, line)
-        # A dump is large, and only a signature's first few hits can be the cause.
-        if self._counts[signature.id] <= 8:
-            hit.launch = self.launch
-        hit.was_serving = self._is_serving
-        if signature.fatal and not self._has_failed:
-            self._has_failed = True
-            self._survival.close(end)
-            self._make_room()
-        elif not (self._has_failed or hit.event.ended_a_rank) and signature.role in STRENGTH:
-            self._survival.watch(end, hit)
-        self._counts[signature.id] += 1
-        self.hits.append(hit)
+        if not self._is_no_failure(signature, match, excerpt):
+            self._keep(hits.make_hit(signature, match, excerpt, self._source, line), end)
+
+    def _is_repeat(self, signature: Signature, match: re.Match[str], excerpt: Excerpt) -> bool:
+        if self._may_win(signature):
+            return False
+        is_repeat = (signature, hits.label_of(match, excerpt)) in self._complaints
+        self._quota.repeats[signature.id] += is_repeat
+        self._has_failed |= is_repeat and signature.fatal
+        return is_repeat
 
     def _is_no_failure(self, signature: Signature, match: re.Match[str], excerpt: Excerpt) -> bool:
         # A launcher whose start-up has lost a rank clears up first, and only then raises.
@@ -236,5 +222,22 @@ class Scanner:
         if is_excusable and hits.is_excused(signature, match, excerpt, self._rules.excuses):
             return True
         is_known = hits.is_explained_better(signature, excerpt, self._rules.findings)
-        self._looks[signature.id] += is_known
+        self._quota.looks[signature.id] += is_known
         return is_known
+
+    def _keep(self, hit: Hit, end: int) -> None:
+        signature = hit.signature
+        # A dump is large, and only a signature's first few hits can be the cause.
+        if self._quota.kept[signature.id] <= 8:
+            self._copy_launch()
+            hit.launch = self.launch
+        hit.was_serving = self._is_serving
+        if signature.fatal and not self._has_failed:
+            self._has_failed = True
+            self._survival.close(end)
+            self._quota.make_room(self.hits, self._launch_began)
+        elif not (self._has_failed or hit.event.ended_a_rank) and signature.role in STRENGTH:
+            self._survival.watch(end, hit)
+        self._quota.kept[signature.id] += 1
+        self._complaints.add((signature, hit.event.label))
+        self.hits.append(hit)
