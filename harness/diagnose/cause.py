@@ -57,10 +57,11 @@ def _failures(logs: Logs, layout: RankLayout) -> list[list[Hit]]:
 
 
 def _is_transient(hit: Hit) -> bool:
+    if hit.name and hit.name.rule.is_transient:
+        return True
     if hit.signature.role == "record":
         return hit.category not in _HARM_REQUESTS and hit.event.level != "FATAL"
-    is_optional_import = hit.signature.category == "import-error" and not hit.was_serving
-    return is_optional_import or bool(hit.name and hit.name.rule.is_transient)
+    return hit.signature.category == "import-error" and not hit.was_serving  # an optional one
 
 
 def _is_final(hit: Hit) -> bool:

@@ -22,6 +22,7 @@ TRACEBACK, ERROR_RECORD = "traceback", "error-record"
 
 _NEW_MESSAGE = re.compile(r"\r|\[rank\d+\]:|\[\d{4}-\d\d-\d\d |:\d+:\d+ \[\d+\] ")
 _LOG_LEVEL = re.compile(r"WARNING|NCCL INFO|\[W\d{4} ")
+_ANY_WARNING = ("logged-as-warning", "handled-exception")
 _DETAIL = re.compile(r"(?P<detail>\S.{0,200})")
 _PATH = re.compile(r"(?<![\w./+@-])(?:[\w.+@-]*/){2,}[\w.+@-]*|[\w-]+\.(?:py|jsonl?|cpp|cu)\b")
 _SNAKE_CASE = re.compile(r"[a-z\d]_[a-z]", re.IGNORECASE)
@@ -81,7 +82,7 @@ def is_excused(
     """A harmless line, or the end of a traceback that was logged as a warning."""
     found = excuses.matching(_own_message(match))
     if signature.category == "nan-output":  # the output is wrong, however mildly it is logged
-        found = [excuse for excuse in found if "WARNING" not in str(excuse.match)]
+        found = [excuse for excuse in found if excuse.id not in _ANY_WARNING]
     if found:
         return True
     if not (traceback := excerpt.traceback) or "hit an exception" in traceback.header:

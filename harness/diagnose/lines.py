@@ -15,6 +15,7 @@ _PREFIX = re.compile(
     r"|(?P<process>(?!" + _LEVEL + r" )[A-Za-z][\w.-]* +\| | {0,3}\d+: "
     r"|\[(?:default|rank)\d+\]: ?|\[\d+,\d+\]<std(?:out|err)>:|\[pod/[^\]]+\] "
     r"|\(\w[^()]{0,60}pid=\d+[^()]{0,40}\) )"
+    r"|[\w.-]*:\d+:\d+ \[\d+\] "  # NCCL's host, process and thread
     r"|[A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d (?P<unit>\S+ \S+): "
 )
 # What a logger puts before a record. These are unmistakable: vLLM's, glog's, UCX's, and the

@@ -35,6 +35,7 @@ class NameRule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, eq=Fals
     example: str | list[str]
     match: str | list[str] = []  # in the message
     raised_in: str = ""  # the innermost frame, plumbing aside
+    innermost: str = ""  # the innermost frame of all
     under: str = ""  # any frame
     without_frames: bool = False  # for an exception of the engine whose traceback is missing
     over: list[str] = []  # signatures whose errors it may rename, besides all `unknown` ones
@@ -102,6 +103,8 @@ def _fits_place(rule: NameRule, event: ErrorEvent) -> bool:
     frames = event.frames
     if rule.without_frames:
         return event.is_from_engine and not own_frame(frames)
+    if rule.innermost and not (frames and re.search(rule.innermost, _place(frames[0]))):
+        return False
     if rule.raised_in:
         frame = own_frame(frames)
         if not frame or _TEST.search(_place(frame)) or not re.search(rule.raised_in, _place(frame)):
