@@ -65,7 +65,7 @@ def load_rules() -> list[NameRule]:
 
 def name_event(event: ErrorEvent, signature: Signature) -> Name | None:
     """By the first rule that fits. A project's own signature is never overruled."""
-    if signature.is_own or signature.role == "observed":
+    if signature.is_own or signature.role == "observed" or _is_a_tests_check(event):
         return None
     return _name(replace(event, process="", label=None, time=None, lines=frozenset()), signature)
 
@@ -97,6 +97,13 @@ def own_frame(frames: Sequence[Frame]) -> Frame | None:
 def is_product_code(frame: Frame) -> bool:
     """The engine or a kernel library, and not a test of them."""
     return bool(_PRODUCT.search(_place(frame)) and not _TEST.search(_place(frame)))
+
+
+def _is_a_tests_check(event: ErrorEvent) -> bool:
+    """Its words are those of the values that it compared."""
+    if frame := own_frame(event.frames):
+        return event.message.startswith("AssertionError") and bool(_TEST.search(_place(frame)))
+    return bool(re.match(r"(AssertionError|Exception): assert ", event.message))
 
 
 def _fits_place(rule: NameRule, event: ErrorEvent) -> bool:

@@ -190,10 +190,12 @@ def test_the_place_names_an_exception_and_leaves_its_fingerprint(places, categor
         (crash("AssertionError: the score of 0.5 is below the latency of 3"), "engine-bug"),
         ("AssertionError: 2 files are missing in /data/gsm8k/latency/", "unknown"),
         ("AssertionError: low_latency_mode needs 8 ranks", "unknown"),
+        ("AssertionError: assert '--tp-size' in ['--dp-size']", "unknown"),
+        (traceback("AssertionError: --tp-size is absent", "t/test_a.py:test_a"), "unknown"),
         ("KeyError: 'nan_logits_found'", "unknown"),
         (traceback("KeyError: 1", LOADER) + "ValueError: the client gave up\n", "weight-load"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_words_count_only_where_they_are_the_message(text, category):
     assert diagnose(text).category == category

@@ -92,9 +92,10 @@ def _diagnose(
     if found.category in ("accuracy", "performance"):
         return found
     found = diagnose(message)
-    if found.category == "unknown":  # and only the code tells `assert 1 == 0` from `assert 2 == 3`
+    # Only the code tells `assert 1 == 0` from `assert 2 == 3`.
+    if found.category == "unknown" or found.signature == "exception":
         statement = found.facts["statement"] = frames[0].line or ""
-        found.fingerprint = fingerprint_of(found.category, str(found.fingerprint), "", statement)
+        found.fingerprint = fingerprint_of("unknown", str(found.fingerprint), "", statement)
     return found
 
 
