@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 
 from harness.core.secrets import hide
 from harness.diagnose.excerpt import Excerpt
@@ -16,6 +16,7 @@ from harness.diagnose.tracebacks import (
     frame_in,
     is_ending,
     of_process,
+    pytest_frame,
 )
 
 MAX_MESSAGE = 500
@@ -46,11 +47,20 @@ class ErrorEvent:
     level: str  # as its logger gave it, if any did
     message: str
     further: tuple[str, ...]  # the message's next lines
+    raised_from_it: str  # the last exception of its chain
     compiler_error: str  # the first one near it
     frames: tuple[Frame, ...]  # innermost first
     lines: frozenset[int]  # of the rest of the message, and of exceptions raised from it
     is_from_engine: bool  # by its prefix, which counts where the log has no frames
-    ended_a_rank: bool
+    is_crash: bool  # the engine or its launcher says that the process has ended
+    is_uncaught: bool  # Python itself printed the traceback, so its thread has ended
+    is_of_a_rank: bool  # its traceback begins with a rank's label
+    was_answered_500: bool
+
+    @property
+    def ended_a_rank(self) -> bool:
+        """As far as the event itself shows."""
+        return self.is_crash or self.is_of_a_rank
 
     @property
     def is_cut_short(self) -> bool:
@@ -67,7 +77,6 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
     if times := next(filter(None, map(_TIME.findall, (head, header))), None):
         time = "".join(times[-1])
     label = rank_label(excerpt, head)
-    has_crashed = _CRASH.search(f"{before}\n{header}") or label_in_prefix(header)
     line, above = parse_line(own), next(excerpt.above(), "")
     rest = {}
     if excerpt.frames or is_ending(line.text) or announces_more(line.text):
@@ -79,12 +88,16 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
         time=time,
         level=excerpt.parsed.level,
         message=printable(line.text),
-        further=tuple(map(printable, [t for t in texts if not frame_in(t)][:MAX_FURTHER_LINES])),
+        further=tuple(map(printable, _further_lines(texts))),
+        raised_from_it=printable(_raised_last(texts)),
         compiler_error=_compiler_error(line.text, excerpt),
         frames=tuple(excerpt.frames or _frames_of_record(line, excerpt)),
         lines=frozenset(number + distance for distance in rest),
         is_from_engine=bool(_ENGINE_PREFIX.search(f"{above}\n{excerpt.line}")),
-        ended_a_rank=bool(has_crashed),
+        is_crash=bool(_CRASH.search(f"{before}\n{header}")),
+        is_uncaught=_is_uncaught(excerpt),
+        is_of_a_rank=bool(label_in_prefix(header)),
+        was_answered_500=any('" 500 ' in text for text in [before, *islice(excerpt.below(), 3)]),
     )
 
 
@@ -105,6 +118,14 @@ def printable(text: str) -> str:
 
 def announces_more(message: str) -> bool:
     return bool(re.search(r":$|validation errors? for \w+$|\.rs:\d+:\d+$", message))
+
+
+def _is_uncaught(excerpt: Excerpt) -> bool:
+    if not (traceback := excerpt.traceback) or not excerpt.frames:
+        return False
+    header = parse_line(traceback.header)
+    # PyTorch puts the rank before each line from Python's hook for uncaught exceptions.
+    return not header.header and (not traceback.was_caught or "[rank" in header.process)
 
 
 def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
@@ -130,6 +151,20 @@ def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
     return rest
 
 
+def _further_lines(rest: list[str]) -> list[str]:
+    message = list(takewhile(lambda text: not re.search(CHAINED, text), rest))
+    return message[:MAX_FURTHER_LINES] + message[MAX_FURTHER_LINES:][-1:]
+
+
+def _raised_last(rest: list[str]) -> str:
+    last, follows_a_frame = "", False
+    for text in rest:
+        if follows_a_frame and is_ending(text):
+            last, follows_a_frame = text, False
+        follows_a_frame |= bool(frame_in(text))
+    return last
+
+
 def _compiler_error(message: str, excerpt: Excerpt) -> str:
     """A build tool repeats the compiler's output under its own error, or has printed it before."""
     if not _BUILD.search(message):
@@ -144,6 +179,8 @@ def _frames_of_record(line: Line, excerpt: Excerpt) -> list[Frame]:
     if line.text.startswith("Fatal Python error"):  # the fault handler lists the innermost first
         stack = dropwhile(lambda text: "Current thread" not in text, excerpt.below())
         return list(islice(filter(None, map(frame_in, stack)), 1))
+    if is_ending(line.text) and (frame := pytest_frame(excerpt.above(), excerpt.below())):
+        return [frame]
     header = "" if is_ending(line.text) else line.header  # that is only where it was logged
     if place := _NATIVE_PLACE.search(f"{header} {line.text}"):
         return [Frame(place[1], int(place[2]), "")]

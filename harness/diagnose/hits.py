@@ -17,8 +17,6 @@ from harness.diagnose.naming import Name, is_product_code, name_event
 from harness.diagnose.signature import STRENGTH, Signature
 
 MAX_QUOTE = 500
-# These two signatures only say where to look. The shape of the text decides.
-TRACEBACK, ERROR_RECORD = "traceback", "error-record"
 
 _NEW_MESSAGE = re.compile(r"\r|\[rank\d+\]:|\[\d{4}-\d\d-\d\d |:\d+:\d+ \[\d+\] ")
 _LOG_LEVEL = re.compile(r"WARNING|NCCL INFO|\[W\d{4} ")
@@ -46,12 +44,17 @@ class Hit:
         return name_event(self.event, self.signature)
 
     @property
+    def may_be_survived(self) -> bool:
+        is_error = self.signature.role in STRENGTH and self.signature.role != "verdict"
+        return is_error and not (self.event.is_crash or self.event.is_uncaught)
+
+    @property
     def category(self) -> str:
         return self.name.rule.category if self.name else self.signature.category
 
 
 def confirm(signature: Signature, excerpt: Excerpt) -> re.Match[str] | None:
-    if signature.id == ERROR_RECORD:
+    if signature.shape == "record":
         return _whole(excerpt, excerpt.parsed.text) if _begins_error_record(excerpt) else None
     match = signature.search(excerpt.line)
     match = match or next(filter(None, map(signature.search, excerpt.unwrapped)), None)
@@ -66,6 +69,8 @@ def follow_traceback(first: Excerpt) -> tuple[int, Excerpt, re.Match[str]] | Non
     if not (ending := tracebacks.find_ending(first.without_margin(first.line), first.below())):
         return None
     distance, text = ending
+    if "ExceptionGroup" in text:  # its members follow, each with a traceback
+        return None
     # If it is cut short, a record that announces it says more. Frames alone may be a stack dump.
     is_announced = parse_line(next(first.above(), "")).level in ERROR_LEVELS
     if tracebacks.frame_in(text) and (is_announced or tracebacks.HEADER not in first.line):
@@ -107,12 +112,12 @@ def is_explained_better(signature: Signature, excerpt: Excerpt, matcher: Matcher
 
 
 def _says_more(other: Signature, signature: Signature) -> bool:
-    if other.id in (signature.id, TRACEBACK, ERROR_RECORD, "exit-report"):
+    if other is signature or other.shape:
         return False
     if other.role == "record":
-        return signature.id == ERROR_RECORD
+        return signature.shape == "record" and other.blames == "reporter"
     if other.role == "error":
-        return signature.id == TRACEBACK or signature.role == "record"
+        return signature.shape == "traceback" or signature.role == "record"
     return other.role in STRENGTH or (other.role == "support" and signature.role == "record")
 
 

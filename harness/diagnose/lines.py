@@ -29,12 +29,14 @@ _MARKED = [
 ]
 _AT_THE_START = [
     rf"\[(?P<level>{_LEVEL})\][ :]*|(?P<bare>{_LEVEL})(?::[\w.]+:|: +| +(?=\[|\d{{4}}-|[\w:]+: ))",
-    r"(?P<level>Error): (?=\S)",
+    r"(?P<level>Error): (?=[^\s\d])",
     rf"\[{_DATE}[^\]]*\] ",  # SGLang's, which has no level
 ]
 _HEADERS = [re.compile(pattern) for pattern in _MARKED + _AT_THE_START]
 _ANY_MARKED = re.compile(re.sub(r"\?P<\w+>", "?:", "|".join(_MARKED)))
-_LEVEL_FIELD = re.compile(r"""\b(?:level|levelname|severity)"?[=:] ?"?(error|fatal)\b""", re.I)
+_LEVEL_FIELD = re.compile(
+    r"""(?<![\w-])(?:level|levelname|severity)"?[=:] ?"?(error|fatal)\b""", re.I
+)
 _MAX_PREFIX = 200
 _PYTEST_OR_GROUP = re.compile(r"E {3,}| +[|+] ")
 

@@ -21,6 +21,8 @@ class Matcher:
             for index, signature in enumerate(signatures)
             for text, is_caseless in _keywords(signature)
         }
+        if not entries:  # a project has replaced every signature of this kind
+            return
         expressions, ids, flags = map(list, zip(*sorted(entries), strict=True))
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
         self._database.compile(expressions=expressions, ids=ids, flags=flags)
@@ -28,6 +30,8 @@ class Matcher:
     def scan(self, text: bytes) -> list[tuple[int, Signature]]:
         """The end offset of each keyword in `text`, and its signature."""
         found: list[tuple[int, int]] = []
+        if not self.signatures:
+            return []
         with self._lock:
             self._database.scan(text, lambda index, _, end, *rest: found.append((end, index)))
         return [(end, self.signatures[index]) for end, index in sorted(found)]

@@ -23,7 +23,9 @@ _PLUMBING = re.compile(
     r"\.px[di]$"
 )
 _PRODUCT = re.compile(r"/(sglang/(srt|kernels)|vllm|sgl_kernel|flashinfer|deep_ep|deep_gemm)/")
-_TEST = re.compile(r"/tests?/|/benchmarks?/|(^|/)test_\w+\.py:")
+_ENGINE_ROOT = re.compile(r"/(?=sglang/(srt|kernels|jit_kernel|test)/|vllm/)")
+_INSTALLED = re.compile(r"-packages/|/transformers_modules/")
+_TEST = re.compile(r"/(tests?|benchmarks?|examples)/|^/vllm/tools/|(^|/)test_\w+\.py:")
 
 
 class NameRule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
@@ -37,6 +39,7 @@ class NameRule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, eq=Fals
     raised_in: str = ""  # the innermost frame, plumbing aside
     innermost: str = ""  # the innermost frame of all
     under: str = ""  # any frame
+    in_packages: bool = False  # not raised in the user's own code, if the log shows where
     without_frames: bool = False  # for an exception of the engine whose traceback is missing
     over: list[str] = []  # signatures whose errors it may rename, besides all `unknown` ones
     only_over: bool = False  # and not the `unknown` ones
@@ -44,6 +47,7 @@ class NameRule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, eq=Fals
     advice: str | list[str] = ""
     also: str = ""  # another plausible cause
     explains_later_errors: bool = False
+    is_aftermath: bool = False  # it is what a process says when another has gone
     is_transient: bool = False  # no failure, if the server went on
 
 
@@ -79,6 +83,8 @@ def _name(event: ErrorEvent, signature: Signature) -> Name | None:
     is_open = signature.category == "unknown" and signature.role in ("error", "record")
     for rule in load_rules():
         may_rename = signature.id in rule.over or (is_open and not rule.only_over)
+        if rule.is_transient and event.was_answered_500:
+            continue
         if not may_rename or not _fits_place(rule, event):
             continue
         if not rule.match:
@@ -110,15 +116,19 @@ def _fits_place(rule: NameRule, event: ErrorEvent) -> bool:
     frames = event.frames
     if rule.without_frames:
         return event.is_from_engine and not own_frame(frames)
+    own = own_frame(frames)
+    if rule.in_packages and own and not (_INSTALLED.search(own.path) or is_product_code(own)):
+        return False
     if rule.innermost and not (frames and re.search(rule.innermost, _place(frames[0]))):
         return False
-    if rule.raised_in:
-        frame = own_frame(frames)
-        if not frame or _TEST.search(_place(frame)) or not re.search(rule.raised_in, _place(frame)):
-            return False
+    place = _place(own) if own else ""
+    if rule.raised_in and (_TEST.search(place) or not re.search(rule.raised_in, place)):
+        return False
     return not rule.under or any(re.search(rule.under, _place(frame)) for frame in frames)
 
 
 def _place(frame: Frame) -> str:
-    """A folder above the installed package decides nothing."""
-    return f"/{frame.path.rpartition('-packages/')[2]}:{frame.function}"
+    """A folder above the package decides nothing."""
+    path = f"/{frame.path.rpartition('-packages/')[2]}"
+    start = max((root.start() for root in _ENGINE_ROOT.finditer(path)), default=0)
+    return f"{path[start:]}:{frame.function}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from harness.diagnose.matcher import Matcher
-from harness.diagnose.signature import EXCUSES, Signature
+from harness.diagnose.signature import EXCUSES, PROGRESS, Signature
 
 
 class Rules:
@@ -16,7 +16,7 @@ class Rules:
 
     @cached_property
     def findings(self) -> Matcher:
-        return Matcher([s for s in self.signatures if s.role not in (*EXCUSES, "progress")])
+        return Matcher([s for s in self.signatures if s.role not in (*EXCUSES, *PROGRESS)])
 
     def findings_without(self, idle: frozenset[Signature]) -> Matcher:
         if not idle:
@@ -29,7 +29,11 @@ class Rules:
 
     @cached_property
     def progress(self) -> Matcher:
-        return Matcher([s for s in self.signatures if s.role == "progress"])
+        return Matcher([s for s in self.signatures if s.role in PROGRESS])
+
+    @cached_property
+    def replies(self) -> Matcher:
+        return Matcher([s for s in self.signatures if s.role == "reply"])
 
 
 def compile_rules(signatures: Sequence[Signature]) -> Rules:

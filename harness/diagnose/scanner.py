@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from harness.diagnose import hits, tracebacks
 from harness.diagnose.excerpt import CONTEXT_BYTES, MAX_LINE_BYTES, Excerpt
-from harness.diagnose.hits import TRACEBACK, Hit
+from harness.diagnose.hits import Hit
 from harness.diagnose.quota import Quota
 from harness.diagnose.rules import Rules
 from harness.diagnose.signature import PHASES, STRENGTH, Signature
@@ -47,6 +47,7 @@ class Scanner:
         self._scan(limit)
 
     def finish(self) -> list[Hit]:
+        self._quota.release([])  # whatever came before, the end of a log is read
         self._scan(len(self._window.text))
         records = [hit for hit in self.hits if hit.signature.role == "record"]
         is_last_known = bool(records) and self._quota.has_room(records[-1].signature)
@@ -107,7 +108,9 @@ class Scanner:
         is_at_start, self._is_at_start = self._is_at_start, False
         stop = min(first_keyword, MAX_LINE_BYTES)
         if is_at_start and (frame := _FRAME.search(self._window.joined, 0, stop)):
-            return [(frame.start() + 1, s) for s in self._rules.signatures if s.id == TRACEBACK]
+            return [
+                (frame.start() + 1, s) for s in self._rules.signatures if s.shape == "traceback"
+            ]
         return []
 
     def _is_wanted(self, signature: Signature) -> bool:
@@ -116,7 +119,7 @@ class Scanner:
             return False
         if self._is_stopping and (
             role in ("secondary", "record")
-            or signature.id == TRACEBACK
+            or signature.shape == "traceback"
             or (role == "death" and self._is_serving)
             or (role in ("error", "fallout") and signature.fatal)
         ):
@@ -148,7 +151,10 @@ class Scanner:
             self._is_over |= signature.fatal
         elif not self._has_failed:  # the server is up, so the errors so far were harmless
             self._is_serving = True
-            self._quota.release(failures := self._failures_of_launch())
+            failures = self._failures_of_launch()
+            if signature.role == "listening":  # which any other web server may have printed
+                failures = list(filter(_is_noise_of_a_start, failures))
+            self._quota.release(failures)
             if failures:
                 self.hits = [hit for hit in self.hits if hit not in failures]
 
@@ -191,8 +197,8 @@ class Scanner:
         offset, line = self._window.locate(end)
         if (key := (signature, line, offset // MAX_LINE_BYTES)) in self._seen:
             return
-        is_traceback = signature.id == TRACEBACK
-        self._quota.looks[signature.id] += is_traceback or signature.role == "record"
+        is_traceback = signature.shape == "traceback"
+        self._quota.looks[signature.id] += is_traceback
         excerpt = Excerpt(self._window.text, offset)
         match = None if is_traceback else hits.confirm(signature, excerpt)
         if (match or is_traceback) and excerpt.is_quoted(self._rules.quotations):
@@ -201,6 +207,7 @@ class Scanner:
         if is_traceback and (ending := hits.follow_traceback(excerpt)):
             distance, excerpt, match = ending
             line += distance
+        self._quota.glances[signature.id] += signature.role == "record"
         if not match or self._is_repeat(signature, match, excerpt):
             return
         if not self._is_no_failure(signature, match, excerpt):
@@ -236,8 +243,13 @@ class Scanner:
             self._has_failed = True
             self._survival.close(end)
             self._quota.make_room(self.hits, self._launch_began)
-        elif not (self._has_failed or hit.event.ended_a_rank) and signature.role in STRENGTH:
+        elif not self._has_failed and hit.may_be_survived:
             self._survival.watch(end, hit)
         self._quota.kept[signature.id] += 1
         self._complaints.add((signature, hit.event.label))
         self.hits.append(hit)
+
+
+def _is_noise_of_a_start(hit: Hit) -> bool:
+    is_known = hit.signature.category not in ("unknown", "import-error")
+    return hit.may_be_survived and (bool(hit.event.level) or not (is_known and hit.site))

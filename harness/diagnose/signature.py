@@ -28,10 +28,14 @@ FailureRole = Literal[
     "record",
     "fallout",
 ]
-PhaseRole = Literal["launch", "ready", "shutdown", "tests-begin", "tests-passed"]
-Role = FailureRole | Literal["support", "harmless", "warning", "quotation", "progress"] | PhaseRole
+PhaseRole = Literal["launch", "ready", "listening", "shutdown", "tests-begin", "tests-passed"]
+ProgressRole = Literal["progress", "reply"]
+Role = (
+    FailureRole | Literal["support", "harmless", "warning", "quotation"] | ProgressRole | PhaseRole
+)
 EXCUSES = ("harmless", "warning", "quotation")
 PHASES = get_args(PhaseRole)
+PROGRESS = get_args(ProgressRole)
 STRENGTH = {role: n for n, role in enumerate(get_args(FailureRole))}
 
 
@@ -47,6 +51,9 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
     facts: list[str] = []
     within: list[str] = []
     statement: str = ""
+    shape: Literal["traceback", "record"] | None = (
+        None  # it decides, and `match` says where to look
+    )
     blames: Literal["reporter", "peer", "nobody"] = "reporter"
     fatal: bool = False
     retry: bool = False

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from harness.core.secrets import hide
 from harness.diagnose.events import announces_more
 from harness.diagnose.facts import Fact, fill
 from harness.diagnose.hits import Hit
@@ -28,7 +29,11 @@ def summarise(hit: Hit, facts: Mapping[str, Fact]) -> str:
         reason = re.split(r"(?<=B)\. (?=[A-Z])", reason)[0]
     if len(reason) > MAX_REASON:
         reason = f"{reason[:MAX_REASON]}..."
-    return ": ".join(filter(None, (meaning, reason))) + _place(hit, reason)
+    summary = ": ".join(filter(None, (meaning, reason))) + _place(hit, reason)
+    last = hit.event.raised_from_it
+    if signature.category == "unknown" and last and reason.partition(": ")[2] not in last:
+        summary += f", which led to {last[:MAX_REASON]}"
+    return hide(summary)
 
 
 def _reason(hit: Hit) -> str:
@@ -40,7 +45,8 @@ def _reason(hit: Hit) -> str:
     if hit.name and hit.name.reason != event.message:
         return hit.name.reason
     if announces_more(event.message):
-        return " ".join([event.message, *event.further[:2]])
+        errors = [text for text in event.further if re.match(r"\w+(Error|Exception)\b", text)]
+        return " ".join([event.message, *(errors[-1:] or event.further[:2])])
     return str(hit.facts.get("reason", event.message))
 
 

@@ -1,6 +1,7 @@
 """Which errors a server outlived. Progress lines are many, so they are sought only after one."""
 
 from harness.diagnose.hits import Hit
+from harness.diagnose.matcher import Matcher
 from harness.diagnose.rules import Rules
 
 _LONGEST_KEYWORD = 80
@@ -23,11 +24,11 @@ class Survival:
 
     def settle(self, stop: int) -> None:
         """Mark the hits that have a progress line between them and `stop`."""
-        if not self._open:
-            return
-        last = self._search(self._open[0][0], stop)
-        for offset, hit in self._open:
-            hit.was_survived = offset < last
+        for needs_reply in {_needs_reply(hit) for _, hit in self._open}:
+            matcher = self._rules.replies if needs_reply else self._rules.progress
+            last = self._search(matcher, self._open[0][0], stop)
+            for offset, hit in self._open:
+                hit.was_survived |= offset < last and _needs_reply(hit) == needs_reply
         self._open = [(offset, hit) for offset, hit in self._open if not hit.was_survived]
 
     def close(self, stop: int) -> None:
@@ -37,7 +38,7 @@ class Survival:
 
     def last_progress(self) -> int:
         if self._last is None:
-            self._last = self._search(0, len(self._text))
+            self._last = self._search(self._rules.progress, 0, len(self._text))
         return self._last
 
     def passes_last_progress(self, offset: int) -> bool:
@@ -48,9 +49,9 @@ class Survival:
         self._last = 0
         return True
 
-    def _search(self, start: int, stop: int) -> int:
+    def _search(self, matcher: Matcher, start: int, stop: int) -> int:
         """Zero if there is none. It is usually near, so the search goes back in growing steps."""
-        matcher, size, start = self._rules.progress, 1 << 12, max(start, self._start)
+        size, start = 1 << 12, max(start, self._start)
         while stop > start:
             begin = max(stop - size, start)
             base = max(begin - _LONGEST_KEYWORD, 0)
@@ -59,3 +60,8 @@ class Survival:
                     return base + end
             stop, size = begin, size * 8
         return 0
+
+
+def _needs_reply(hit: Hit) -> bool:
+    """Batches go on when only the detokenizer hangs, so they do not answer a client's complaint."""
+    return hit.signature.role == "fallout"

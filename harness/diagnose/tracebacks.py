@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from harness.diagnose.lines import Line, parse_line
@@ -10,14 +11,16 @@ from harness.diagnose.lines import Line, parse_line
 HEADER = "Traceback (most recent call last)"
 CHAINED = "During handling of the above|The above exception was the direct"
 MAX_FRAMES = 80
-# Between two frames: the statement's lines, and what other processes print meanwhile.
+# Between two frames, of what other processes print meanwhile.
 MAX_GAP = 24
 
 FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:,? in ([\w<>.]+))?')
 _PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): in ([\w<>.]+)$")
+_PYTEST_PLACE = re.compile(r"(\S+\.py):(\d{1,9}): [A-Z]\w+$")
+_DEFINITION = re.compile(r"\bdef (\w+)\(")
 # A class, alone or with its message. A name in capitals is a log level or a label.
 _ENDING = re.compile(
-    r"(?:[\w<>]+\.)*_?[A-Z]+[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+\w+: |\w+(?:Error|Exception)\b"
+    r"(?:[\w<>]+\.)*_?[A-Z]+[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w+: |timeout$|error$)|\w+(?:Error|Exception)\b"
 )
 
 
@@ -50,7 +53,9 @@ def frames_above(process: str, above: Iterable[str]) -> list[Frame]:
         if frame := frame_in(line.text):
             frames.append(frame)
             gap = 0
-        elif HEADER in line.text or is_ending(line.text) or (gap := gap + 1) > MAX_GAP:
+        elif (
+            HEADER in line.text or is_ending(line.text) or (gap := gap + _is_apart(line)) > MAX_GAP
+        ):
             break
         if len(frames) == MAX_FRAMES:
             break
@@ -70,9 +75,23 @@ def find_ending(first: str, below: Iterable[str]) -> tuple[int, str] | None:
             last_frame, gap = (distance, line.text[found.start() :]), 0
         elif last_frame and is_ending(line.text):
             return distance, line.text
-        elif (gap := gap + 1) > MAX_GAP:
+        elif (gap := gap + _is_apart(line)) > MAX_GAP:
             break
     return last_frame
+
+
+def pytest_frame(above: Iterable[str], below: Iterable[str]) -> Frame | None:
+    """pytest's long form shows the function above the error, and the file below it."""
+    texts = (parse_line(text).text for text in islice(below, MAX_GAP))
+    if not (place := next(filter(None, map(_PYTEST_PLACE.match, texts)), None)):
+        return None
+    function = next(filter(None, map(_DEFINITION.search, above)), None)
+    return Frame(place[1], int(place[2]), function[1] if function else "<module>")
+
+
+def _is_apart(line: Line) -> bool:
+    """Whether it is no part of a frame's statement."""
+    return not line.text.startswith("    ")
 
 
 def of_process(process: str, lines: Iterable[str]) -> Iterator[tuple[int, Line]]:

@@ -11,6 +11,9 @@ LAUNCH = "server_args=ServerArgs(model_path='a/b', tp_size=8)\n"
 BATCH = "[2026-05-01 10:00:01 TP0] Decode batch, #running-req: 1\n"
 RECORD = "ERROR 05-01 10:00:00 [cache.py:7] the cache has gone\n"
 HEALTH = "Health check failed. Server couldn't get a response from detokenizer\n"
+REPLY = 'INFO:     10.0.0.1:7 - "GET /health HTTP/1.1" 200 OK\n'
+LISTENING = "INFO:     Application startup complete.\n"
+SIGQUIT = "[2026-05-01 10:07:00] Received sigquit from a child process.\n"
 TIMEOUT = "[Rank 2] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n"
 SCHEDULER = "sglang/srt/managers/scheduler.py:run_batch"
 LOADER = "sglang/srt/models/glm.py:load_weights"
@@ -63,7 +66,7 @@ def test_each_naming_rules_example_gets_that_rule(rule):
         ("n:7:9 [0] init.cc:7 NCCL WARN Invalid rank\nncclInternalError", "Invalid rank"),
         ("*** SIGABRT received at time=1 on cpu 2 ***", "SIGABRT"),
         ("worker-1 exited with code 3", "code 3"),
-        (crash("OSError: cc exited with code 3", "a/b.py:f"), "OSError"),
+        (crash("OSError: cc exited with code 3", "a/b.py:f"), "code 3 (b.py:7 in f)"),
     ],
     ids=range(19),
 )
@@ -79,21 +82,28 @@ def test_an_error_in_any_words_is_found_and_quoted(text, summary):
         RECORD + BATCH,
         RECORD + LAUNCH,
         RECORD + "step 7 loss 0.1\n" * 300,
-        HEALTH + BATCH,
+        HEALTH + BATCH + REPLY,
         "SIGTERM received. signum=None\n" + RECORD,
         traceback("KeyboardInterrupt"),
         "ERROR:    Exception in ASGI application\n" + traceback("asyncio.CancelledError"),
         "WARNING:root:the probe failed\n" + traceback("probe.Absent"),
         traceback("ImportError: no flash_attn") + "Load weight end. avail mem=7 GB",
-        traceback("ValueError: no", "vllm/entrypoints/openai/chat.py:parse") + BATCH,
+        traceback("ValueError: no", "vllm/entrypoints/openai/serving_chat.py:parse") + BATCH,
         "INFO 05-01 10:00:00 [a.py:7] the level is ERROR now",
         "[2026-05-01 10:00:00 TP0] NCCL_DEBUG=ERROR",
         "export TORCH_CPP_LOG_LEVEL=ERROR",
         "digest E0101F20234",
+        "+ python train.py --log-level=error",
+        'echo "Server exited with code 1"',
+        "No NaN detected in logits\nWARNING: NaN detected in gradients, skipping step",
+        "HEAD is now at 1a2b3c4 Fix Too many open files in the router",
+        RECORD + "Ran 3 tests in 0.1s\n\nOK",
+        RECORD + "3 passed, 1 skipped in 0.52s",
+        traceback("probe.Absent: no") + LISTENING,
         "worker-1 exited with code 0",
         "INFO loading /models/GatedRepo/a and test_EOFError_path",
     ],
-    ids=range(16),
+    ids=range(23),
 )
 def test_what_is_no_failure(text):
     assert diagnose(text).category == "none"
@@ -114,6 +124,29 @@ def test_what_is_no_failure(text):
         (RECORD + crash(OOM), "gpu-oom"),
         (HEALTH + 'INFO:     10.0.0.1:7 - "GET /metrics HTTP/1.1" 200 OK', "unknown"),
         ("F0501 10:00:00.000001 77 a.cpp:7] it has gone\n" + BATCH, "unknown"),
+        (HEALTH + BATCH, "unknown"),
+        ("CRITICAL:root:aborting\n" + "clearing up\n" * 300, "unknown"),
+        (traceback(OOM) + LISTENING, "gpu-oom"),
+        (
+            traceback("ImportError: no", "a.py:<module>") + "Successfully installed b",
+            "import-error",
+        ),
+        (RECORD + SIGQUIT, "rank-died"),
+        ("NaN detected in logits\n" + crash(OOM), "gpu-oom"),
+        (crash("ConnectionResetError: 104", label="TP0") + crash(OOM), "gpu-oom"),
+        (
+            crash("KeyError: 1").replace("Scheduler hit an exception", "Grammar")
+            + BATCH
+            + crash(OOM),
+            "gpu-oom",
+        ),
+        ("a.so cannot be preloaded: ignored.\n" + traceback("KeyError: 1"), "engine-bug"),
+        (
+            traceback("ValueError: no", "vllm/entrypoints/openai/serving_chat.py:create")
+            + 'INFO:     10.0.0.1:7 - "POST /v1/chat HTTP/1.1" 500 Internal Server Error\n'
+            + REPLY,
+            "engine-bug",
+        ),
         # These are reported late.
         (TIMEOUT + "NVRM: Xid (PCI:0000:3b:00): 79, pid=77", "gpu-hardware"),
         (crash("KeyError: 1") + "slurmstepd: error: Detected 1 oom_kill event", "host-oom"),
@@ -130,7 +163,7 @@ def test_what_is_no_failure(text):
             "bad-config",
         ),
     ],
-    ids=range(13),
+    ids=range(23),
 )
 def test_the_cause_is_the_first_error_that_the_job_did_not_survive(text, category):
     assert diagnose(text).category == category
@@ -153,8 +186,8 @@ def test_an_error_before_a_death_is_a_second_possible_cause():
 def test_a_flood_of_survived_errors_does_not_hide_the_last(chunk):
     flood = (traceback("KeyError: 1") + BATCH) * 600
     assert "IndexError: 2" in diagnose(flood + crash("IndexError: 2"), chunk=chunk).summary
-    assert diagnose((HEALTH + BATCH) * 600, chunk=chunk).category == "none"
-    assert diagnose((HEALTH + BATCH) * 600 + HEALTH, chunk=chunk).category == "unknown"
+    assert diagnose((HEALTH + REPLY) * 600, chunk=chunk).category == "none"
+    assert diagnose((HEALTH + REPLY) * 600 + HEALTH, chunk=chunk).category == "unknown"
 
 
 @pytest.mark.parametrize(
@@ -171,6 +204,8 @@ def test_a_flood_of_survived_errors_does_not_hide_the_last(chunk):
         (["sglang/srt/disaggregation/decode.py:event_loop", SCHEDULER], "engine-bug"),
         ([SCHEDULER, "flashinfer/decode.py:plan"], "kernel-error"),
         ([SCHEDULER, "acme/plugin.py:hook"], "unknown"),
+        (["mooncake/test/sglang/python/sglang/srt/a.py:f"], "engine-bug"),
+        (["nvshmem/kernels/plot.py:f"], "unknown"),
         (["sglang/test/test_utils.py:run"], "unknown"),
         (["src/sglang/.venv/lib/python3.12/site-packages/acme/a.py:f"], "unknown"),
         (["runner/work/sglang/sglang/scripts/ci/a.py:f"], "unknown"),
@@ -199,6 +234,42 @@ def test_the_place_names_an_exception_and_leaves_its_fingerprint(places, categor
 )
 def test_words_count_only_where_they_are_the_message(text, category):
     assert diagnose(text).category == category
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            traceback("KeyError: 'a'")
+            + "\nThe above exception was the direct cause of the following exception:\n\n"
+            + traceback("RuntimeError: the adapter is not loaded"),
+            "which led to RuntimeError: the adapter is not loaded",
+        ),
+        (
+            traceback("CompilationError: at 12:8:\n" + "x = 1\n" * 20 + "ValueError('no fp8')"),
+            "no fp8",
+        ),
+        (traceback("ExceptionGroup: unhandled errors") + traceback("KeyError: 2"), "KeyError: 2"),
+        (traceback("    x,\n" * 40 + "socket.timeout"), "socket.timeout"),
+        (
+            "    def load_weights(self):\n>       a[1]\nE       KeyError: 1\n\nm/glm.py:7: KeyError",
+            "the weights did not load: KeyError: 1 (glm.py:7 in load_weights)",
+        ),
+    ],
+    ids=range(5),
+)
+def test_the_summary_gives_the_reason(text, reason):
+    assert reason in diagnose(text).summary
+
+
+@pytest.mark.parametrize("name", ["traceback", "error-record", "server-reply"])
+def test_a_projects_signature_may_take_any_shipped_id(command, tmp_path, name):
+    keys = {"id": name, "category": "bad-config", "source": "ours"}
+    keys |= {"match": "licence gone", "example": "licence gone"}
+    lines = ["[[signature]]", *(f'{key} = "{value}"' for key, value in keys.items())]
+    (tmp_path / "own.toml").write_text("\n".join(lines))
+    (tmp_path / "log").write_text(f"{HEALTH}licence gone")
+    assert "bad-config" in command("diagnose", "--signatures", "own.toml", "log", code=1)
 
 
 def test_advice_fits_the_program():
