@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 from harness.diagnose import tracebacks
+from harness.diagnose.keywords import may_match
 from harness.diagnose.lines import Line, parse_line
 from harness.diagnose.ranks import label_in_prefix
 
@@ -117,7 +118,8 @@ class Excerpt:
         start = max(self._window.rfind(b"\n", earliest, self._offset) + 1, earliest)
         before = _decode(self._window[start : self._offset])
         line = before + _decode(self._window[self._offset : self.end])
-        found = (match for pattern in quotations for match in pattern.finditer(line))
+        likely = (pattern for pattern in quotations if may_match(pattern.pattern, line))
+        found = (match for pattern in likely for match in pattern.finditer(line))
         starts = (match.start() for match in found if match.start() <= len(before) < match.end())
         # What an exception quotes is its own message.
         return any(not _RAISED.search(line, 0, start) for start in starts)

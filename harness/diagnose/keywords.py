@@ -5,6 +5,7 @@ Hyperscan looks for literals several times faster than for the patterns themselv
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -21,6 +22,16 @@ RARE_LENGTH = 14
 def keywords_of(pattern: str) -> frozenset[str]:
     """Holds an empty text if the pattern can match without any literal."""
     return frozenset(_required(parser.parse(pattern)))
+
+
+@cache
+def is_caseless(pattern: str) -> bool:
+    return bool(re.search(r"\(\?[a-z]*i", pattern))
+
+
+def may_match(pattern: str, text: str) -> bool:
+    """Far quicker than a search that fails."""
+    return any(keyword in text for keyword in keywords_of(pattern)) or is_caseless(pattern)
 
 
 def _required(sequence: Any) -> set[str]:

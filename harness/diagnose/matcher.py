@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import hyperscan
 
-from harness.diagnose.keywords import keywords_of
+from harness.diagnose.keywords import is_caseless, keywords_of
 from harness.diagnose.signature import Signature, as_list
 
 
@@ -17,9 +17,9 @@ class Matcher:
         self.signatures = signatures
         self._lock = threading.Lock()  # a database has scratch space for one scan
         entries = {
-            (re.escape(text).encode(), index, hyperscan.HS_FLAG_CASELESS if is_caseless else 0)
+            (re.escape(text).encode(), index, hyperscan.HS_FLAG_CASELESS if any_case else 0)
             for index, signature in enumerate(signatures)
-            for text, is_caseless in _keywords(signature)
+            for text, any_case in _keywords(signature)
         }
         if not entries:  # a project has replaced every signature of this kind
             return
@@ -43,9 +43,8 @@ class Matcher:
 
 def _keywords(signature: Signature) -> Iterator[tuple[str, bool]]:
     for pattern in as_list(signature.match):  # which are compiled only once they are needed
-        is_caseless = bool(re.search(r"\(\?[a-z]*i", pattern))
         for keyword in keywords_of(pattern):
-            yield keyword, is_caseless
+            yield keyword, is_caseless(pattern)
             # Logs are scanned without line breaks, and wrapping at a space removes that space.
             for space in re.finditer(r"(?<=\S) (?=\S)", keyword):
-                yield keyword[: space.start()] + keyword[space.end() :], is_caseless
+                yield keyword[: space.start()] + keyword[space.end() :], is_caseless(pattern)

@@ -80,7 +80,8 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
 
     def is_at(self, text: bytes, end: int) -> bool:
         """For the short patterns that mark a server's phases and progress."""
-        return bool(self.search(text[max(end - 80, 0) : end + 80].decode(errors="replace")))
+        around = text[max(end - 80, 0) : end + 80].decode(errors="replace")
+        return any(pattern.search(around) for pattern in self.patterns)
 
 
 class _SignatureFile(msgspec.Struct, forbid_unknown_fields=True):

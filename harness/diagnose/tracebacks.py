@@ -20,7 +20,8 @@ _PYTEST_PLACE = re.compile(r"(\S+\.py):(\d{1,9}): [A-Z]\w+$")
 _DEFINITION = re.compile(r"\bdef (\w+)\(")
 # A class, alone or with its message. A name in capitals is a log level or a label.
 _ENDING = re.compile(
-    r"(?:[\w<>]+\.)*_?[A-Z]+[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w+: |timeout$|error$)|\w+(?:Error|Exception)\b"
+    r"(?:[\w<>]+\.)*_?[A-Z]+[a-z]\w*(?:\(\w+\))?(?::|$)|\w+(?:Error|Exception)\b|"
+    r"(?:\w+\.)+(?:\w+: |timeout$|error$)"
 )
 
 

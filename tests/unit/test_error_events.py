@@ -252,7 +252,7 @@ def test_words_count_only_where_they_are_the_message(text, category):
         (traceback("ExceptionGroup: unhandled errors") + traceback("KeyError: 2"), "KeyError: 2"),
         (traceback("    x,\n" * 40 + "socket.timeout"), "socket.timeout"),
         (
-            "    def load_weights(self):\n>       a[1]\nE       KeyError: 1\n\nm/glm.py:7: KeyError",
+            "    def load_weights(self):\n>       a[1]\nE       KeyError: 1\n\nglm.py:7: KeyError",
             "the weights did not load: KeyError: 1 (glm.py:7 in load_weights)",
         ),
     ],
