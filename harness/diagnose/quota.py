@@ -8,7 +8,7 @@ from harness.diagnose.signature import Signature
 
 # Enough for a hit from every rank of a large job.
 MAX_HITS_PER_SIGNATURE = 512
-MAX_GLANCES = 4096
+MAX_GLANCES = 1024
 # Past that limit, this many more are read after a crash, and after the last sign of progress.
 SPARE_HITS = 16
 # From this many useless finds on, it pays to compile the keywords again without a signature's.
@@ -21,7 +21,7 @@ class Quota:
     def __init__(self, kept: Counter[str]) -> None:
         self.kept = kept
         self.looks = Counter[str]()  # at tracebacks, which often give no hit
-        self.glances = Counter[str]()  # at records, which take a tenth of that time
+        self.glances = Counter[str]()  # at records, which take less time
         self.repeats = Counter[str]()  # of a rank's complaint, when the cause is already known
         self.skips = Counter[str]()  # keywords that were found for nothing
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from harness.diagnose import hits, tracebacks
 from harness.diagnose.excerpt import CONTEXT_BYTES, MAX_LINE_BYTES, Excerpt
 from harness.diagnose.hits import Hit
-from harness.diagnose.quota import Quota
+from harness.diagnose.quota import FLOOD, Quota
 from harness.diagnose.rules import Rules
 from harness.diagnose.signature import PHASES, STRENGTH, Signature
 from harness.diagnose.survival import Survival
@@ -91,10 +91,14 @@ class Scanner:
     def _keywords(self) -> list[tuple[int, Signature]]:
         """Those that flood the log are sought only from where they may count again."""
         rules, joined, quota = self._rules, self._window.joined, self._quota
-        floods = filter(quota.floods, rules.signatures)
+        is_long = quota.skips.total() > FLOOD
+        floods = (
+            s for s in rules.signatures if quota.floods(s) or (is_long and not self._may_win(s))
+        )
         idle = frozenset(s for s in floods if not (quota.has_room(s) and self._is_wanted(s)))
         found = rules.findings_without(idle).scan(joined)
-        if not idle:
+        may_count = any(map(self._may_win, idle)) or self._before_tests is not None
+        if not idle or not may_count:
             return found
         turns = [end for end, s in found if s.role in PHASES or (s.fatal and not self._has_failed)]
         if start := min(filter(None, [*turns[:1], self._survival.last_progress()]), default=0):

@@ -295,3 +295,16 @@ def test_a_secret_in_a_record_or_its_next_line_is_hidden():
         found = diagnose(text)
         assert "sent" in found.summary
         assert token not in repr(found)
+
+
+def test_leaving_out_the_keywords_of_a_flood_changes_no_verdict(monkeypatch):
+    flood = (traceback("KeyError: 1") + BATCH) * 1500
+    logs = [
+        flood + crash("IndexError: 2"),
+        LAUNCH + crash("KeyError: 1") + (LAUNCH + RECORD * 50) * 60 + TIMEOUT,
+        "= test session starts =\n" + flood + "= 1 passed in 1s =\n" + crash(OOM),
+    ]
+    expected = [diagnose(log, chunk=1 << 15) for log in logs]
+    for module in ("quota", "scanner"):
+        monkeypatch.setattr(f"harness.diagnose.{module}.FLOOD", 10)
+    assert [diagnose(log, chunk=1 << 15) for log in logs] == expected
