@@ -47,6 +47,7 @@ class ErrorEvent:
     level: str  # as its logger gave it, if any did
     message: str
     further: tuple[str, ...]  # the message's next lines
+    statement: str  # the code that raised it, if the message is only a class's name
     raised_from_it: str  # the last exception of its chain
     compiler_error: str  # the first one near it
     frames: tuple[Frame, ...]  # innermost first
@@ -89,6 +90,7 @@ def read_event(excerpt: Excerpt, number: int, head: str, own: str) -> ErrorEvent
         level=excerpt.parsed.level,
         message=printable(line.text),
         further=tuple(map(printable, _further_lines(texts))),
+        statement=printable(_statement(line.text, excerpt)),
         raised_from_it=printable(_raised_last(texts)),
         compiler_error=_compiler_error(line.text, excerpt),
         frames=tuple(excerpt.frames or _frames_of_record(line, excerpt)),
@@ -149,6 +151,14 @@ def _rest_of_message(excerpt: Excerpt, label: str | None) -> dict[int, str]:
         if is_open:
             rest[last := distance] = line.text
     return rest
+
+
+def _statement(message: str, excerpt: Excerpt) -> str:
+    if not excerpt.frames or " " in message:
+        return ""
+    above = (line.text for _, line in of_process(excerpt.parsed.process, excerpt.above()))
+    code = takewhile(lambda text: not frame_in(text), above)
+    return " ".join(reversed([t.strip() for t in code if t.startswith("  ") and t.strip(" ^~")]))
 
 
 def _further_lines(rest: list[str]) -> list[str]:

@@ -47,6 +47,8 @@ def _reason(hit: Hit) -> str:
     if announces_more(event.message):
         errors = [text for text in event.further if re.match(r"\w+(Error|Exception)\b", text)]
         return " ".join([event.message, *(errors[-1:] or event.further[:2])])
+    if event.statement.startswith("assert"):
+        return f"{event.message}, at `{event.statement}`"
     return str(hit.facts.get("reason", event.message))
 
 

@@ -227,10 +227,11 @@ def test_the_place_names_an_exception_and_leaves_its_fingerprint(places, categor
         ("AssertionError: low_latency_mode needs 8 ranks", "unknown"),
         ("AssertionError: assert '--tp-size' in ['--dp-size']", "unknown"),
         (traceback("AssertionError: --tp-size is absent", "t/test_a.py:test_a"), "unknown"),
+        ("ib_plugin.c:7 NCCL WARN NET/IB : Got completion from peer 10.0.0.2", "network-fault"),
         ("KeyError: 'nan_logits_found'", "unknown"),
         (traceback("KeyError: 1", LOADER) + "ValueError: the client gave up\n", "weight-load"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_words_count_only_where_they_are_the_message(text, category):
     assert diagnose(text).category == category
@@ -249,6 +250,9 @@ def test_words_count_only_where_they_are_the_message(text, category):
             traceback("CompilationError: at 12:8:\n" + "x = 1\n" * 20 + "ValueError('no fp8')"),
             "no fp8",
         ),
+        (traceback("    ^^^^\nAssertionError").replace("step()", "assert a > 1"), "`assert a > 1`"),
+        ("triton.runtime.errors.OutOfResources: too much", "too much"),
+        ("a.cu:7: block: [0,0,0], thread: [0,0,0]\n  Assertion `i < n` failed.", "i < n"),
         (traceback("ExceptionGroup: unhandled errors") + traceback("KeyError: 2"), "KeyError: 2"),
         (traceback("    x,\n" * 40 + "socket.timeout"), "socket.timeout"),
         (
@@ -256,7 +260,7 @@ def test_words_count_only_where_they_are_the_message(text, category):
             "the weights did not load: KeyError: 1 (glm.py:7 in load_weights)",
         ),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_the_summary_gives_the_reason(text, reason):
     assert reason in diagnose(text).summary
