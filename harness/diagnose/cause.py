@@ -33,7 +33,9 @@ def find_cause(logs: Logs, layout: RankLayout) -> Cause | None:
     if first.category == strongest.category and not strongest.was_survived:
         first = strongest
     if first.category != strongest.category:
-        return Cause(first, strongest, is_rival_later=not strongest.was_survived)
+        is_same_log = strongest.quote.source == first.quote.source
+        is_earlier = is_same_log and strongest.quote.line < first.quote.line
+        return Cause(first, strongest, is_rival_later=not is_earlier)
     return Cause(first, _error_before(first, in_time))
 
 

@@ -1,6 +1,8 @@
 """Each fault, injected into real SGLang, gets the right category and the right rank."""
 
 import json
+import os
+import shutil
 import signal
 import socket
 from contextlib import suppress
@@ -8,7 +10,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine
+from harness.engines.command import CPU_ENGINE_ENV
+from harness.runtime.provision.cpu_engine import cpu_engine_folder, install_cpu_engine, with_shim
+from harness.runtime.provision.tiny_moe import make_tiny_moe
 from support import descendants, is_running, slow, wait_until
 
 pytestmark = pytest.mark.engine
@@ -103,6 +107,25 @@ def test_a_bad_flag(project):
     project.register("Variant(args=['--no-such-flag'])")
     project.run("run", "--runner=cpu", code=1)
     assert only_diagnosis(project)["category"] == "bad-config"
+
+
+@pytest.mark.slow
+def test_errors_are_named_by_the_place_that_raised_them(project):
+    install_cpu_engine(print)
+    env = CPU_ENGINE_ENV | {"PYTHONPATH": with_shim("")}
+    tiny = make_tiny_moe(cpu_engine_folder() / "bin/python", env, print)
+    for name in ("cut", "routed"):
+        shutil.copytree(tiny, project.root / name)
+        project.register(name=f"test_{name}", model=f"Model('./{name}')")
+    os.truncate(project.root / "cut/model.safetensors", 100_000)
+    config = json.loads((tiny / "config.json").read_text()) | {"num_experts_per_tok": 999}
+    project.write("routed/config.json", json.dumps(config))
+    project.run("run", "--runner=cpu", code=1)
+
+    cut, routed = (attempt["diagnosis"] for attempt in project.attempts())
+    assert (cut["category"], routed["category"]) == ("weight-load", "engine-bug")
+    assert "deserializing header" in cut["summary"]
+    assert "out of range (topk.py:" in routed["summary"]
 
 
 @pytest.mark.slow

@@ -135,3 +135,14 @@ def test_without_py_spy_or_its_rights_only_the_stacks_are_lost(monkeypatch, tmp_
 
     assert (verdict.diagnosis.category, verdict.diagnosis.rank) == ("stall", 1)
     assert "py-spy" in (folder / "ranks.stacks").read_text()
+
+
+@pytest.mark.parametrize(
+    ("ending", "category"), [("exit 7", "unknown"), ("kill -9 $$", "rank-died")]
+)
+def test_a_logged_error_explains_an_exit_code_but_not_a_signal(project, ending, category):
+    script = f"echo 'ERROR:root:the cache has gone'; {ending}"
+    found = json.loads(project.run("watch", "--json", "--", "sh", "-c", script, code=1).stdout)
+    diagnosis = found["diagnosis"]
+    assert diagnosis["category"] == category
+    assert "the cache has gone" in " ".join([diagnosis["summary"], *diagnosis["notes"]])

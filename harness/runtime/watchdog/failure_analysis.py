@@ -15,6 +15,7 @@ from harness.core.outputs import write_text
 from harness.core.records import Diagnosis, Suspect
 from harness.diagnose.diagnosis import Reading, diagnose_logs
 from harness.diagnose.hits import Hit
+from harness.diagnose.order import is_final
 from harness.diagnose.ranks import RankLayout
 from harness.diagnose.signature import STRENGTH, Signature
 from harness.diagnose.sources import LogReader
@@ -77,7 +78,7 @@ class FailureAnalysis:
             elif dead:
                 self.note(f"died: {_describe_death(dead)}")
                 reading = self._read()
-            elif not reading.cause:
+            elif self._is_unexplained(reading.cause):
                 self.note(self._describe_exit())
                 reading = self._read()
             verdict = Verdict(reading.diagnosis)
@@ -152,6 +153,12 @@ class FailureAnalysis:
             return None
         return first[0] if len(first) == 1 else None
 
+    def _is_unexplained(self, cause: Hit | None) -> bool:
+        """An error that was only logged may explain an exit code, but not a signal."""
+        if cause and cause.signature.role == "record" and not is_final(cause):
+            return all(code < 0 for code in self.job.exit_codes().values())
+        return cause is None
+
     def _describe_exit(self) -> str:
         if codes := self.job.exit_codes():
             node, code = next(iter(codes.items()))
@@ -174,7 +181,7 @@ class FailureAnalysis:
 def _is_decisive(cause: Hit | None) -> bool:
     if not cause:
         return False
-    is_crash = cause.signature.role == "error" and cause.event.ended_a_rank
+    is_crash = cause.signature.role == "error" and is_final(cause) and cause.event.ended_a_rank
     return is_crash or STRENGTH[cause.signature.role] <= STRENGTH["timeout"]
 
 
