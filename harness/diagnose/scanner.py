@@ -124,6 +124,7 @@ class Scanner:
         if self._is_stopping and (
             role in ("secondary", "record")
             or signature.shape == "traceback"
+            or signature.id == "exit-report"
             or (role == "death" and self._is_serving)
             or (role in ("error", "fallout") and signature.fatal)
         ):

@@ -93,6 +93,8 @@ def test_an_error_in_any_words_is_found_and_quoted(text, summary):
         "[2026-05-01 10:00:00 TP0] NCCL_DEBUG=ERROR",
         "export TORCH_CPP_LOG_LEVEL=ERROR",
         "digest E0101F20234",
+        "ERROR 05-01 10:00:00 [serving_chat.py:7] Error with model object='error' code=404",
+        "SIGTERM received. signum=None\nworker-1 exited with code 137",
         "+ python train.py --log-level=error",
         'echo "Server exited with code 1"',
         "No NaN detected in logits\nWARNING: NaN detected in gradients, skipping step",
@@ -103,7 +105,7 @@ def test_an_error_in_any_words_is_found_and_quoted(text, summary):
         "worker-1 exited with code 0",
         "INFO loading /models/GatedRepo/a and test_EOFError_path",
     ],
-    ids=range(23),
+    ids=range(25),
 )
 def test_what_is_no_failure(text):
     assert diagnose(text).category == "none"
