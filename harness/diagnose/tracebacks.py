@@ -15,6 +15,8 @@ MAX_FRAMES = 80
 MAX_GAP = 24
 
 FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:,? in ([\w<>.]+))?')
+# What is left of a prefix that the exception's own line lacks: the frame is another process's.
+_OTHER_PREFIX = re.compile(r'\s*[^\s|].*?  File "')
 _PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): in ([\w<>.]+)$")
 _PYTEST_PLACE = re.compile(r"(\S+\.py):(\d{1,9}): [A-Z]\w+$")
 _DEFINITION = re.compile(r"\bdef (\w+)\(")
@@ -52,6 +54,8 @@ def frames_above(process: str, above: Iterable[str]) -> list[Frame]:
     gap = 0
     for _, line in of_process(process, above):
         if frame := frame_in(line.text):
+            if _OTHER_PREFIX.match(line.text):
+                continue
             frames.append(frame)
             gap = 0
         elif (

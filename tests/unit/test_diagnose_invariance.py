@@ -56,6 +56,8 @@ OTHER_RANKS = [
     "(Worker_TP7 pid=77) INFO 12-25 04:00:00 [cuda.py:7] Using FlashInfer",
     "host:1:1 [7] NCCL INFO Channel 00/0 : 7[7] -> 0[0] via P2P/CUMEM",
 ]
+# Without its start, a frame or a warning could as well belong to the traceback after it.
+CUT_LINES = [line for line in OTHER_RANKS if not line.startswith("[rank7]")]
 UNKNOWN_PREFIXES = ["[decode-0] ", "node7: ", "Dec 25 04:03:46 node7 python3[77]: "]
 
 
@@ -66,7 +68,7 @@ UNKNOWN_PREFIXES = ["[decode-0] ", "node7: ", "Dec 25 04:03:46 node7 python3[77]
     ending=st.sampled_from(["\n", "\r\n"]),
     is_coloured=st.booleans(),
     additions=st.lists(st.tuples(st.floats(0, 1), st.sampled_from(OTHER_RANKS)), max_size=6),
-    cut_lines=st.lists(st.tuples(st.sampled_from(OTHER_RANKS), st.integers(0, 40)), max_size=2),
+    cut_lines=st.lists(st.tuples(st.sampled_from(CUT_LINES), st.integers(0, 40)), max_size=2),
     width=st.integers(290, 400),
 )
 def test_mangling_a_case_keeps_its_verdict(

@@ -278,6 +278,11 @@ def test_a_projects_signature_may_take_any_shipped_id(command, tmp_path, name):
     assert "bad-config" in command("diagnose", "--signatures", "own.toml", "log", code=1)
 
 
+def test_another_ranks_frame_under_an_unknown_prefix_decides_nothing():
+    stray = '[rank7]:   File "/venv/sglang/srt/a.py", line 7, in load_weights'
+    assert diagnose(f"[decode-0] {stray}\n[decode-0] KeyError: 1").category == "unknown"
+
+
 def test_advice_fits_the_program():
     def advice(*places):
         return diagnose(traceback(OOM, *places)).advice
