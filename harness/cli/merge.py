@@ -1,6 +1,7 @@
 """Join the results of several runs, and judge parity across them."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from harness.core.errors import InputError
@@ -21,7 +22,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.core.files import read_record
     from harness.core.progress import Progress
     from harness.core.records import ShardPlan
-    from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
+    from harness.diagnose.diagnosis import diagnose_failure, project_signatures
     from harness.results.report.terminal import closing_report, failure_reports
     from harness.results.runs.claim import claim_out_folder
     from harness.results.runs.merge import merge_runs, merged_exit_code
@@ -37,7 +38,7 @@ def execute(args: argparse.Namespace) -> int:
     plan = None
     if args.plan:
         plan = read_record(args.plan, ShardPlan)
-    diagnose = failure_diagnoser(project_signatures(project_root()))
+    diagnose = partial(diagnose_failure, signatures=project_signatures(project_root()))
     run = merge_runs(paths, args.out, diagnose, plan, Progress().say)
     write_results(run, args.out)
     print("\n".join([*failure_reports(run, args.out), closing_report(run, args.out)]))

@@ -1,7 +1,7 @@
 """Read logs and diagnose them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from harness.core.secrets import hide
 from harness.diagnose.cause import find_cause
 from harness.diagnose.hits import Hit
 from harness.diagnose.ranks import RankLayout
-from harness.diagnose.rules import Rules, compile_rules
+from harness.diagnose.rules import compile_rules
 from harness.diagnose.scanner import Scanner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.diagnose.sources import Log, LogReader
@@ -56,35 +56,20 @@ def diagnose_files(
 
 def diagnose_failure(message: str, signatures: Sequence[Signature]) -> Diagnosis:
     """For the message of something that is known to have failed, so never `none`."""
-    return failure_diagnoser(signatures)(message)
-
-
-def failure_diagnoser(signatures: Sequence[Signature]) -> Callable[[str], Diagnosis]:
-    """`diagnose_failure` for many messages: the patterns are compiled once, at first need."""
-
-    def diagnose(message: str) -> Diagnosis:
-        message = hide(message)  # first, since half of a secret would not be recognised
-        for text in (message, f"Exception: {message[:200]}"):
-            if (found := _diagnose_message(text, compile_rules(signatures))).fingerprint:
-                return found
-        fingerprint = fingerprint_of("unknown", "message", message.partition("\n")[0][:200])
-        return Diagnosis(category="unknown", summary=message, fingerprint=fingerprint)
-
-    return diagnose
+    message = hide(message)  # first, since half of a secret would not be recognised
+    for text in (message, f"Exception: {message[:200]}"):
+        log = ("message", iter([text.encode(errors="replace")]))
+        if (found := diagnose_logs([log], signatures).diagnosis).fingerprint:
+            return found
+    fingerprint = fingerprint_of("unknown", "message", message.partition("\n")[0][:200])
+    return Diagnosis(category="unknown", summary=message, fingerprint=fingerprint)
 
 
 def diagnose_logs(
     logs: Iterable[Log], signatures: Sequence[Signature], layout: RankLayout | None = None
 ) -> Reading:
     """One verdict for all the logs. Their own argument dump gives `layout` unless it is known."""
-    return _read(logs, compile_rules(signatures), layout)
-
-
-def _diagnose_message(text: str, rules: Rules) -> Diagnosis:
-    return _read([("message", iter([text.encode(errors="replace")]))], rules).diagnosis
-
-
-def _read(logs: Iterable[Log], rules: Rules, layout: RankLayout | None = None) -> Reading:
+    rules = compile_rules(signatures)
     counts = Counter[str]()
     hits_by_log, launch = [], b""
     for name, chunks in logs:

@@ -114,9 +114,9 @@ def _is_a_tests_check(event: ErrorEvent) -> bool:
 
 def _fits_place(rule: NameRule, event: ErrorEvent) -> bool:
     frames = event.frames
-    if rule.without_frames:
-        return event.is_from_engine and not own_frame(frames)
     own = own_frame(frames)
+    if rule.without_frames:
+        return event.is_from_engine and not own
     if rule.in_packages and own and not (_INSTALLED.search(own.path) or is_product_code(own)):
         return False
     if rule.innermost and not (frames and re.search(rule.innermost, _place(frames[0]))):

@@ -36,6 +36,9 @@ class Quota:
     def release(self, hits: Iterable[Hit]) -> None:
         for hit in hits:
             self.kept[hit.signature.id] -= 1
+        self.forget_looks()
+
+    def forget_looks(self) -> None:
         self.looks.clear()
         self.glances.clear()
 

@@ -47,7 +47,7 @@ class Scanner:
         self._scan(limit)
 
     def finish(self) -> list[Hit]:
-        self._quota.release([])  # whatever came before, the end of a log is read
+        self._quota.forget_looks()  # whatever came before, the end of a log is read
         self._scan(len(self._window.text))
         records = [hit for hit in self.hits if hit.signature.role == "record"]
         is_last_known = bool(records) and self._quota.has_room(records[-1].signature)

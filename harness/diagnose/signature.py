@@ -51,9 +51,8 @@ class Signature(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=T
     facts: list[str] = []
     within: list[str] = []
     statement: str = ""
-    shape: Literal["traceback", "record"] | None = (
-        None  # it decides, and `match` says where to look
-    )
+    # If given, the shape decides, and `match` only says where to look.
+    shape: Literal["traceback", "record"] | None = None
     blames: Literal["reporter", "peer", "nobody"] = "reporter"
     fatal: bool = False
     retry: bool = False

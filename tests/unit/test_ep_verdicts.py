@@ -1,11 +1,12 @@
 """From the ranks' reports to a diagnosis, for faults and machines that CI does not have."""
 
 import itertools
+from functools import partial
 
 import pytest
 
 from harness.core.runner import load_runners
-from harness.diagnose.diagnosis import failure_diagnoser
+from harness.diagnose.diagnosis import diagnose_failure
 from harness.diagnose.signature import load_signatures
 from harness.ep.arrangement import EpRequest, arrange
 from harness.ep.blame import describe_mismatches, describe_timeouts
@@ -17,7 +18,7 @@ from harness.ep.site import Site
 from support import REPO
 
 RUNNERS = load_runners(REPO)
-DIAGNOSE = failure_diagnoser(load_signatures())
+DIAGNOSE = partial(diagnose_failure, signatures=load_signatures())
 GB = 10**9
 
 

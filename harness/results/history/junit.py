@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import get_args
 from xml.etree.ElementTree import Element
@@ -14,7 +14,7 @@ from harness.core.files import near
 from harness.core.paths import project_root
 from harness.core.records import METRIC_PREFIX, Fraction, Mode
 from harness.core.secrets import hide, hide_in_id
-from harness.diagnose.diagnosis import failure_diagnoser, project_signatures
+from harness.diagnose.diagnosis import diagnose_failure, project_signatures
 from harness.results.history.junit_xml import read_cases, stated_status
 from harness.results.history.records import (
     Point,
@@ -48,7 +48,9 @@ class JunitReader:
     def __init__(self, origin: ImportOrigin) -> None:
         self.warnings: list[str] = []
         self._origin = origin
-        self._diagnose = cache(failure_diagnoser(project_signatures(project_root())))
+        self._diagnose = cache(
+            partial(diagnose_failure, signatures=project_signatures(project_root()))
+        )
         self._read_timeline = cache(read_timeline)
 
     def read(self, path: Path) -> list[StoredResult]:

@@ -1,9 +1,11 @@
 """Turn pytest's reports into the run's record, on disk after every test."""
 
+from functools import partial
+
 import pytest
 
 from harness.core.records import FAILURES, Outcome, Result, Run, timestamp
-from harness.diagnose.diagnosis import failure_diagnoser
+from harness.diagnose.diagnosis import diagnose_failure
 from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
 from harness.results.runs.results import is_pending, pending_result
@@ -106,7 +108,7 @@ class Recorder:
         waiting = [self._results[id] for id in self._waiting if self._results[id].is_waiting]
         if not waiting:
             return
-        diagnose = failure_diagnoser(self._context.options.signatures)
+        diagnose = partial(diagnose_failure, signatures=self._context.options.signatures)
         earlier = self._started_run.earlier if self._started_run else []
         settle_parity([*earlier, *self._results.values()], diagnose, lambda launch: False)
         for result in (result for result in waiting if result.outcome in FAILURES):

@@ -3,14 +3,14 @@
 import os
 import traceback
 from collections.abc import Callable, Generator, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
 
 from harness.core.errors import HarnessError, InfrastructureError
 from harness.core.records import Diagnosis
-from harness.diagnose.diagnosis import DiagnosedError, failure_diagnoser
+from harness.diagnose.diagnosis import DiagnosedError, diagnose_failure
 from harness.diagnose.verdict import fingerprint_of
 from harness.serving.live_server import LiveServer
 from harness.suites.plugin.context import Context, launch_of
@@ -24,7 +24,7 @@ class Verdicts:
 
     @cached_property
     def _diagnoser(self) -> Callable[[str], Diagnosis]:
-        return failure_diagnoser(self._context.options.signatures)
+        return partial(diagnose_failure, signatures=self._context.options.signatures)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
