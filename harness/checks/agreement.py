@@ -7,11 +7,11 @@ import pytest
 
 from harness.checks.generation import require_true_weights
 from harness.checks.noise import LEAST_MEASURABLE, assumed_noise, measure_noise
-from harness.checks.speed import MIN_PAST_RUNS, usual_range
 from harness.core.divergence import LEAST_LIMIT, NO_PARITY, compare
 from harness.core.errors import InputError
 from harness.core.per_runner import PerRunner
 from harness.core.records import Parity
+from harness.core.stats import MIN_PAST_RUNS, usual_range
 from harness.core.validation import check_count
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server, live_of

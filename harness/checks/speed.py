@@ -8,14 +8,10 @@ import pytest
 from harness.checks.stopwatch import BatchShape, Speed, send_batch, time_batch
 from harness.core.errors import InputError
 from harness.core.per_runner import PerRunner
-from harness.core.stats import t_with_tail
+from harness.core.stats import MIN_PAST_RUNS, usual_range
 from harness.core.validation import check_count
 from harness.serving.live_server import LiveServer
 from harness.serving.server import Server, live_of
-
-MIN_PAST_RUNS = 5
-FALSE_ALARM_RATE = 0.001  # for each value that is judged against history
-MIN_SLACK = 0.03
 
 # Each key is judged. Its value is the same measurement inverted, so it is not judged again.
 _JUDGED_BY_HISTORY = {"ttft_ms": "input_tps", "output_tps": "itl_ms"}
@@ -44,6 +40,8 @@ def throughput(
     limits = _limits(live, given | {"ttft_ms": max_ttft_ms, "itl_ms": max_itl_ms})
     if server.mode == "rehearsal":
         _rehearse(live, [shape.batch_size for shape in shapes])
+    if server.mode == "solo":
+        pytest.skip("throughput needs true weights and peers; solo mode times its own steps")
     speeds, faults, check_results = {}, [], live.check_results
     for shape in shapes:
         time_batch(live, shape)  # the first of a shape compiles kernels
@@ -66,14 +64,6 @@ def throughput(
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
     return speeds
-
-
-def usual_range(past: Sequence[float]) -> tuple[float, float]:
-    """Where the next run falls, unless something has changed: Student's prediction interval."""
-    mean, runs = fmean(past), len(past)
-    noise = t_with_tail(FALSE_ALARM_RATE, runs - 1) * stdev(past) * (1 + 1 / runs) ** 0.5
-    slack = max(noise, MIN_SLACK * mean)
-    return mean - slack, mean + slack
 
 
 def _is_too_slow(name: str, value: float, bound: float) -> bool:

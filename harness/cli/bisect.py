@@ -9,7 +9,6 @@ from harness.core.paths import project_root
 from harness.suites.plugin import arguments
 
 _NOT_PASSED_ON = ("--suite", "--dry-run", "--keep-server", "--server-url", "--history")
-METRIC_REPEATS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--repeat",
         type=arguments.count,
         metavar="N",
-        help=f"runs per commit (default: 1, or {METRIC_REPEATS} for a metric)",
+        help="runs per commit (default: 1, or 3 for a metric)",
     )
     declare_json(add)
     arguments.declare(add, *(flag for flag in arguments.OPTIONS if flag not in _NOT_PASSED_ON))
@@ -47,7 +46,7 @@ def execute(args: argparse.Namespace) -> int:
     from harness.core.progress import Progress
     from harness.experiments.bisect.checkout import Checkout
     from harness.experiments.bisect.search import Search
-    from harness.experiments.bisect.trial import BisectJob
+    from harness.experiments.bisect.trial import METRIC_REPEATS, BisectJob
     from harness.suites.plugin.choices import out_folder
 
     checkout = Checkout(args.repo)
@@ -64,6 +63,7 @@ def execute(args: argparse.Namespace) -> int:
         run_args=arguments.as_pytest_args(args),
         repeat=args.repeat or default_repeat,
         metric=args.metric,
+        is_solo=args.moe_solo,
     )
     outcome = Search(job, Progress().say).run(args.fingerprint)
     if args.build:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runner", type=arguments.name, metavar="NAME", help="default: the one in the file"
     )
     add.add_argument("--at", metavar="ISO_TIME", help="default: the file's timestamp")
-    modes = ("real", "rehearsal", "cpu")
+    modes = ("real", "rehearsal", "solo", "cpu")
     add.add_argument("--mode", choices=modes, help="for files that name none (default: real)")
     trends.add_argument("--now", metavar="ISO_TIME", help="default: the latest result's time")
     reset.add_argument("test", metavar="ID", help="a test's id, a launch's id or a file")

@@ -48,9 +48,11 @@ def execute(args: argparse.Namespace) -> int:
     signatures = project_signatures(root, args.moe_signatures)
     original = read_original(args.source, signatures, out_folder(args, root))
     runners = load_runners(root)
+    args.moe_solo |= original.is_solo and not args.moe_rehearse
     if not args.moe_runner:
-        if original.cluster in runners and not args.moe_rehearse:
-            args.moe_runner = original.cluster
+        needs_its_runner = args.moe_solo or (original.is_on_cluster and not args.moe_rehearse)
+        if needs_its_runner and original.runner in runners:
+            args.moe_runner = original.runner
         elif original.is_cpu:
             args.moe_runner = CPU
     options = settings_from(args, root, out_folder(args, root), runners)

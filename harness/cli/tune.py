@@ -13,7 +13,7 @@ from harness.suites.plugin import arguments
 _OF_RUN = (
     *("--suite", "--variant", "--runner", "--out", "--free-gib", "--start-timeout", "--stall"),
     *("--engine-python", "--engine-version", "--engine-arg", "--lease-dir", "--lease-timeout"),
-    "--ignore-host",
+    *("--ignore-host", "--solo"),
 )
 
 

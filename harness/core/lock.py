@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import tomlkit
@@ -17,6 +17,8 @@ from harness.core.secret_places import HIDDEN
 from harness.core.secrets import hide_within
 
 FORMAT = 1
+# A file gets this once it has a solo entry, which format 1 would take for a real one.
+FORMAT_WITH_SOLO = 2
 
 _HEADER = f"# Written by `moe-harness tune`. To drop an entry, delete it.\nformat = {FORMAT}\n"
 _ENTRY_HEADER = re.compile(r"^(?:#.*\n)*(\[launch\..*)", re.MULTILINE)
@@ -60,6 +62,7 @@ def _may_be(masked: str, flag: str) -> bool:
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     at: str
+    mode: Literal["solo"] | None = None  # None for a real launch
     headroom_gib: float
     margin_gib: float
     kv_tokens: int | None = None
@@ -70,6 +73,10 @@ class LockEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fraction: Annotated[float, msgspec.Meta(gt=0, le=1)]
     basis: Basis
     measured: Measurement
+
+    @property
+    def is_solo(self) -> bool:
+        return self.measured.mode == "solo"
 
 
 class _LockFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -87,22 +94,29 @@ def read_lock(path: Path) -> dict[str, LockEntry]:
         raise InputError(f"{path}: not a plain file")
     if not path.exists() or not (data := read_toml(path)):
         return {}
-    if (found := data.get("format", FORMAT)) != FORMAT:
-        raise InputError(f"{path}: its format is {found!r}, and this moe-harness reads {FORMAT}")
+    if (found := data.get("format", FORMAT)) not in (FORMAT, FORMAT_WITH_SOLO):
+        raise InputError(
+            f"{path}: its format is {found!r}, and this moe-harness reads up to {FORMAT_WITH_SOLO}"
+        )
     tables = convert(data, _LockFile, path).launch
     return {id: convert(table, LockEntry, f"{path}: {id}") for id, table in tables.items()}
 
 
-def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
+def update_lock(path: Path, launch_id: str, entry: LockEntry) -> bool:
+    """Returns whether it was written. A solo entry never replaces a real one."""
     path.parent.mkdir(exist_ok=True)
     # Small launches are tuned side by side. The file gets replaced, so the lock is on its folder.
     with lock_folder(path.parent):
-        read_lock(path)  # raises, so that a damaged file is never rewritten
+        old = read_lock(path).get(launch_id)  # raises, so that a damaged file is never rewritten
+        if entry.is_solo and old and not old.is_solo:
+            return False
         text = _HEADER
         if path.exists():
             text = read_text(path)
         document = tomlkit.parse(text)
         document.setdefault("format", FORMAT)
+        if entry.is_solo:
+            document["format"] = FORMAT_WITH_SOLO
         values = hide_within(msgspec.to_builtins(entry))
         if table := document.get("launch", {}).get(launch_id):
             _update(table, values)
@@ -110,6 +124,7 @@ def update_lock(path: Path, launch_id: str, entry: LockEntry) -> None:
         else:
             text = _inserted(document.as_string(), launch_id, values)
         write_output(path, text.encode())
+    return True
 
 
 def _inserted(text: str, launch_id: str, entry: Mapping[str, Any]) -> str:

@@ -6,9 +6,18 @@ from typing import Literal
 import msgspec
 
 METRIC_PREFIX = "metric:"  # of a JUnit property
-LAUNCH_METRICS = ("startup_s", "least_headroom_gib")
+LAUNCH_METRICS = ("startup_s", "least_headroom_gib", "measured_gib", "assumed_gib")
+# The metrics of a solo run that give one phase's memory, apart from the pools.
+SOLO_PHASES = {
+    "context_gib": "the start, before the weights,",
+    "weights_gib": "loading the weights",
+    "buffers_gib": "allocating buffers",
+    "graphs_gib": "capturing graphs",
+    "start_peak_gib": "a passing peak in start-up",
+    "serving_gib": "serving the load",
+}
 
-Mode = Literal["real", "rehearsal", "cpu"]
+Mode = Literal["real", "rehearsal", "solo", "cpu"]
 Outcome = Literal["passed", "failed", "error", "skipped", "not-run", "quarantined"]
 FAILURES = ("failed", "error", "quarantined")
 CATEGORIES = (
@@ -86,6 +95,34 @@ class Diagnosis(msgspec.Struct, kw_only=True):
     notes: list[str] = []
 
 
+class AssumedMemory(msgspec.Struct, frozen=True):
+    """The planner's estimate of something that a solo rank cannot allocate."""
+
+    name: str
+    phase: str  # start, loading or buffers
+    gib: float
+    uncertainty_gib: float
+
+    def __str__(self) -> str:
+        return f"{self.gib:.2f} ± {self.uncertainty_gib:.2f} GiB for the {self.name}"
+
+
+class SoloRecord(msgspec.Struct, kw_only=True):
+    """What a solo launch stands for."""
+
+    real_command: list[str]  # without an address
+    usable_gib: float | None = None  # of the runner's card
+    stand_in_card: str | None = None  # the GPU that it ran on, if that is not the runner's kind
+    assumed: list[AssumedMemory] = []
+
+    @property
+    def uncertainty_gib(self) -> float:
+        return round(sum(each.uncertainty_gib for each in self.assumed), 2)
+
+    def assumed_gib(self, phase: str | None = None) -> float:
+        return round(sum(each.gib for each in self.assumed if phase in (None, each.phase)), 2)
+
+
 class Attempt(msgspec.Struct, kw_only=True):
     """One start of one launch: attempt.json."""
 
@@ -110,6 +147,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     commands: list[list[str]] = []
     fraction: Fraction = Fraction(None, "engine default")
     substitutions: list[str] = []
+    solo: SoloRecord | None = None
     gpus: list[str] = []  # UUIDs
     nodes: list[str] = []  # under Slurm
     slurm_job: str | None = None
@@ -117,7 +155,10 @@ class Attempt(msgspec.Struct, kw_only=True):
     phases_s: dict[str, float] = {}  # when each start-up phase began
     startup_s: float | None = None
     peak_used_gib: float | None = None
-    least_headroom_gib: float | None = None  # on the fullest GPU, in a real run
+    least_headroom_gib: float | None = None  # on the fullest GPU, in a real or a solo run
+    # Of a solo rank at its peak: what it allocated itself, and the filler beside that.
+    measured_gib: float | None = None
+    assumed_gib: float | None = None
     warnings: list[str] = []
     host_warnings: list[str] = []
     unreleased: list[str] = []  # GPU memory that had not returned when the wait for it ended
@@ -126,8 +167,18 @@ class Attempt(msgspec.Struct, kw_only=True):
     def metrics(self) -> dict[str, float]:
         values = {name: getattr(self, name) for name in LAUNCH_METRICS}
         if self.state == "failed":  # what was left when an allocation failed is no headroom
-            del values["least_headroom_gib"]
+            del values["least_headroom_gib"], values["measured_gib"]
         return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def solo_account(self) -> list[str]:
+        """How much of a solo launch was measured and how much assumed, and all that it changed."""
+        if not self.solo or self.assumed_gib is None:
+            return self.substitutions
+        account = f"{self.assumed_gib:.2f} ± {self.solo.uncertainty_gib:.2f} GiB was assumed"
+        if self.measured_gib is not None:
+            account = f"{self.measured_gib:.2f} GiB was measured, and {account}"
+        return [f"memory: {account}", *self.substitutions]
 
 
 class Sample(msgspec.Struct):

@@ -1,7 +1,20 @@
 """The two distributions that verdicts rest on. SciPy has both, at 150 MB and a second to import."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+
+MIN_PAST_RUNS = 5
+FALSE_ALARM_RATE = 0.001  # for each value that is judged against history
+MIN_SLACK = 0.03
+
+
+def usual_range(past: Sequence[float]) -> tuple[float, float]:
+    """Where the next run falls, unless something has changed: Student's prediction interval."""
+    mean, runs = fmean(past), len(past)
+    noise = t_with_tail(FALSE_ALARM_RATE, runs - 1) * stdev(past) * (1 + 1 / runs) ** 0.5
+    slack = max(noise, MIN_SLACK * mean)
+    return mean - slack, mean + slack
 
 
 def binomial_at_most(count: int, trials: int, rate: float) -> float:

@@ -92,8 +92,10 @@ def rendezvous_flags(variant: Variant, host: str, ports: range, node: int, nodes
     return parse_flags(args)
 
 
-def launch_argv(python: Path, flags: Flags) -> list[str]:
-    return [str(python), "-m", "sglang.launch_server", *render_flags(flags)]
+def launch_argv(python: Path, flags: Flags, wrapper: Path | None = None) -> list[str]:
+    """A `wrapper` is a script that takes `-m` as Python does."""
+    program = map(str, filter(None, (python, wrapper)))
+    return [*program, "-m", "sglang.launch_server", *render_flags(flags)]
 
 
 def no_proxy_with(host: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.core.records import Mode
 from harness.core.variant import MTP, Variant
+from harness.engines.solo_flags import WEIGHT_VERSION
 
 
 def layout_of(info: Mapping[str, Any]) -> Variant:
@@ -20,6 +21,8 @@ def layout_of(info: Mapping[str, Any]) -> Variant:
 
 
 def mode_of(info: Mapping[str, Any]) -> Mode:
+    if info.get("weight_version") == WEIGHT_VERSION:
+        return "solo"
     if info.get("load_format") == "dummy":
         return "rehearsal"
     if info.get("device") == "cpu":

@@ -28,6 +28,7 @@ class RunOptions:
     lost_gpus: Sequence[str] = ()
     is_runner_named: bool = True  # else it was detected
     rehearse: bool = False
+    solo: bool = False
     engine_python: str | None = None
     engine_version: Version | None = None
     engine_flags: Flags = field(default_factory=dict)
@@ -43,13 +44,19 @@ class RunOptions:
     def mode(self) -> Mode:
         if self.rehearse:
             return "rehearsal"
+        if self.solo:
+            return "solo"
         if self.runner.is_cpu:
             return "cpu"
         return "real"
 
     @property
+    def has_dummy_weights(self) -> bool:
+        return self.rehearse or self.solo
+
+    @property
     def uses_slurm(self) -> bool:
-        return self.runner.nodes > 1 and not self.rehearse
+        return self.runner.nodes > 1 and not self.has_dummy_weights
 
     @property
     def named_python(self) -> str | None:

@@ -11,7 +11,8 @@ from harness.runtime.nodes.slurm import check_installed
 from harness.runtime.options import RunOptions
 from harness.serving.model_files import check_fits_model
 from harness.serving.modes import serving_mode
-from harness.serving.resolved_launch import ResolvedLaunch
+from harness.serving.modes.solo import why_not_solo
+from harness.serving.resolved_launch import ResolvedLaunch, resolve
 
 
 def reason_to_skip(
@@ -22,6 +23,8 @@ def reason_to_skip(
         if set(launch.runners) == {CPU}:
             return "a CPU test needs no rehearsal"
         return None
+    if options.solo:
+        return _reason_to_skip_solo(launch, options)
     if here.name in launch.runners:
         return None
     # A big machine can stand in for a smaller one with the same GPU, and any machine for `cpu`.
@@ -36,6 +39,14 @@ def reason_to_skip(
     return reason
 
 
+def _reason_to_skip_solo(launch: Launch, options: RunOptions) -> str | None:
+    if not launch.registration.has_model:
+        return "solo mode runs servers, and this file tests kernels"
+    if (runner := options.runner.name) not in launch.runners:
+        return f"needs {' or '.join(launch.runners)}, and this solo run stands for {runner}"
+    return why_not_solo(resolve(launch, options))
+
+
 def check_possible(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> None:
     """Refuse what can be seen to fail without a GPU or a download."""
     variant, options = resolved.launch.variant, resolved.options
@@ -43,7 +54,7 @@ def check_possible(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> N
         raise InputError("SGLang cannot spread replicas over nodes")
     check_user_settings(resolved.flags, resolved.env)
     resolved.given_fraction  # noqa: B018 (raises for a malformed value)
-    if options.mode == "real":
+    if options.mode in ("real", "solo"):
         read_lock(lock_file(options.root, options.runner.name))
     if architecture := resolved.weights.known_architecture():
         check_fits_model(resolved, architecture)

@@ -54,6 +54,8 @@ class Evidence:
         )
         self.forecast: Forecast | None = None
         self.tune_command = f"moe-harness tune {shlex.quote(launch.id)}"
+        if options.solo:
+            self.tune_command += f" --solo --runner {shlex.quote(options.runner.name)}"
         self.save()
 
     def memory_log(self) -> MemoryLog:
@@ -70,6 +72,9 @@ class Evidence:
         attempt.fraction = plan.fraction
         attempt.gpus = [gpu.uuid for lease in leases for gpu in lease.gpus]
         attempt.substitutions = list(plan.substitutions)
+        attempt.solo = plan.solo
+        if plan.solo and plan.gpu_count:
+            attempt.assumed_gib = plan.solo.assumed_gib()
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.commands = [process.argv for process in processes]
         environment = _recorded_environment(processes[0])
@@ -83,9 +88,13 @@ class Evidence:
             return
         attempt, fullest = self.attempt, min(uses, key=lambda use: use.least_free_gib)
         attempt.peak_used_gib = round(max(use.peak_used_gib for use in uses), 2)
-        if attempt.mode != "real":
+        if attempt.mode not in ("real", "solo"):
             return
         attempt.least_headroom_gib = round(fullest.least_free_gib, 2)
+        # A start that failed may not have come as far as its filler.
+        if (solo := attempt.solo) and solo.usable_gib and attempt.startup_s:
+            used_gib = solo.usable_gib - fullest.least_free_gib
+            attempt.measured_gib = round(used_gib - solo.assumed_gib(), 2)
         if attempt.least_headroom_gib < self._margin_gib and attempt.state == "serving":
             attempt.warnings.append(
                 f"{fullest.gpu} had only {fullest.least_free_gib:.2f} GiB free, under the margin "

@@ -26,7 +26,7 @@ def fail_attempt(evidence: Evidence, verdict: Verdict, when: str) -> HarnessErro
 
 def _proposal(evidence: Evidence, diagnosis: Diagnosis) -> str:
     """The value is only proposed, since a test that retuned itself would hide the regression."""
-    if evidence.attempt.mode != "real" or diagnosis.category == "gpu-busy":
+    if evidence.attempt.mode not in ("real", "solo") or diagnosis.category == "gpu-busy":
         return ""
     advice = _advise_fraction(evidence, diagnosis)
     return f"{advice}\nto measure a value: {evidence.tune_command}"

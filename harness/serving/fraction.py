@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from harness.core.errors import InputError
 from harness.core.flags import Flags
-from harness.core.lock import Basis, lock_file, read_lock
+from harness.core.lock import Basis, LockEntry, lock_file, read_lock
 from harness.core.records import Fraction
 from harness.core.runner import Runner
 from harness.core.secrets import hide
@@ -21,7 +21,8 @@ from harness.engines.memory.forecast import Forecast, make_forecast
 from harness.runtime.options import RunOptions
 from harness.serving.resolved_launch import RUNNER_PROFILE, ResolvedLaunch
 
-LOCK_FILE, PLANNER = "lock file", "planner"
+LOCK_FILE, SOLO_LOCK, PLANNER = "lock file", "lock file's solo entry", "planner"
+LOCK_SOURCES = (LOCK_FILE, SOLO_LOCK)
 
 _MEMORY_VARIABLES = re.compile(
     r"SGL\w+|PYTORCH_\w*ALLOC_CONF|NCCL_(NVLS|CUMEM|MNNVL|BUFFSIZE|M.._NCHANNELS)\w*"
@@ -39,13 +40,13 @@ class Choice:
 def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice:
     """With no `version`, the plan is for the newest release and a lock may be of any."""
     options, given = resolved.options, resolved.given_fraction
-    if options.mode != "real" or not options.derives_fraction:
+    if options.rehearse or options.runner.is_cpu or not options.derives_fraction:
         return Choice(given)
     try:
         forecast, why_not = _forecast(resolved, version or NEWEST), ""
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
-    locked, changes = _locked_fraction(resolved, version)
+    locked, changes = lock_entry_of(resolved, version)
     departure = None
     if forecast and not resolved.launch.is_discovered:
         departure = forecast.departure
@@ -55,10 +56,10 @@ def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice
     return Choice(fraction, forecast, why_not, changes)
 
 
-def _locked_fraction(
+def lock_entry_of(
     resolved: ResolvedLaunch, version: Version | None
-) -> tuple[float | None, list[str]]:
-    """The lock file's value if it still holds, and otherwise what has changed since."""
+) -> tuple[LockEntry | None, list[str]]:
+    """The lock file's entry if it still holds, and otherwise what has changed since."""
     options = resolved.options
     if options.free_gib:  # a lock entry describes an idle machine
         return None, []
@@ -67,15 +68,15 @@ def _locked_fraction(
         return None, []
     if changes := basis_of(resolved, version).changes_since(entry.basis):
         return None, changes
-    return entry.fraction, []
+    return entry, []
 
 
-def _by_precedence(given: Fraction, locked: float | None, departure: float | None) -> Fraction:
+def _by_precedence(given: Fraction, locked: LockEntry | None, departure: float | None) -> Fraction:
     # The profile's value is for all tests alike, so one that was measured for this test beats it.
     if given.value and given.source != RUNNER_PROFILE:
         return given
     if locked:
-        return Fraction(locked, LOCK_FILE)
+        return Fraction(locked.fraction, SOLO_LOCK if locked.is_solo else LOCK_FILE)
     if not given.value and departure:
         return Fraction(departure, PLANNER)
     return given
@@ -118,8 +119,8 @@ def _flags(resolved: ResolvedLaunch) -> Flags:
 
 
 def machine_of(options: RunOptions) -> Runner:
-    """The profile, with the card that is really there."""
-    if not options.gpus:
+    """The profile, with the card that is really there. Solo mode makes any card like its own."""
+    if not options.gpus or options.solo:
         return options.runner
     gpu = options.gpus[0]
     return msgspec.structs.replace(

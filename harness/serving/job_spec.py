@@ -28,19 +28,20 @@ def job_spec_for(plan: Plan, resolved: ResolvedLaunch) -> JobSpec:
             engine_env=dict(plan.engine.env),
             env=plan.env,
             model_path=plan.model_path,
+            skipped_rules=("wrong-gpu",) if options.solo else (),  # it has its own rule for cards
         ),
         server_layout=RankLayout(plan.variant.tp, plan.variant.replicas),
     )
 
 
 def traits_of(plan: Plan, options: RunOptions) -> list[Trait]:
-    is_real = options.mode == "real"
+    is_real, has_peers = options.mode == "real", not options.solo
     has: dict[Trait, bool] = {
         "registered": True,
         "gpu": plan.gpu_count > 0,
-        "real": is_real,
+        "real": is_real or (options.solo and plan.gpu_count > 0),
         "all-gpus": is_real and plan.gpu_count >= options.runner.gpus * plan.node_count,
-        "multi-rank": plan.variant.ranks > 1,
+        "multi-rank": has_peers and plan.variant.ranks > 1,
         "multi-node": plan.node_count > 1,
         "deepep": "deepep" in "".join(plan.flags.get("--moe-a2a-backend", ())),
         "mscclpp": "--enable-mscclpp" in plan.flags,

@@ -12,6 +12,7 @@ from harness.serving.live_server import LiveServer
 from harness.serving.planning import make_plan
 from harness.serving.recorder import EvidenceRecorder, url_of
 from harness.serving.resolved_launch import ResolvedLaunch
+from harness.serving.solo.patch_check import check_patches_took_hold
 from harness.serving.start_up import start_up
 
 
@@ -27,6 +28,8 @@ def serve(resolved: ResolvedLaunch, evidence: Evidence, say: ProgressFn) -> Iter
             head, watchdog = running.leases[0], running.watchdog
             client = Client(url_of(head), plan.api_key)
             start_up(running, client, resolved.start_timeout_s, evidence, say)
+            if plan.solo_settings:
+                check_patches_took_hold(plan.solo_settings, running.job.logs[0])
             watchdog.start_serving(
                 options.stall_s or options.runner.stall_timeout_s,
                 lambda: client.prove_alive(plan.variant.replicas),

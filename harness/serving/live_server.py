@@ -42,10 +42,11 @@ class LiveServer(Client):
         self.model = launch.model
         self.variant = launch.variant
         self.runner = resolved.target
+        self.attempt = evidence.attempt
         self.mode = evidence.attempt.mode
         self.model_path = Path(model_path)
         self.evidence_folder = evidence.folder
-        self.has_true_weights = self.mode != "rehearsal" and not resolved.weights.is_dummy
+        self.has_true_weights = self.mode in ("real", "cpu") and not resolved.weights.is_dummy
         self._weights = resolved.weights
         self.launch_id, self.baseline_id = launch.id, _first_here(launch, self.runner).id
         self.check_results = CheckResults()  # the plugin puts its own here
@@ -76,7 +77,7 @@ class LiveServer(Client):
     @property
     def is_known_lost(self) -> bool:
         """Whether `check_alive` has raised."""
-        return self._evidence.attempt.state == "failed"
+        return self.attempt.state == "failed"
 
     def check_alive(self, patience_s: float = 0) -> None:
         """Raise the watchdog's verdict, if it sees trouble now or within `patience_s`."""

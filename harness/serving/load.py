@@ -1,11 +1,12 @@
 """Requests that need no true weights: a batch that must come back whole, and the peak load."""
 
+import math
 import random
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from harness.engines.server_info import layout_of
+from harness.engines.server_info import layout_of, mode_of
 from harness.serving.live_server import LiveServer
 
 LONG_PROMPT_TOKENS = 16000
@@ -30,10 +31,18 @@ def apply_load(server: LiveServer) -> None:
     randomness = random.Random(0)
     sampling = {"temperature": 0, "max_new_tokens": NEW_TOKENS, "ignore_eos": True}
     for requests, tokens in worst_case(server.info()):
-        # Random ids, which any vocabulary has and the prefix cache has not.
-        prompts = [randomness.choices(range(10, 250), k=tokens) for _ in range(requests)]
+        prompts = [random_prompt(randomness, tokens) for _ in range(requests)]
         server.request("/generate", {"input_ids": prompts, "sampling_params": sampling})
     server.check_alive(0.5)
+
+
+def random_prompt(randomness: random.Random, tokens: int) -> list[int]:
+    """Ids that any vocabulary has and the prefix cache has not."""
+    return randomness.choices(range(10, 250), k=tokens)
+
+
+def longest_prompt(info: Mapping[str, Any]) -> int:
+    return max((info.get("max_req_input_len") or sys.maxsize) - 2 * NEW_TOKENS, 1)
 
 
 def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:
@@ -41,11 +50,13 @@ def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:
     layout = layout_of(info)
     ranks = layout.dp * layout.replicas
     long_tokens = max(LONG_PROMPT_TOKENS, info.get("chunked_prefill_size") or 0)
-    longest = max((info.get("max_req_input_len") or sys.maxsize) - 2 * NEW_TOKENS, 1)
+    longest = longest_prompt(info)
     batches = [(ranks, min(long_tokens, longest))]
     for requests, wanted_tokens in BATCHES:
         tokens = min(wanted_tokens, longest)
         fitting = ranks * (info.get("max_total_num_tokens") or 0) // (tokens + NEW_TOKENS)
         limits = (requests, fitting, info.get("max_running_requests"))
         batches.append((min(filter(None, limits)), tokens))
+    if mode_of(info) == "solo":  # each request also stands for one on every other DP rank
+        return [(math.ceil(requests / ranks), tokens) for requests, tokens in batches]
     return batches

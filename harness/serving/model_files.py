@@ -31,7 +31,7 @@ def with_model(plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: b
         folder = weights.fetch(say)
     if folder:
         plan = replace(plan, model_path=str(folder), revision=weights.revision(folder))
-        return _with_loadable_code(plan, launch, folder, weights.is_in_hub_cache())
+        return with_loadable_code(plan, launch, folder, weights.is_in_hub_cache())
     say("the weights are not on disk yet; a real run passes their folder as --model-path")
     if launch.model.revision:
         return replace(plan, flags=plan.flags | {"--revision": (launch.model.revision,)})
@@ -45,7 +45,7 @@ def check_fits_model(resolved: ResolvedLaunch, architecture: Architecture) -> No
         raise InputError(f"{launch.model.id}: {objection}")
 
 
-def _with_loadable_code(plan: Plan, launch: Launch, folder: Path, is_in_hub_cache: bool) -> Plan:
+def with_loadable_code(plan: Plan, launch: Launch, folder: Path, is_in_hub_cache: bool) -> Plan:
     """Name the same snapshot by id and commit, where its folder would not do."""
     flags, version = canonical(plan.flags), plan.engine.versions.get("transformers", "")
     if "--trust-remote-code" not in flags or not fails_from_folder(folder, version):

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.core.flags import Flags
-from harness.core.records import Fraction
+from harness.core.records import Fraction, SoloRecord
 from harness.core.variant import Variant
 from harness.engines import command, rehearsal_flags
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
 from harness.engines.spelling import Spelling
 from harness.runtime.nodes.machines import NodeLease, ProcessSpec, cuda_env
+from harness.runtime.provision.solo_rank.settings import SCRIPT, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,15 +31,18 @@ class Plan:
     forecast_notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     substitutions: list[str] = field(default_factory=list)
+    solo: SoloRecord | None = None
+    solo_settings: Settings | None = None
 
     @property
     def shares_gpus(self) -> bool:
-        return 0 < self.gpu_count < self.variant.ranks
+        return not self.solo and 0 < self.gpu_count < self.variant.ranks
 
     @property
     def remarks(self) -> list[str]:
         """The lines to show before the server starts."""
-        return [*self.forecast_notes, *(f"rehearsal {change}" for change in self.substitutions)]
+        mode = "solo" if self.solo else "rehearsal"
+        return [*self.forecast_notes, *(f"{mode} {change}" for change in self.substitutions)]
 
     def processes(self, leases: Sequence[NodeLease]) -> list[ProcessSpec]:
         """One for each node, or one for each rank when ranks share GPUs."""
@@ -62,8 +66,7 @@ class Plan:
             env |= cuda_env(gpus)
         flags = {"--model-path": (self.model_path,), **self.flags}
         flags |= command.address_flags(self.variant, lease.address, lease.ports, index)
-        flags |= command.rendezvous_flags(
-            self.variant, head.address, head.ports, index, len(leases)
-        )
-        argv = command.launch_argv(self.engine.python, flags)
+        nodes = self.variant.tp if self.solo else len(leases)
+        flags |= command.rendezvous_flags(self.variant, head.address, head.ports, index, nodes)
+        argv = command.launch_argv(self.engine.python, flags, SCRIPT if self.solo else None)
         return ProcessSpec(argv, env, lease.node, cue, may_repeat_ranks=self.variant.replicas > 1)

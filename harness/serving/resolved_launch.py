@@ -56,7 +56,7 @@ def resolve(launch: Launch, options: RunOptions) -> ResolvedLaunch:
     runner, target = options.runner, _target(launch, options)
     flags = overlay(_profile_flags(launch, options), launch.flags(target), options.engine_flags)
     named = canonical(flags)
-    is_dummy = named.get("--load-format") == ("dummy",)
+    is_dummy = options.solo or named.get("--load-format") == ("dummy",)
     needs_tokenizer = not named.keys() & {"--tokenizer-path", "--skip-tokenizer-init"}
     own_timeout_s = pick(launch.registration.start_timeout, target)
     return ResolvedLaunch(

@@ -115,9 +115,9 @@ def _refuse_our_options(args: Namespace, parts: Sequence[FilePart]) -> None:
         refused.append("-k")
     for flag in refused:
         raise InputError(f"{parts[0].file} is one of SGLang's files, so {flag} cannot apply")
-    if args.moe_rehearse:
+    if flags := given("--rehearse", "--solo"):
         if not any(part.servers for part in parts):
-            raise InputError(f"{_why_out_of_reach(parts[0])}, so --rehearse cannot apply")
+            raise InputError(f"{_why_out_of_reach(parts[0])}, so {flags[0]} cannot apply")
         return
     for part in (part for part in parts if part.registration.disabled is None):
         is_out_of_reach = not part.part or any(server.why_out_of_reach for server in part.servers)

@@ -81,6 +81,7 @@ def _seconds(
         elif not db.exists():
             say(f"no times from {db}: it does not exist yet")
         else:
-            known |= measured_seconds(units, db, runner, "cpu" if runner == CPU else "real")
+            mode = "cpu" if runner == CPU else "real"
+            known |= measured_seconds(units, db, runner, "solo" if args.moe_solo else mode)
     known |= {unit.id: 0 for unit in units if unit.is_disabled}
     return {unit.id: known.get(unit.id, unit.est_time) for unit in units}

@@ -103,6 +103,7 @@ def _failed_before(args: Namespace) -> Scope:
     is_narrowed = args.paths or args.moe_suite or args.moe_variant
     _adopt(run.selection or Selection(paths=_files_if_all_here(failed)), args)
     args.moe_rehearse |= run.mode == "rehearsal"
+    args.moe_solo |= run.mode == "solo"
     scope = _on_runner(args, run.runner, f"{args.failed} ran on")
     unit_of = {
         hide_in_id(id): u.id for u in units_in(scope.catalog, None) for id in (u.id, *u.tests)
@@ -136,7 +137,7 @@ def _files_if_all_here(results: list[Result]) -> list[str]:
 
 def _on_runner(args: Namespace, runner: str | None, source: str) -> Scope:
     """Results from another machine would be filed, and merged, as this one's."""
-    if not args.moe_runner and runner == CPU:
+    if not args.moe_runner and (runner == CPU or args.moe_solo):
         args.moe_runner = CPU
     scope = Scope(Catalog(args))
     if runner and not args.moe_rehearse and (here := scope.options.runner.name) != runner:

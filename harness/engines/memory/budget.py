@@ -103,8 +103,7 @@ def _before_weights(deployment: Deployment) -> Iterator[Term]:
     yield Term(phase, "held by other processes", deployment.held_gib, "process")
     yield reserve.fitted_term(phase, "CUDA context", "context_gib", "process")
     if deployment.layout.variant.tp > 1:
-        cards = "blackwell" if deployment.card.is_blackwell else "hopper"
-        yield reserve.fitted_term(phase, "communicators", f"{cards}_communicators_gib", "process")
+        yield reserve.communicators(deployment.card)
 
 
 def _weights_and_pool(deployment: Deployment, weights: WeightSizes, pool: Pool) -> list[Term]:

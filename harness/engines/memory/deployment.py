@@ -71,8 +71,7 @@ def deploy(
     variant, has_draft_model = layout.variant, bool(server_flags.keys() & DRAFT_MODEL_FLAGS)
     if objection := model.objection_to(variant, has_draft_model):
         raise InputError(objection)
-    if runner.nodes > 1 and layout.nodes == 1:
-        layout = replace(layout, nodes=runner.nodes_for(variant.ranks))
+    layout = layout.on(runner)
     if variant.ranks > (gpus := runner.gpus * layout.nodes):
         raise InputError(f"{variant.layout} needs {variant.ranks} GPUs; {runner.name} has {gpus}")
 
@@ -98,15 +97,13 @@ def deploy(
         page_tokens=flags.count("--page-size") or default_page_tokens,
         window_ratio=window_ratio,
         has_mtp_layer=bool(variant.mtp) and not has_draft_model,
-        dispatch_tokens=_dispatch_tokens(layout, env),
+        dispatch_tokens=0 if layout.deepep_mode in (None, "normal") else dispatch_tokens(env),
         rebalances_experts=flags.has("--enable-eplb"),
     )
     return replace(deployment, passed_over=tuple(flags.passed_over()))
 
 
-def _dispatch_tokens(layout: ParallelLayout, env: Mapping[str, str]) -> int:
-    if layout.deepep_mode in (None, "normal"):
-        return 0
+def dispatch_tokens(env: Mapping[str, str]) -> int:
     if text := env.get(DISPATCH_TOKENS_VARIABLE):
         return parse_count(DISPATCH_TOKENS_VARIABLE, text, 1)
     return _DISPATCH_TOKENS

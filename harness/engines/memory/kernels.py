@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harness.engines.memory.flag_reader import FlagReader
-from harness.engines.memory.knowledge import Card
+from harness.engines.memory.knowledge import Card, Family
 from harness.engines.memory.layout import ParallelLayout
 from harness.engines.memory.precision import Precision
 from harness.engines.memory.shape import ModelShape
@@ -34,15 +34,13 @@ def kernels_of(
     return Kernels(
         moe_runner=moe_runner,
         autotunes=may_autotune and moe_runner in _AUTOTUNED_RUNNERS,
-        fuses_all_reduce=_fuses_all_reduce(flags, shape, layout, card),
+        fuses_all_reduce=fuses_all_reduce(flags, shape.family, layout, card),
         has_trtllm_dsa="trtllm" in dsa,
     )
 
 
-def _fuses_all_reduce(
-    flags: FlagReader, shape: ModelShape, layout: ParallelLayout, card: Card
-) -> bool:
-    is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or shape.family.fuses_all_reduce
+def fuses_all_reduce(flags: FlagReader, family: Family, layout: ParallelLayout, card: Card) -> bool:
+    is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or family.fuses_all_reduce
     if flags.has("--enforce-disable-flashinfer-allreduce-fusion") or card.capability < 9:
         return False
     is_plain_tp = layout.variant.tp > 1 and layout.variant.dp == 1 and not layout.all_to_all

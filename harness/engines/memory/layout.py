@@ -1,8 +1,9 @@
 """How flags spread a model over GPUs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.core.errors import InputError
+from harness.core.runner import Runner
 from harness.core.variant import MTP, Variant
 from harness.engines.memory.flag_reader import FlagReader
 
@@ -30,6 +31,12 @@ class ParallelLayout:
         if mtp := self.variant.mtp:
             return mtp.draft_tokens or mtp.steps + 1
         return 1
+
+    def on(self, runner: Runner) -> "ParallelLayout":
+        """Spread over as many of the runner's nodes as it needs, unless the flags say how many."""
+        if runner.nodes == 1 or self.nodes > 1:
+            return self
+        return replace(self, nodes=runner.nodes_for(self.variant.ranks))
 
 
 def layout_of(flags: FlagReader) -> ParallelLayout:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.engines.memory.deployment import Deployment
-from harness.engines.memory.knowledge import GIB, KIB, MIB, fitted
+from harness.engines.memory.knowledge import GIB, KIB, MIB, Card, fitted
 from harness.engines.memory.kv_pool import Pool
 from harness.engines.memory.terms import Kind, Term
 from harness.engines.memory.weights import WeightSizes
@@ -11,6 +11,21 @@ from harness.engines.memory.weights import WeightSizes
 
 def fitted_term(phase: str, name: str, constant: str, kind: Kind = "reserve") -> Term:
     return Term(phase, name, fitted(constant).value, kind, fitted(constant))
+
+
+def communicators(card: Card) -> Term:
+    cards = "blackwell" if card.is_blackwell else "hopper"
+    return fitted_term("start", "communicators", f"{cards}_communicators_gib", "process")
+
+
+def all_reduce_fusion() -> Term:
+    return fitted_term("buffers", "all-reduce fusion buffers", "all_reduce_fusion_gib")
+
+
+def deepep_buffer(hidden: int, experts: int, dispatch_tokens: int) -> Term:
+    fit, message_bytes = fitted("deepep_buffer_scale"), hidden * (2 + 1 / 32)
+    buffer_bytes = 4 * experts * dispatch_tokens * message_bytes
+    return Term("buffers", "DeepEP buffer", fit.value * buffer_bytes / GIB, fit=fit)
 
 
 def buffers(deployment: Deployment, pool: Pool) -> Iterator[Term]:
@@ -21,12 +36,10 @@ def buffers(deployment: Deployment, pool: Pool) -> Iterator[Term]:
     if deployment.has_mtp_layer:
         yield fitted_term(phase, "draft's attention workspace", "workspace_gib")
     if deployment.kernels.fuses_all_reduce:
-        yield fitted_term(phase, "all-reduce fusion buffers", "all_reduce_fusion_gib")
+        yield all_reduce_fusion()
     if tokens := deployment.dispatch_tokens:
-        fit, message_bytes = fitted("deepep_buffer_scale"), shape.hidden * (2 + 1 / 32)
         experts = shape.experts + deployment.layout.redundant_experts
-        buffer_bytes = 4 * experts * tokens * message_bytes
-        yield Term(phase, "DeepEP buffer", fit.value * buffer_bytes / GIB, fit=fit)
+        yield deepep_buffer(shape.hidden, experts, tokens)
 
 
 def autotune(deployment: Deployment, pool: Pool) -> Iterator[Term]:

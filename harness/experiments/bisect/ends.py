@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from harness.core.errors import InputError
+from harness.core.stats import MIN_SLACK
 from harness.experiments.bisect.verdict import (
     FailureTarget,
     MetricTarget,
@@ -12,6 +13,7 @@ from harness.experiments.bisect.verdict import (
     why_unmeasured,
 )
 from harness.results.history.shifts import MIN_CHANGE
+from harness.serving.solo.regressions import STEP_TIMES, memory_regression
 
 Runs = Sequence[Observation]
 
@@ -55,3 +57,26 @@ def shift_between(metric: str, good: Sequence[float], bad: Sequence[float]) -> M
             f"with runs up to {noise:.2g} apart"
         )
     return MetricTarget(metric, before, after)
+
+
+def solo_regression(good: Runs, bad: Runs) -> str:
+    """The metric of solo mode that is worse at the bad end. Memory comes first, being exact."""
+    # On a stand-in card, every name ends in a dot and the card's.
+    full_names = {name.partition(".")[0]: name for name in bad[0].metrics}
+    if not full_names.keys() >= STEP_TIMES.keys():
+        raise InputError("--bad passes, and measures no step; name the launch, as FILE[VARIANT]")
+    now = {name: median(values_at("--bad", bad, full)) for name, full in full_names.items()}
+
+    def past(name: str) -> list[float]:
+        return values_at("--good", good, full_names[name])
+
+    if regression := memory_regression(now, past):
+        return full_names[regression.metric]
+    ratios = {name: now[name] / median(past(name)) for name in STEP_TIMES}
+    if ratios[slowest := max(ratios, key=ratios.__getitem__)] > 1 + MIN_SLACK:
+        return full_names[slowest]
+    raise InputError("--bad passes, and takes no more memory or time than --good")
+
+
+def is_step_time(metric: str) -> bool:
+    return metric.partition(".")[0] in STEP_TIMES

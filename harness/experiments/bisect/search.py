@@ -11,7 +11,7 @@ from harness.core.progress import ProgressFn
 from harness.experiments.bisect import ends
 from harness.experiments.bisect.checkout import Checkout
 from harness.experiments.bisect.step import ERROR_PREFIX, VERDICT_PREFIX
-from harness.experiments.bisect.trial import JOB_VARIABLE, BisectJob, observe
+from harness.experiments.bisect.trial import JOB_VARIABLE, METRIC_REPEATS, BisectJob, observe
 from harness.experiments.bisect.verdict import CommitVerdict, Observation, Target
 from harness.runtime.host.command import run_command
 
@@ -54,11 +54,26 @@ class Search:
     def _find_target(self, fingerprint: str | None) -> Target:
         if metric := self._job.metric:
             return self._find_shift(metric)
-        return self._find_failure(fingerprint)
+        bad = self._runs_at(self._job.bad)
+        has_only_passed = all(run.passed and not run.fingerprints for run in bad)
+        if self._job.is_solo and has_only_passed and not fingerprint:
+            return self._find_solo_regression(bad)
+        return self._find_failure(bad, fingerprint)
 
-    def _find_failure(self, fingerprint: str | None) -> Target:
+    def _find_solo_regression(self, bad: ends.Runs) -> Target:
+        """The good end stands for main's history."""
         job = self._job
-        target = ends.failure_at(bad := self._runs_at(job.bad), fingerprint)
+        good = self._runs_at(job.good)
+        job.metric = self._outcome.metric = metric = ends.solo_regression(good, bad)
+        self._say(f"{metric} is worse at --bad")
+        if ends.is_step_time(metric) and job.repeat < METRIC_REPEATS:
+            job.repeat = METRIC_REPEATS
+            return self._find_shift(metric)
+        return self._shift_in(metric, good, bad)
+
+    def _find_failure(self, bad: ends.Runs, fingerprint: str | None) -> Target:
+        job = self._job
+        target = ends.failure_at(bad, fingerprint)
         self._outcome.fingerprint = target.fingerprint
         self._outcome.notes += ends.warn_if_flaky(target, bad)
         failing = (run for run in bad if target.fingerprint in run.fingerprints.values())
@@ -71,9 +86,12 @@ class Search:
         return target
 
     def _find_shift(self, metric: str) -> Target:
+        ends.values_at("--bad", bad := self._runs_at(self._job.bad), metric)  # to stop early
+        return self._shift_in(metric, self._runs_at(self._job.good), bad)
+
+    def _shift_in(self, metric: str, good: ends.Runs, bad: ends.Runs) -> Target:
         job = self._job
-        after = ends.values_at("--bad", bad := self._runs_at(job.bad), metric)
-        before = ends.values_at("--good", good := self._runs_at(job.good), metric)
+        before, after = ends.values_at("--good", good, metric), ends.values_at("--bad", bad, metric)
         target = ends.shift_between(metric, before, after)
         self._note(target.judge(job.bad, bad))
         self._note(target.judge(job.good, good))

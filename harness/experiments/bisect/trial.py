@@ -17,6 +17,7 @@ from harness.experiments.bisect.verdict import Observation
 from harness.runtime.host.command import TIMED_OUT, run_command
 
 JOB_VARIABLE = "MOE_HARNESS_BISECT_JOB"  # not a file, since the options may hold a key
+METRIC_REPEATS = 3
 
 
 class BisectJob(msgspec.Struct, kw_only=True):
@@ -31,6 +32,7 @@ class BisectJob(msgspec.Struct, kw_only=True):
     run_args: list[str]
     repeat: int
     metric: str | None = None
+    is_solo: bool = False
 
     @property
     def displaced(self) -> Path:
@@ -62,7 +64,7 @@ def observe(job: BisectJob, commit: str) -> Iterator[Observation]:
         argv = [sys.executable, "-m", "harness", "run", *job.run_args, f"--out={out}", job.test]
         code = run_command(argv, job.project, log)
         if code in (ExitCode.OK, ExitCode.FAILED) and (out / "results.json").exists():
-            yield _observation(read_record(out / "results.json", Run), job.metric)
+            yield _observation(read_record(out / "results.json", Run), job)
             continue
         last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
         if code == ExitCode.INFRASTRUCTURE:  # every later verdict would be in doubt too
@@ -70,8 +72,10 @@ def observe(job: BisectJob, commit: str) -> Iterator[Observation]:
         yield Observation(obstacle=last_line.removeprefix("ERROR: "))
 
 
-def _observation(run: Run, metric: str | None) -> Observation:
-    seen = Observation()
+def _observation(run: Run, job: BisectJob) -> Observation:
+    seen, metric = Observation(), job.metric
+    if job.is_solo and len(launches := {attempt.launch for attempt in run.attempts.values()}) > 1:
+        raise InputError(f"--solo follows one launch; name one, such as '{min(launches)}'")
     for result in run.results:
         if result.outcome == "passed":
             seen.passed.add(result.id)

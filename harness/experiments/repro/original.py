@@ -48,11 +48,13 @@ class Original:
     env: dict[str, str] = field(default_factory=dict)
     is_cpu: bool
     is_rehearsal: bool = False
+    is_solo: bool = False
     was_serving: bool
     launch_id: str | None = None
     needs_its_file: bool = False  # the harness cannot start such a server by itself
     fraction: Fraction | None = None
-    cluster: str | None = None  # the runner, if it ran under Slurm
+    runner: str | None = None
+    is_on_cluster: bool = False
     host: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -89,7 +91,9 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     attempt = AttemptFolder(folder).read_attempt()
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
-    command = read_server_command(attempt.commands[0]) or ServerCommand("", ())
+    # Solo mode makes its changes again, and needs the flags that it replaced to size its filler.
+    argv = attempt.solo.real_command if attempt.solo else attempt.commands[0]
+    command = read_server_command(argv) or ServerCommand("", ())
     flags = parse_flags(command.words)
     secrets.learn(flags)  # an earlier release hid fewer
     numbers: dict[str, Setting] = {}
@@ -109,11 +113,13 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         env=env,
         is_cpu=flags.get("--device") == ("cpu",),
         is_rehearsal=attempt.mode == "rehearsal",
+        is_solo=attempt.mode == "solo",
         was_serving=attempt.startup_s is not None,
         launch_id=attempt.launch,
         needs_its_file=command.role != "plain" or command.pp > 1,
         fraction=attempt.fraction,
-        cluster=attempt.runner if attempt.nodes else None,
+        runner=attempt.runner,
+        is_on_cluster=bool(attempt.nodes),
         host=describe_host(_optional_json(folder / VERSIONS_FILE)),
     )
 

@@ -65,6 +65,8 @@ class Replay:
         if options.runner.is_cpu and not original.is_cpu:
             # The flags are for a GPU. With a made-up runner the launch can be shown, but not run.
             options = replace(options, runner=Runner(name="gpu", gpus=1, gpu_name="GPU"))
+        if options.solo and original.is_rehearsal:
+            raise InputError("a rehearsal's flags are for a cut-down model, so --solo cannot apply")
         rehearse = options.rehearse or original.is_rehearsal
         # An original without a fraction ran at SGLang's default, and so must its replay.
         self._options = replace(options, rehearse=rehearse, derives_fraction=False)
@@ -80,7 +82,7 @@ class Replay:
         self._resolved = resolve(self._launch, self._options)
         self._tests = workload.local_tests(original.launch_id, options.root)
         self._file_part = None
-        if not rehearse and not model and not options.free_gib:
+        if not self._options.has_dummy_weights and not model and not options.free_gib:
             self._file_part = workload.local_file_part(original.launch_id, options.root)
         if original.needs_its_file and not self._file_part:
             raise InputError(
@@ -105,6 +107,8 @@ class Replay:
             work = f"the tests of {self._tests}"
         else:
             work = "a long prompt, then wide batches"
+        if options.solo and self.original.was_serving and self._tests:
+            work = f"a long prompt, wide batches, and then {work}"
         return Preview(
             preview_shell(plan, options),
             differences(self.original.host, here),
@@ -120,9 +124,9 @@ class Replay:
         if not options.uses_slurm and needed > len(options.gpus):
             raise InfrastructureError(
                 f"the launch needs {needed} GPU(s), and this machine shows {len(options.gpus)}; "
-                "--rehearse replays it with a cut-down model"
+                "--solo replays one rank at full size, and --rehearse a cut-down model"
             )
-        if launch.model.id != TINY_MOE and not options.rehearse and not self._file_part:
+        if launch.model.id != TINY_MOE and not options.has_dummy_weights and not self._file_part:
             try:
                 self._resolved.weights.check_local_folder()
             except InputError as error:
@@ -167,7 +171,9 @@ class Replay:
 
     def _serve_the_workload(self, evidence: Evidence, say: ProgressFn) -> None:
         with suppress(ServerError), serve(self._resolved, evidence, say) as server:
-            if self.original.was_serving and self._tests:
-                workload.run_tests(self._tests, self._options.root, server, evidence)
-            elif self.original.was_serving:
+            if not self.original.was_serving:
+                return
+            if self._options.solo or not self._tests:
                 apply_load(server)
+            if self._tests:
+                workload.run_tests(self._tests, self._options.root, server, evidence)

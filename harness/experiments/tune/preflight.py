@@ -42,7 +42,8 @@ def _check_machine(options: RunOptions) -> None:
         raise InputError("tune measures GPU memory, and the runner is cpu; `plan` needs no GPU")
     if FRACTION_FLAG in canonical(options.engine_flags):
         raise InputError(f"tune chooses {FRACTION_FLAG} itself")
-    if others := {g.name for g in options.gpus if g.name.casefold() != runner.gpu_name.casefold()}:
+    others = {g.name for g in options.gpus if g.name.casefold() != runner.gpu_name.casefold()}
+    if others and not options.solo:
         raise InputError(f"{runner.name} has {runner.gpu_name}, and this machine {min(others)}")
     folder = lock_file(options.root, runner.name).parent
     existing = folder if folder.exists() else options.root

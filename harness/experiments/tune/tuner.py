@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.core.errors import ServerError
+from harness.core.files import near
 from harness.core.lock import LockEntry, Measurement, lock_file, update_lock
 from harness.core.progress import ProgressFn
 from harness.core.records import timestamp
@@ -17,7 +18,7 @@ from harness.experiments.tune.search import best_of, next_fraction
 from harness.experiments.tune.trial import Goal, Trial, judge
 from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
-from harness.serving.fraction import basis_of, machine_of
+from harness.serving.fraction import basis_of, lock_entry_of, machine_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.plan import Plan
@@ -57,11 +58,14 @@ class Tuning:
 def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) -> Tuning:
     resolved = resolve(launch, options)
     plan = make_plan(resolved, say)
-    tuning = Tuning(launch, _goal(resolved))
+    tuning = Tuning(launch, _goal(resolved, plan))
+    if plan.solo and plan.solo.assumed:
+        tuning.notes.append(
+            f"the margin of {tuning.goal.margin_gib:g} GiB includes {plan.solo.uncertainty_gib:g} "
+            f"for the uncertainty of the {plan.solo.assumed_gib():g} GiB that solo mode assumes"
+        )
     total_gib = machine_of(options).gpu_memory_mib / 1024
-    fraction: float | None = BLIND_START
-    if plan.forecast and plan.forecast.recommended:
-        fraction = plan.forecast.recommended
+    fraction: float | None = _first_fraction(resolved, plan, say)
     while fraction and len(tuning.trials) < max_starts:
         say(f"start {len(tuning.trials) + 1}, at {fraction:g}")
         tuning.trials.append(_try(fraction, launch, options, tuning.goal, say))
@@ -73,14 +77,27 @@ def tune(launch: Launch, options: RunOptions, max_starts: int, say: ProgressFn) 
     return tuning
 
 
-def _goal(resolved: ResolvedLaunch) -> Goal:
+def _first_fraction(resolved: ResolvedLaunch, plan: Plan, say: ProgressFn) -> float:
+    entry, _ = lock_entry_of(resolved, plan.engine.version)
+    if entry and entry.is_solo:
+        say(f"starting from {entry.fraction:g}, which solo mode measured")
+        return entry.fraction
+    if plan.forecast and plan.forecast.recommended:
+        return plan.forecast.recommended
+    return BLIND_START
+
+
+def _goal(resolved: ResolvedLaunch, plan: Plan) -> Goal:
     flags = FlagReader(resolved.flags)
     architecture = resolved.weights.known_architecture()
     context = flags.count("--context-length")
     if architecture and not context:
         context = architecture.size("max_position_embeddings")
     cap = flags.count("--max-total-tokens")
-    return Goal(resolved.options.runner.margin_gib, needed_tokens(context, cap), cap)
+    margin_gib = resolved.options.runner.margin_gib
+    if plan.solo:
+        margin_gib = round(margin_gib + plan.solo.uncertainty_gib, 2)
+    return Goal(margin_gib, needed_tokens(context, cap), cap)
 
 
 def _try(
@@ -112,11 +129,15 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, resolved: ResolvedLaunch) -> 
     assert best.headroom_gib is not None
     measured = Measurement(
         at=timestamp(),
+        mode="solo" if options.solo else None,
         headroom_gib=best.headroom_gib,
         margin_gib=tuning.goal.margin_gib,
         kv_tokens=best.kv_tokens,
         starts=list(map(str, tuning.trials)),
     )
-    tuning.lock = lock_file(options.root, options.runner.name)
+    path = lock_file(options.root, options.runner.name)
     basis = basis_of(resolved, plan.engine.version)
-    update_lock(tuning.lock, launch.id, LockEntry(best.fraction, basis, measured))
+    if update_lock(path, launch.id, LockEntry(best.fraction, basis, measured)):
+        tuning.lock = path
+    else:
+        tuning.notes.append(f"not locked, since {near(path)} has a real run's entry for it")

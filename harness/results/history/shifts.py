@@ -9,6 +9,7 @@ from functools import cache
 from statistics import fmean, median
 from typing import NamedTuple
 
+from harness.core.records import SOLO_PHASES
 from harness.core.stats import t_above
 
 WINDOW_RUNS = 250
@@ -71,6 +72,7 @@ def direction(metric: str, shift: Shift) -> str:
     """`better` or `worse` if the metric's name tells, else `changed`."""
     words = set(_RATE.sub("tps", re.sub(r"[\W_]+", " ", metric.lower())).split())
     wants_less, wants_more = bool(words & _LOWER_IS_BETTER), bool(words & _HIGHER_IS_BETTER)
+    wants_less |= metric.partition(".")[0] in SOLO_PHASES
     if wants_less == wants_more:
         return "changed"
     has_risen = shift.after > shift.before

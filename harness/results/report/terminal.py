@@ -29,6 +29,7 @@ def closing_report(run: Run, out: Path) -> str:
     warnings += dict.fromkeys(f"host warning {w}" for a in attempts for w in a.host_warnings)
     if warnings:
         lines += [*warnings, ""]
+    lines += _solo_notes(attempts)
     lines += _notes(run.results)
     lines += dict.fromkeys(f"engine: {result.engine}" for result in run.results if result.engine)
     where = f"on {run.runner} (mode: {run.mode}); results in {near(out)}"
@@ -53,6 +54,11 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
                 body.append(f"evidence: {folder}")
         heading = "\n".join(result.id for result in results)
         yield f"{heading}\n{textwrap.indent(chr(10).join(body), '  ')}\n"
+
+
+def _solo_notes(attempts: Iterable[Attempt]) -> Iterator[str]:
+    for attempt in (attempt for attempt in attempts if attempt.solo):
+        yield from (attempt.launch, *(f"  {line}" for line in attempt.solo_account), "")
 
 
 def _notes(results: Iterable[Result]) -> Iterator[str]:

@@ -59,6 +59,8 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
     if attempt and attempt.commands:
         facts["mem_fraction_static"] = attempt.fraction.value
         facts["mem_fraction_source"] = attempt.fraction.source
+    if attempt and attempt.solo:
+        facts["solo"] = "; ".join(attempt.solo_account)
     if diagnosis := result.diagnosis:
         facts |= {"category": diagnosis.category, "fingerprint": diagnosis.fingerprint}
         facts |= {"rank": diagnosis.rank, "advice": diagnosis.advice or None}

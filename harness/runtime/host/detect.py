@@ -19,3 +19,9 @@ def detect_runner(
         return max(reversed(fitting), key=lambda runner: runner.gpus)
     model = "-".join(re.findall(r"[a-z0-9]+", names[0].removeprefix("nvidia")))
     return Runner(name=f"{len(names)}-gpu-{model}", gpus=len(names), gpu_name=gpu_names[0])
+
+
+def widest_runner_like(machine: Runner, runners: Mapping[str, Runner]) -> Runner:
+    """The largest one-node profile with this machine's kind of GPU, for solo mode to stand for."""
+    alike = (r for r in runners.values() if r.gpu_name.casefold() == machine.gpu_name.casefold())
+    return max([machine, *(r for r in alike if r.nodes == 1)], key=lambda runner: runner.gpus)

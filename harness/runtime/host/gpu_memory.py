@@ -1,5 +1,6 @@
 """Watch GPU memory: a trace while a server runs, and its return afterwards."""
 
+import csv
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -66,6 +67,14 @@ def _wait(
 def _describe_usage(gpu: Gpu) -> str:
     holders = ", ".join(map(describe_holder, gpu.process_ids())) or "no process that NVML shows"
     return f"GPU {gpu.index} has {gpu.held_gib():.1f} GiB held by {holders}"
+
+
+def read_free_gib(trace: Path) -> list[float]:
+    """Each reading so far in the trace of a job that has one GPU, or none."""
+    if not trace.exists():
+        return []
+    with trace.open(newline="") as rows:
+        return [int(row["free_mib"]) / 1024 for row in csv.DictReader(rows)]
 
 
 class MemoryTrace:

@@ -1,15 +1,14 @@
 """Turn a plan into one that the hardware at hand can run, and list what that changed."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from harness.core.flags import Flags, render_flags
 from harness.core.progress import ProgressFn
 from harness.core.records import Fraction
 from harness.engines import command, rehearsal_flags
 from harness.runtime.provision.cut_model import cut_model
 from harness.serving.model_files import check_fits_model
+from harness.serving.modes.flag_changes import describe_flag_changes, describe_variables
 from harness.serving.plan import Plan
 from harness.serving.resolved_launch import ResolvedLaunch
 
@@ -63,8 +62,8 @@ class RehearsalMode:
             substitutions=[
                 _describe_hardware(plan, resolved),
                 *model.substitutions,
-                *_describe_flags(plan.flags, flags),
-                "variables set: " + " ".join(f"{name}={value}" for name, value in env.items()),
+                *describe_flag_changes(plan.flags, flags),
+                describe_variables(env),
             ],
         )
 
@@ -78,11 +77,3 @@ def _describe_hardware(plan: Plan, resolved: ResolvedLaunch) -> str:
     if plan.shares_gpus:
         text += "; each rank poses as a node, with NCCL over loopback"
     return text
-
-
-def _describe_flags(before: Flags, after: Flags) -> list[str]:
-    changes = {
-        "flags dropped": {k: v for k, v in before.items() if after.get(k) != v},
-        "flags set": {k: v for k, v in after.items() if before.get(k) != v},
-    }
-    return [f"{kind}: {shlex.join(render_flags(f))}" for kind, f in changes.items() if f]

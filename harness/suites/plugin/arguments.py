@@ -43,6 +43,7 @@ OPTIONS = {
     "--runner": _value("NAME", "the runner profile (default: detected through NVML)"),
     "--out": _value("DIR", "where results and evidence go (default: out/ in the project)"),
     "--rehearse": _switch("run a cut-down model with dummy weights on whatever GPUs there are"),
+    "--solo": _switch("run rank 0 alone, at full size with dummy weights, on one GPU"),
     "--dry-run": _switch("print each launch command and start nothing"),
     "--keep-server": _switch("leave the server up after its tests, until Ctrl-C"),
     "--server-url": _value("URL", "test a server that is already running", type=name),

@@ -14,10 +14,11 @@ from harness.diagnose.diagnosis import project_signatures
 from harness.engines.command import FRACTION_FLAG, check_user_settings
 from harness.engines.installation import chosen_python, parse_version
 from harness.runtime.doctor.rule import load_rules
-from harness.runtime.host.detect import detect_runner
+from harness.runtime.host.detect import detect_runner, widest_runner_like
 from harness.runtime.host.gpus import GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.runtime.options import RunOptions
+from harness.serving.solo.card import excess_gib
 from harness.suites.plugin.arguments import DEFAULT_OUT, OPTIONS, destination
 
 
@@ -40,7 +41,8 @@ def settings_from(
 ) -> RunOptions:
     named = option.moe_runner or os.environ.get("MOE_HARNESS_RUNNER")
     chosen = runner_named(named, runners) if named else None
-    is_elsewhere = chosen and (chosen.is_cpu or (chosen.nodes > 1 and not option.moe_rehearse))
+    stays_here = option.moe_rehearse or option.moe_solo
+    is_elsewhere = chosen and (chosen.is_cpu or (chosen.nodes > 1 and not stays_here))
     found = GpuList() if is_elsewhere else list_gpus()
     gpus = found.gpus
     runner = chosen or detect_runner([gpu.name for gpu in gpus], runners, len(found.lost))
@@ -53,9 +55,12 @@ def settings_from(
         if not option.moe_dry_run:
             raise InputError("--rehearse found no GPU; --runner cpu rehearses on the CPU")
         runner = runners["1-gpu-h100"]
+    if option.moe_solo:
+        _check_solo(option, has_gpu_or_runner=bool(gpus or named))
+        runner = chosen or widest_runner_like(runner if gpus else runners["1-gpu-h200"], runners)
     if option.moe_free_gib and runner.is_cpu:
         raise InputError("--free-gib holds GPU memory, and this run is on the CPU")
-    return RunOptions(
+    options = RunOptions(
         root=root,
         out=out,
         runner=runner,
@@ -67,6 +72,7 @@ def settings_from(
         ),
         is_runner_named=bool(named),
         rehearse=option.moe_rehearse,
+        solo=bool(option.moe_solo),
         engine_python=chosen_python(option.moe_engine_python),
         engine_version=option.moe_engine_version and parse_version(option.moe_engine_version),
         engine_flags=flags,
@@ -77,6 +83,18 @@ def settings_from(
         host_rules=load_rules(root),
         ignores_host=option.moe_ignore_host,
     )
+    if options.solo:
+        excess_gib(options)  # refuses a card that is too small
+    return options
+
+
+def _check_solo(option: Namespace, has_gpu_or_runner: bool) -> None:
+    if option.moe_rehearse:
+        raise InputError("--solo runs the model at full size, so --rehearse cannot apply")
+    if option.moe_free_gib:
+        raise InputError("--solo fills the GPU to the runner's size, so --free-gib cannot apply")
+    if not has_gpu_or_runner and not option.moe_dry_run:
+        raise InputError("--solo found no GPU; --dry-run prints the command, and `plan` needs none")
 
 
 def _path(text: str | None) -> Path | None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _FOR_OUR_OWN_SERVERS = (
     "--rehearse",
+    "--solo",
     "--dry-run",
     "--keep-server",
     "--mem-fraction-static",

@@ -16,6 +16,7 @@ from harness.suites.plugin.selection import LaunchSelection
 from harness.suites.plugin.server_loss import ServerLoss
 from harness.suites.plugin.servers import SERVERS, Servers
 from harness.suites.plugin.session import SESSION, RunSession
+from harness.suites.plugin.solo_test import SoloTest
 from harness.suites.plugin.verdicts import Verdicts
 
 
@@ -52,6 +53,8 @@ def register_parts(config: pytest.Config, run_id: str) -> Parts:
         CheckReporting(context, history),
         Filtering(context),
     ]
+    if config.option.moe_solo:
+        parts.append(SoloTest(context))
     if config.option.moe_dry_run:
         parts.append(DryRun(context, preflight))
     for part in parts:

@@ -21,7 +21,7 @@ from harness.suites.sglang.discovery.findings import FoundServer
 from harness.suites.sglang.file_attempt import command_for
 from harness.suites.sglang.launches import launch_on
 from harness.suites.sglang.parts import FilePart
-from harness.suites.sglang.rehearsal import launches_to_rehearse
+from harness.suites.sglang.stand_in_checks import launches_alone
 from harness.suites.sglang.tree import SglangTree
 
 
@@ -30,8 +30,8 @@ def dry_run_lines(
 ) -> Iterator[str]:
     engine = cache(lambda: find_engine(options, say, dry_run=True))
     for unit in (unit for unit in units if unit.registration.disabled is None):
-        if options.rehearse:
-            yield from _rehearsal_lines(unit, options)
+        if options.has_dummy_weights:
+            yield from _lines_without_file(unit, options)
         elif not unit.part:
             yield shlex.join(command_for(tree, unit.file, options.engine_python or "python3"))
         elif not unit.servers:
@@ -62,14 +62,15 @@ def _server_lines(
     yield as_shell([ProcessSpec(argv, server.env)])
 
 
-def _rehearsal_lines(unit: FilePart, options: RunOptions) -> Iterator[str]:
-    for launch in launches_to_rehearse(unit, options):
+def _lines_without_file(unit: FilePart, options: RunOptions) -> Iterator[str]:
+    for launch in launches_alone(unit, options):
         if isinstance(launch, str):
             yield _comment(f"{unit.id}: {launch}")
             continue
         notes = [launch.id]
         plan = make_plan(resolve(launch, options), notes.append, dry_run=True)
-        yield from map(_comment, [*notes, *plan.remarks])
+        notes += [f"--mem-fraction-static: {plan.fraction}", *plan.remarks, *plan.warnings]
+        yield from map(_comment, notes)
         yield preview_shell(plan, options)
 
 

@@ -19,7 +19,7 @@ from harness.suites.sglang.file_run import python_for_files
 from harness.suites.sglang.parts import FilePart
 from harness.suites.sglang.policy import FilePolicy
 from harness.suites.sglang.registration import NO_MAIN, parse, runs_its_tests
-from harness.suites.sglang.rehearsal import rehearse
+from harness.suites.sglang.stand_in_checks import run_stand_in_checks
 from harness.suites.sglang.summary import FileTally
 from harness.suites.sglang.tree import SglangTree
 
@@ -49,7 +49,7 @@ class FileRunner:
             if unit.registration.disabled is None
         ]
         python = ""
-        if not self._options.rehearse:
+        if not self._options.has_dummy_weights:
             sources = (self._tree.sources[unit.file] for unit, _ in work)
             python = python_for_files(sources, self._options, self._say)
         saver = Saver(record, self._options.out)
@@ -110,8 +110,8 @@ class FileRunner:
     def _attempt(self, unit: FilePart, tally: FileTally, python: str) -> bool:
         """Whether this attempt is the last."""
         result, why_whole = tally.result, unit.findings.why_none
-        if self._options.rehearse:
-            rehearse(unit, self._options, result, self._say)
+        if self._options.has_dummy_weights:
+            run_stand_in_checks(unit, self._options, self._history, result, self._say)
         else:
             if why_whole not in ("", NAMES_NO_SERVER):
                 self._say(f"{unit.file} runs whole: {why_whole}")

@@ -6,7 +6,7 @@ from harness.engines.flag_names import misspelling
 from harness.engines.installation import NEWEST
 from harness.engines.memory.describe import advise, explain_verdict
 from harness.engines.memory.forecast import Forecast
-from harness.serving.fraction import LOCK_FILE
+from harness.serving.fraction import LOCK_SOURCES
 from harness.suites.audit.finding import AuditFinding, Severity
 from harness.suites.audit.suite import Suite
 
@@ -22,14 +22,14 @@ def predicted_trouble(suite: Suite) -> Iterator[AuditFinding]:
         if not case.choice or not (forecast := case.choice.forecast):
             continue
         source = case.choice.fraction.source
-        if forecast.verdict == "fits" or source == LOCK_FILE:  # a measurement beats a prediction
+        if forecast.verdict == "fits" or source in LOCK_SOURCES:  # a measurement beats a prediction
             continue
         yield AuditFinding.about(case, *_trouble(forecast, source))
 
 
 def predicted_trouble_in_sglang_files(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.sglang_files.cases:
-        if case.forecast.verdict == "fits" or case.fraction.source == LOCK_FILE:
+        if case.forecast.verdict == "fits" or case.fraction.source in LOCK_SOURCES:
             continue
         verdict, severity, message = _trouble(case.forecast, case.fraction.source)
         yield AuditFinding(verdict, severity, case.id, message, case.runner)
@@ -46,7 +46,7 @@ def _trouble(forecast: Forecast, source: str) -> tuple[str, Severity, str]:
 def unplanned(suite: Suite) -> Iterator[AuditFinding]:
     """Report what the planner could not judge, so that it is not taken to be fine."""
     for case in suite.cases:
-        if not (choice := case.choice) or choice.fraction.source == LOCK_FILE:
+        if not (choice := case.choice) or choice.fraction.source in LOCK_SOURCES:
             continue
         if choice.why_no_forecast:
             yield AuditFinding.about(case, "unplanned", "warning", choice.why_no_forecast)

@@ -7,7 +7,7 @@ on the same runner and in the same layout.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.serving.fraction import LOCK_FILE
+from harness.serving.fraction import LOCK_SOURCES
 from harness.suites.audit.finding import AuditFinding
 from harness.suites.audit.suite import AuditCase, Suite
 
@@ -21,7 +21,7 @@ def outlying_fractions(suite: Suite) -> Iterator[AuditFinding]:
         if not case.choice:
             continue
         fraction, variant = case.choice.fraction, case.launch.variant
-        if fraction.value and fraction.source in ("test", LOCK_FILE):
+        if fraction.value and fraction.source in ("test", *LOCK_SOURCES):
             shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp))
             by_shape[shape].append((case, fraction.value, fraction.source))
     for group in by_shape.values():

@@ -1,0 +1,57 @@
+"""What SGLang needs to run rank 0 alone, and the flags that rank 0 cannot stand for."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from harness.core.flags import Flags, parse_flags
+
+# It tells a solo server from a rehearsal in /server_info.
+WEIGHT_VERSION = "moe-harness-solo"
+ENV = {"SGLANG_USE_MESSAGE_QUEUE_BROADCASTER": "0"}  # the queue would wait for its readers
+
+# The filler stands for the memory of these.
+REPLACED_FLAGS = (
+    "--flashinfer-allreduce-fusion-backend",
+    "--moe-a2a-backend",
+    "--speculative-moe-a2a-backend",
+    "--deepep-mode",
+    "--deepep-config",
+    "--deepep-dispatcher-output-dtype",
+)
+# They say how to read a checkpoint, and the dummy loader refuses some.
+LOADER_FLAGS = ("--model-loader-extra-config", "--speculative-draft-load-format")
+# They would hide the lines that give each phase's memory.
+QUIET_LOG_LEVELS = ("warn", "warning", "error", "critical")
+
+_REFUSED = {
+    "the size of its buffers is unknown": (
+        "--enable-mscclpp --enable-symm-mem --enable-torch-symm-mem --enable-nccl-nvls"
+    ),
+    "it needs DeepEP itself": "--enable-*-batch-overlap --enable-*waterfill",
+    "it moves weights between ranks": "--enable-eplb --elastic-ep-* --*dwdp-size",
+    "its ranks differ from each other": "--pp-size --disaggregation-mode",
+}
+_OFF = (("1",), ("null",))
+_LATE_POOL_VARIABLE = "SGLANG_ENABLE_POST_CAPTURE_KV_SIZING"
+
+
+def refusal(flags: Flags, env: Mapping[str, str]) -> str | None:
+    """Why solo mode cannot stand for a launch. `flags` have their full names."""
+    for reason, patterns in _REFUSED.items():
+        for name in (name for name, values in flags.items() if values not in _OFF):
+            if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
+                return f"solo mode cannot mirror {name}: {reason}"
+    if (backend := "".join(flags.get("--moe-a2a-backend", ()))) not in ("", "none", "deepep"):
+        return f"solo mode cannot mirror --moe-a2a-backend {backend}: its buffers are unknown"
+    if env.get(_LATE_POOL_VARIABLE, "").lower() in ("1", "true", "yes", "y"):
+        return f"solo mode cannot mirror {_LATE_POOL_VARIABLE}: the phases could not be told apart"
+    return None
+
+
+def lone_rank_flags(tp: int, on_gpu: bool) -> Flags:
+    args = ["--load-format=dummy", f"--weight-version={WEIGHT_VERSION}"]
+    if tp > 1:  # with a node for each rank, SGLang starts only the first
+        args += [f"--nnodes={tp}", "--node-rank=0"]
+    if tp > 1 and on_gpu:
+        args += ["--disable-custom-all-reduce", "--enforce-disable-flashinfer-allreduce-fusion"]
+    return parse_flags(args)
