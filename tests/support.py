@@ -36,6 +36,11 @@ def test_waits(server):
     while not Path("go").exists():
         time.sleep(0.05)
 """
+# The fake engine has nothing to patch, so its Python passes over the script that would.
+SOLO_PYTHON = f"""#!/bin/sh
+case $1 in */solo_rank/main.py) shift;; esac
+exec {sys.executable} "$@"
+"""
 
 
 def slow(*values):
@@ -117,6 +122,11 @@ class Project:
             "HF_HOME": str(self.root / "hf"),
             "HF_HUB_OFFLINE": "1",
         }
+
+    def use_fake_solo_rank(self):
+        python = self.write("tools/solo-python", SOLO_PYTHON)
+        python.chmod(0o755)
+        self.env |= {"FAKE_FREE_GIB": "139.13", "MOE_HARNESS_ENGINE_PYTHON": str(python)}
 
     def write(self, name, text):
         path = self.root / name

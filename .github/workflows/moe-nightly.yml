@@ -75,9 +75,29 @@ jobs:
     secrets:
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
 
+  # The baseline for the solo job of pull requests.
+  solo:
+    name: ${{ matrix.runner }} ${{ matrix.suite }} solo
+    needs: history
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { runner: 8-gpu-h200, suite: nightly-8-gpu-common, solo-on: 1-gpu-h200 }
+    permissions:
+      contents: read
+    uses: ./.github/workflows/moe-suite.yml
+    with:
+      sha: ${{ github.sha }}
+      runner: ${{ matrix.runner }}
+      suite: ${{ matrix.suite }}
+      solo-on: ${{ matrix.solo-on }}
+    secrets:
+      HF_TOKEN: ${{ secrets.HF_TOKEN }}
+
   record:
     name: record
-    needs: [history, suites]
+    needs: [history, suites, solo]
     if: always() && needs.history.result == 'success'
     runs-on: ubuntu-latest
     timeout-minutes: 30

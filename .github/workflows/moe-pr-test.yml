@@ -78,6 +78,24 @@ jobs:
       runner: ${{ matrix.runner }}
       suite: ${{ matrix.suite }}
 
+  solo:
+    name: ${{ matrix.runner }} solo
+    needs: gate
+    if: inputs.tier == 'base'
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { runner: 8-gpu-h200, suite: nightly-8-gpu-common, solo-on: 1-gpu-h200 }
+    permissions:
+      contents: read
+    uses: ./.github/workflows/moe-suite.yml
+    with:
+      sha: ${{ inputs.sha }}
+      runner: ${{ matrix.runner }}
+      suite: ${{ matrix.suite }}
+      solo-on: ${{ matrix.solo-on }}
+
   extra:
     name: ${{ matrix.runner }}
     needs: gate
@@ -98,7 +116,7 @@ jobs:
 
   results:
     name: results
-    needs: [gate, base, extra]
+    needs: [gate, base, solo, extra]
     if: always() && needs.gate.result == 'success'
     runs-on: ubuntu-latest
     timeout-minutes: 15

@@ -16,6 +16,10 @@ on:
       suite:
         type: string
         required: true
+      solo-on:
+        description: The label of one-GPU machines, which then stand for the runner in solo mode
+        type: string
+        default: ""
       tests:
         description: Launch ids, separated by spaces. By default, the whole suite.
         type: string
@@ -29,7 +33,7 @@ permissions: {}
 env:
   RUNNER: ${{ inputs.runner }}
   SUITE: ${{ inputs.suite }}
-  TARGET: ${{ inputs.runner }}.${{ inputs.suite }}
+  TARGET: ${{ inputs.solo-on && 'solo.' || '' }}${{ inputs.runner }}.${{ inputs.suite }}
 
 jobs:
   plan:
@@ -59,9 +63,10 @@ jobs:
         run: |
           read -ra tests <<<"$TESTS"
           matrix=$(.venv/bin/moe-harness partition "${tests[@]}" --suite "$SUITE" --runner "$RUNNER" \
-            --budget-minutes 200 --history plan/main.db --out plan/plan.json --matrix)
+            --budget-minutes 200 --history plan/main.db --out plan/plan.json --matrix ${SOLO:+--solo})
           echo "matrix=$matrix" >>"$GITHUB_OUTPUT"
         env:
+          SOLO: ${{ inputs.solo-on }}
           TESTS: ${{ inputs.tests }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
@@ -74,7 +79,7 @@ jobs:
     name: shard ${{ matrix.shard }}
     needs: plan
     # From the caller, and not from the matrix, which the code under test has printed.
-    runs-on: ${{ inputs.runner == 'cpu' && 'ubuntu-latest' || inputs.runner }}
+    runs-on: ${{ inputs.runner == 'cpu' && 'ubuntu-latest' || inputs.solo-on || inputs.runner }}
     timeout-minutes: 360
     strategy:
       fail-fast: false
@@ -84,7 +89,7 @@ jobs:
       contents: read
     env:
       SHARD: ${{ matrix.shard }}
-      JIT_KEY: jit.${{ inputs.runner }}.${{ inputs.suite }}
+      JIT_KEY: jit.${{ inputs.solo-on || inputs.runner }}.${{ inputs.suite }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -125,7 +130,7 @@ jobs:
           key: ${{ env.JIT_KEY }}.${{ matrix.shard }}.${{ github.run_id }}
           restore-keys: |
             ${{ env.JIT_KEY }}.${{ matrix.shard }}.
-            jit.${{ inputs.runner }}.
+            jit.${{ inputs.solo-on || inputs.runner }}.
       - name: Run the shard, or what failed in its last try
         # `timeout` ends it well before the job's limit, while it can still report.
         # A cancel signals only the step's own process, hence `exec`. Without `--foreground`,

@@ -82,7 +82,8 @@ def _rows_that_fit(failures: Sequence[tuple[Run, Result]]) -> Iterator[list[str]
         main = "not known"
         if result.status_on_main:
             main = quoted(result.status_on_main)
-        row = [quoted(result.id), quoted(run.runner, 40), _cause(result), main]
+        runner = f"{run.runner} (solo)" if run.mode == "solo" else run.runner
+        row = [quoted(result.id), quoted(runner, 40), _cause(result), main]
         if (size := size + len(table(row, []))) > MAX_TABLE:
             return
         yield row

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", metavar="PATH or ID", help="default: registered/")
     arguments.declare(add, "--suite", "--variant", "--engine-python")
     add("--runner", dest="moe_runner", metavar="NAME", help="only this runner's, at its times")
-    add("--solo", dest="moe_solo", action="store_true", help="at the times of its solo runs")
+    add("--solo", dest="moe_solo", action="store_true", help="plan solo runs, at their own times")
     count = parser.add_mutually_exclusive_group(required=True).add_argument
     count("--size", type=arguments.count, metavar="N", help="the number of shards")
     count(

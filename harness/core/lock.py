@@ -150,7 +150,8 @@ def _update(table: Any, values: Mapping[str, Any]) -> None:
     """Change one value at a time, so that the user's comments beside them stay."""
     for key, value in values.items():
         if isinstance(value, dict):
-            _update(table[key], value)
+            for name in value:  # looked up anew, since tomlkit's view is stale after a removal
+                _update(table[key], {name: value[name]})
         elif value is None:
             table.pop(key, None)
         elif isinstance(value, list):

@@ -253,6 +253,7 @@ class ShardPlan(msgspec.Struct, kw_only=True):
     runner: str | None
     selection: Selection
     partitions: list[Partition]
+    solo: bool = False  # its shards run in solo mode
     made_at: str | None = None  # once written to a file; it tells one plan from the next
 
 

@@ -34,6 +34,9 @@ def reason_to_skip(
     reason = f"needs {' or '.join(launch.runners)}, and this is {here.name}"
     if stand_in:
         return f"{reason}; try --runner {stand_in.name}"
+    alike = [name for name in launch.runners if runners[name].gpu_name == here.gpu_name]
+    if alike and options.gpus and launch.registration.has_model:
+        return f"{reason}; try --solo --runner {alike[0]}"
     if options.gpus:
         return f"{reason}; try --rehearse"
     return reason
@@ -43,7 +46,8 @@ def _reason_to_skip_solo(launch: Launch, options: RunOptions) -> str | None:
     if not launch.registration.has_model:
         return "solo mode runs servers, and this file tests kernels"
     if (runner := options.runner.name) not in launch.runners:
-        return f"needs {' or '.join(launch.runners)}, and this solo run stands for {runner}"
+        needs = " or ".join(launch.runners)
+        return f"needs {needs}, and this solo run stands for {runner}; --runner chooses another"
     return why_not_solo(resolve(launch, options))
 
 

@@ -40,6 +40,7 @@ def make_plan(
     return ShardPlan(
         runner=runner,
         selection=catalog.selection,
+        solo=catalog.args.moe_solo,
         partitions=[
             Partition(round(sum(seconds[id] for id in ids), 1), ids) for ids in pack(seconds, size)
         ],

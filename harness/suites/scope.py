@@ -92,6 +92,7 @@ def _from_plan(args: Namespace, plan: ShardPlan) -> Scope:
     if args.moe_suite not in (None, chosen.suite) or args.moe_variant:
         raise InputError(f"{args.plan} chooses the tests; it is for the suite {chosen.suite}")
     _adopt(chosen, args)
+    args.moe_solo |= plan.solo
     scope = _on_runner(args, plan.runner, f"{args.plan} is for")
     check_plan_fits(plan, scope.catalog)
     return scope
@@ -138,7 +139,7 @@ def _files_if_all_here(results: list[Result]) -> list[str]:
 def _on_runner(args: Namespace, runner: str | None, source: str) -> Scope:
     """Results from another machine would be filed, and merged, as this one's."""
     if not args.moe_runner and (runner == CPU or args.moe_solo):
-        args.moe_runner = CPU
+        args.moe_runner = runner
     scope = Scope(Catalog(args))
     if runner and not args.moe_rehearse and (here := scope.options.runner.name) != runner:
         raise InputError(f"{source} {runner}, and this is {here}")

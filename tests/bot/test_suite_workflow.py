@@ -56,7 +56,7 @@ def sglang(machine):
     return machine
 
 
-def suite(api, project):
+def suite(api, project, more_inputs=None):
     """With the artifact that each caller leaves for it."""
     record = api.repository.add_run("moe-suite.yml", event="workflow_dispatch")
     history = project.root.with_name(f"{project.root.name}.db")
@@ -66,7 +66,7 @@ def suite(api, project):
         archive.write(history, "main.db")
     api.repository.add_artifact(record, "history-so-far", content.getvalue())
     inputs = {"sha": SHA, "runner": "8-gpu-h200", "suite": "nightly", "tests": ""}
-    return Run(api, project, "workflow_dispatch", {"inputs": inputs})
+    return Run(api, project, "workflow_dispatch", {"inputs": inputs | (more_inputs or {})})
 
 
 def outcomes(run):
@@ -144,3 +144,16 @@ def test_a_cancel_reaches_the_command_once(project):
         shell.send_signal(signal.SIGINT)
         # Two SIGINTs may merge into one, but `timeout` follows its second with a SIGCONT.
         assert shell.stdout.read() == "SIGINT\n"
+
+
+def test_a_solo_suite_keeps_its_mode_and_its_artifacts_apart_from_the_real_one(api, machine):
+    machine.env["FAKE_GPUS"] = "1"
+    machine.use_fake_solo_rank()
+    machine.register("Variant(tp=8)")
+    run = suite(api, machine, {"solo-on": "1-gpu-h200"})
+    assert set(run.perform().values()) == {"success"}, "\n".join(run.log)
+    text = run.artifact(f"results.solo.{TARGET}").read(f"solo.{TARGET}/merged/results.json")
+    merged = json.loads(text)
+    assert (merged["runner"], merged["mode"]) == ("8-gpu-h200", "solo")
+    (measured,) = (each for each in merged["results"] if "step_time" in each["id"])
+    assert measured["metrics"]["weights_gib"] > 0

@@ -35,6 +35,11 @@ BEFORE = {
         moe-harness run --variant TP8+DP8
         echo "server_args=ServerArgs(model_path='/raid/glm', tp_size=8)" >job.log
     """,
+    "solo.md": """
+        mkdir ../sglang && cd ../sglang && git init -q && git config user.name a
+        git config user.email a@b && git commit -qm good --allow-empty && git tag v0.5.17
+        touch broken && git add broken && git commit -qm bad
+    """,
     "regressions.md": """
         for shard in 0 1; do
             moe-harness run --auto-partition-id $shard --auto-partition-size 2 --out shard-$shard
@@ -72,6 +77,8 @@ def shell(project, script):
 def test_its_commands_run_and_print_what_is_shown(reader, page):
     if page in ("README.md", "sglang-files.md"):
         write_launching(reader.root, THEIR_GLM, "8-gpu-models/test_glm_51_fp8.py")
+    if page in ("README.md", "solo.md"):
+        reader.use_fake_solo_rank()
     shell(reader, BEFORE.get(page, ""))
     for command, shown in commands(page):
         assert parse(shlex.split(command, comments=True)[1:]).execute

@@ -55,7 +55,7 @@ def test_the_public_names_are_those_that_are_listed(scripted, tmp_path):
 
 def test_every_variable_is_listed():
     source = "".join(path.read_text() for path in REPO.glob("harness/**/*.py"))
-    between_our_processes = {"MOE_HARNESS_TREE", "MOE_HARNESS_BISECT_JOB"}
+    between_our_processes = {"MOE_HARNESS_TREE", "MOE_HARNESS_BISECT_JOB", "MOE_HARNESS_SOLO"}
     used = set(re.findall(r'"(MOE_HARNESS_\w+)"', source)) - between_our_processes
     assert {row[0].strip(" `") for row in rows("reference.md", "Variables")} == used
 

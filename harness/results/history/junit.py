@@ -75,7 +75,7 @@ class JunitReader:
         status, fault = _status(case, facts)
         failure, fingerprint = None, None
         if fault is not None:
-            failure, fingerprint = self._failure(test, fault, facts, path)
+            failure, fingerprint = self._failure(Series(test, runner, mode), fault, facts, path)
         is_flaky = facts.get("flaky") == "true" or any(c.tag.startswith("flaky") for c in case)
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
@@ -115,8 +115,9 @@ class JunitReader:
         return metrics
 
     def _failure(
-        self, test: str, fault: Element, facts: Mapping[str, str], path: Path
+        self, series: Series, fault: Element, facts: Mapping[str, str], path: Path
     ) -> tuple[StoredFailure, str | None]:
+        test = series.test
         details = hide(fault.text or "").strip()
         message = hide(facts.get("message") or fault.get("message") or "") or details or "failed"
         category, fingerprint = facts.get("category"), facts.get("fingerprint")
@@ -141,10 +142,15 @@ class JunitReader:
             if "mem_fraction_source" in facts:  # so the harness started the server
                 failure.commands.append(shlex.join(["moe-harness", "repro", failure.evidence]))
         if "id" in facts:
-            failure.commands.append(shlex.join(["moe-harness", "run", test]))
+            failure.commands.append(shlex.join(_run_command(series)))
         elif ".py" in test:
             failure.commands.append(shlex.join(["pytest", test]))
         return failure, fingerprint
+
+
+def _run_command(series: Series) -> list[str]:
+    options = {"rehearsal": ["--rehearse"], "solo": ["--solo", "--runner", series.runner]}
+    return ["moe-harness", "run", series.test, *options.get(series.mode, [])]
 
 
 def _fraction(facts: Mapping[str, str]) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.core.errors import ExitCode, InputError
 from harness.core.progress import ProgressFn
-from harness.core.records import Diagnosis, Result, Run, Selection, ShardPlan, timestamp
+from harness.core.records import Diagnosis, Mode, Result, Run, Selection, ShardPlan, timestamp
 from harness.core.runner import CPU
 from harness.results.runs.lost import common_plan, is_lost, lost_results
 from harness.results.runs.results import exit_code_of, read_results, results_file
@@ -35,7 +35,8 @@ def merge_runs(
         raise InputError(f"{absent[0]} holds no results.json")
     if plan and not runs:
         runner, now = plan.runner or "unknown", timestamp()
-        runs = [Run(runner=runner, mode="cpu" if runner == CPU else "real", started_at=now)]
+        mode: Mode = "cpu" if runner == CPU else "real"
+        runs = [Run(runner=runner, mode="solo" if plan.solo else mode, started_at=now)]
     if len(kinds := {f"{run.runner} ({run.mode})" for run in runs}) > 1:
         raise InputError(f"merge each runner and mode apart: these are {', '.join(sorted(kinds))}")
     if plan and plan.runner not in (None, runs[0].runner) and runs[0].mode != "rehearsal":

@@ -13,6 +13,10 @@ from harness.runtime.provision import hub
 from harness.runtime.provision.checkpoint import doubtful_part, missing_part
 
 
+def model_folder(root: Path, name: str) -> Path:
+    return root / os.path.expanduser(name)  # noqa: PTH111 (never raises)
+
+
 @dataclass(frozen=True)
 class Weights:
     model: Model
@@ -103,7 +107,7 @@ class Weights:
             name = self.model.id
         if not name:
             return None
-        return self.root / os.path.expanduser(name)  # noqa: PTH111 (never raises)
+        return model_folder(self.root, name)
 
     def _mapped_folder(self) -> str | None:
         return self.runner.models.get(self._pinned_id()) or self.runner.models.get(self.model.id)

@@ -5,6 +5,8 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from harness.core import secrets
 from harness.core.errors import InputError
 from harness.core.flags import parse_flags
@@ -18,6 +20,7 @@ from harness.runtime.host.detect import detect_runner, widest_runner_like
 from harness.runtime.host.gpus import GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.runtime.options import RunOptions
+from harness.runtime.provision.weights import model_folder
 from harness.serving.solo.card import excess_gib
 from harness.suites.plugin.arguments import DEFAULT_OUT, OPTIONS, destination
 
@@ -58,6 +61,7 @@ def settings_from(
     if option.moe_solo:
         _check_solo(option, has_gpu_or_runner=bool(gpus or named))
         runner = chosen or widest_runner_like(runner if gpus else runners["1-gpu-h200"], runners)
+        runner = _without_absent_models(runner, root)
     if option.moe_free_gib and runner.is_cpu:
         raise InputError("--free-gib holds GPU memory, and this run is on the CPU")
     options = RunOptions(
@@ -95,6 +99,12 @@ def _check_solo(option: Namespace, has_gpu_or_runner: bool) -> None:
         raise InputError("--solo fills the GPU to the runner's size, so --free-gib cannot apply")
     if not has_gpu_or_runner and not option.moe_dry_run:
         raise InputError("--solo found no GPU; --dry-run prints the command, and `plan` needs none")
+
+
+def _without_absent_models(runner: Runner, root: Path) -> Runner:
+    """The runner's model folders need not be on the machine that stands for it."""
+    present = {id: name for id, name in runner.models.items() if model_folder(root, name).is_dir()}
+    return msgspec.structs.replace(runner, models=present)
 
 
 def _path(text: str | None) -> Path | None:

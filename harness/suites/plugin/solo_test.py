@@ -36,4 +36,5 @@ class SoloTest:
         report.result[:0] = collector.ihook.pytest_pycollect_makeitem(
             collector=collector, name=name, obj=test_memory_and_step_time
         )
+        delattr(collector.obj, name)  # a command may collect the same module again
         return report

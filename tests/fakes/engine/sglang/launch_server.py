@@ -10,7 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sglang import memory
+from sglang import memory, solo
 from sglang.ranks import Ranks
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
@@ -19,6 +19,7 @@ for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
 for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--speculative-algorithm"):
     parser.add_argument(flag)
 parser.add_argument("--once")
+parser.add_argument("--weight-version")
 for flag in ("--with-ranks", "--log-requests"):
     parser.add_argument(flag, action="store_true")
 parser.add_argument("--mem-fraction-static", type=float, default=0.903)  # as on an H200
@@ -29,6 +30,8 @@ frozen = threading.Event()
 # With $FAKE_FREE_GIB before its weights, it uses memory as the real server did.
 free_gib = float(os.environ.get("FAKE_FREE_GIB", 0))
 usage = memory.usage_at(args.mem_fraction_static, free_gib) if free_gib else None
+if solo.SETTINGS:
+    free_gib, usage = solo.usage_at(args.mem_fraction_static, free_gib)
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 ONCE = {
@@ -43,7 +46,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if ranks and self.path == "/server_info":
             ranks.step()
-        self.reply(vars(args) | {"version": "1.0.1"})
+        self.reply(
+            vars(args) | {"version": "1.0.1", "max_total_num_tokens": usage and usage.kv_tokens}
+        )
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -63,7 +68,11 @@ class Handler(BaseHTTPRequestHandler):
         if args.fault == "broken":
             raise BrokenPipeError("nobody is behind the front end")
         count = 0 if args.fault == "mute" else body["sampling_params"]["max_new_tokens"]
-        one = {"text": " Paris", "output_ids": [7] * count, "meta_info": {"id": "0"}}
+        one = {
+            "text": " Paris",
+            "output_ids": [7] * count,
+            "meta_info": {"completion_tokens": count},
+        }
         if usage and isinstance(body.get("input_ids", [0])[0], list):
             memory.hold(usage.free_under_load_gib)
         if body.get("text") == ["oom"]:
