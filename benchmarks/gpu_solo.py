@@ -1,6 +1,6 @@
 """Solo mode on one real H200, at full size. Needs SGLang here.
 
-usage: gpu_solo.py WORK_DIR [STEP...]     the steps are launches, oom and regressions
+usage: gpu_solo.py WORK_DIR [STEP...]     the steps are accuracy, launches, oom and regressions
 
 Each step may have a call of its own. $SOLO_FLAGS are added to every server, and $SOLO_DSA_FLAGS to
 GLM's, for an engine that lacks SGLang's default kernels.
@@ -31,8 +31,11 @@ def test_generates(server):
     checks.generates(server)
 """
 DP_MTP = "Variant(tp=8, dp=8, mtp=MTP(steps=3), mem_fraction=0.85)"
-GLM_VARIANTS = f"Variant(tp=8, mem_fraction=0.85), Variant(tp=8, dp=8), {DP_MTP}"
-GLM_TP8, GLM_DP8 = "registered/test_glm.py[TP8]", "registered/test_glm.py[TP8+DP8]"
+# The same weights and steps as TP8, with fewer graphs and requests, for twelve runs in a row.
+BRIEF_FLAGS = ["--cuda-graph-max-bs-decode=8", "--max-running-requests=32"]
+BRIEF = f"Variant(tp=8, name='brief', mem_fraction=0.85, args={BRIEF_FLAGS})"
+GLM_VARIANTS = f"Variant(tp=8, mem_fraction=0.85), Variant(tp=8, dp=8), {DP_MTP}, {BRIEF}"
+GLM_TP8, GLM_DP8, GLM_BRIEF = (f"registered/test_glm.py[{v}]" for v in ("TP8", "TP8+DP8", "brief"))
 OTHERS = (
     "registered/test_glm.py[TP8+DP8+MTP]",
     "registered/test_deepseek.py[TP8+DP8+MTP]",
@@ -54,7 +57,9 @@ def write_project() -> None:
         "qwen": ("./qwen3-next", "Variant(tp=4, mem_fraction=0.85)", flags),
     }
     Path("pytest.ini").touch()
-    Path("registered").mkdir(exist_ok=True)
+    for folder in ("registered", "runners"):
+        Path(folder).mkdir(exist_ok=True)
+    Path("runners/8-gpu-h200.toml").write_text("exit_timeout_s = 1\n")  # nothing is to be saved
     shutil.copytree(HERE / "qwen3-next", "qwen3-next", dirs_exist_ok=True)
     for name, (model, variants, own) in tests.items():
         text = TEST.format(model=model, variants=variants, flags=own)
@@ -76,6 +81,17 @@ def run(launch: str, out: str, *args: str, **env: str) -> tuple[Any, float]:
     if first["outcome"] == "passed":
         first["outcome"] = others[0]["outcome"]
     return first, time.monotonic() - began
+
+
+def accuracy(targets: Targets) -> None:
+    result, seconds = run(GLM_TP8, "accuracy")
+    targets.equal(GLM_TP8, result["outcome"], "passed")
+    metrics = result["metrics"]
+    off = abs(metrics["weights_gib"] / REAL_WEIGHTS_GIB - 1)
+    targets.at_most(f"weights of {metrics['weights_gib']} GiB, from the real", 100 * off, 1, "%")
+    off_gib = abs(1 - REAL_TOKENS / metrics["kv_tokens"]) * metrics["pools_gib"]
+    targets.at_most(f"a pool of {metrics['kv_tokens']:,.0f}, from the real", off_gib, 1, "GiB")
+    targets.at_most("the whole command, if its caches were warm", seconds, WARM_LAUNCH_S, "s")
 
 
 def launches(targets: Targets) -> None:
@@ -100,18 +116,12 @@ def regressions(targets: Targets) -> None:
 
     def once(out: str, *args: str, **env: str) -> tuple[Any, float]:
         if not (saved := Path(f"{out}.json")).exists():
-            saved.write_text(json.dumps(run(GLM_TP8, out, *args, **env)))
+            saved.write_text(json.dumps(run(GLM_BRIEF, out, *args, **env)))
         return json.loads(saved.read_text())
 
     baselines = [once(f"main-{number}") for number in range(BASELINE_RUNS)]
     for number in range(BASELINE_RUNS):
         harness("history", "add", "--db=main.db", f"--commit=main-{number}", f"main-{number}")
-    metrics = baselines[-1][0]["metrics"]
-    off = abs(metrics["weights_gib"] / REAL_WEIGHTS_GIB - 1)
-    targets.at_most(f"weights of {metrics['weights_gib']} GiB, from the real", 100 * off, 1, "%")
-    off_gib = abs(1 - REAL_TOKENS / metrics["kv_tokens"]) * metrics["pools_gib"]
-    targets.at_most(f"a pool of {metrics['kv_tokens']:,.0f}, from the real", off_gib, 1, "GiB")
-    targets.at_most("a warm launch", max(s for _, s in baselines[1:]), WARM_LAUNCH_S, "s")
 
     step_ms = fmean(result["metrics"]["decode_step_ms"] for result, _ in baselines)
     path = os.pathsep.join([str(HERE / "planted"), os.environ.get("PYTHONPATH", "")])
@@ -127,7 +137,7 @@ def regressions(targets: Targets) -> None:
 
 
 def main(work: Path, steps: list[str]) -> None:
-    known = {step.__name__: step for step in (launches, oom, regressions)}
+    known = {step.__name__: step for step in (accuracy, launches, oom, regressions)}
     work.mkdir(parents=True, exist_ok=True)
     os.chdir(work)
     write_project()

@@ -38,7 +38,8 @@ BEFORE = {
     "solo.md": """
         mkdir ../sglang && cd ../sglang && git init -q && git config user.name a
         git config user.email a@b && git commit -qm good --allow-empty && git tag v0.5.17
-        touch broken && git add broken && git commit -qm bad
+        git switch -qc my-change && touch broken && git add broken && git commit -qm bad
+        git switch -q -
     """,
     "regressions.md": """
         for shard in 0 1; do

@@ -181,7 +181,7 @@ def test_any_text_survives_the_lock_file(tmp_path_factory, id, flags):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 2", "its format is 2"),
+        ("format = 1", "format = 3", "its format is 3"),
         ("fraction = 0.91", "fraction = 91", r"a.py\[TP8\]: .* <= 1.0 - at `fraction`"),
         ("fraction =", "fracton =", "did you mean fraction"),
         ("[launch", "<<<<<<< HEAD\n[launch", "not valid TOML"),
