@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trends.add_argument("--now", metavar="ISO_TIME", help="default: the latest result's time")
     reset.add_argument("test", metavar="ID", help="a test's id, a launch's id or a file")
     reset.add_argument("--runner", metavar="NAME", help="default: every runner")
+    reset.add_argument("--mode", choices=modes, help="default: every mode")
     remove.add_argument("--commit", type=arguments.name, metavar="SHA", help="as it was added")
     remove.add_argument("--after", metavar="ISO_TIME", help="results that are dated later")
 
@@ -90,12 +91,16 @@ def _reset(args: argparse.Namespace) -> int:
 
     with open_history(args.db) as history:
         known = [s for s in history.all_series() if args.runner in (None, s.runner)]
+        known = [s for s in known if args.mode in (None, s.mode)]
         chosen = [s for s in known if covers(args.test, s.test, history.launch_of(s))]
     if not chosen:
         hint = "see `report`"
         if 0 < len(known) < 20:
             hint = suggest(args.test, {series.test for series in known})
-        raise InputError(f"{args.db} has no {args.test} on {args.runner or 'any runner'}; {hint}")
+        where = f"on {args.runner or 'any runner'}"
+        if args.mode:
+            where += f" in the mode {args.mode}"
+        raise InputError(f"{args.db} has no {args.test} {where}; {hint}")
     with open_history(args.db, write=True) as history:
         for series in chosen:
             history.reset(series)

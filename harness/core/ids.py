@@ -1,3 +1,6 @@
+import shlex
+
+
 def covers(selector: str, id: str, launch: str | None = None) -> bool:
     """Whether a test or a launch falls under a file, a launch's id or a pytest id."""
     return selector in (id, launch) or id.startswith((f"{selector}::", f"{selector}["))
@@ -9,3 +12,8 @@ def file_of(id: str) -> str:
 
 def is_launch_id(id: str) -> bool:
     return id.startswith(f"{file_of(id)}[")
+
+
+def bisect_solo_command(launch_id: str, runner: str) -> str:
+    words = ["moe-harness", "bisect", "--solo", "--runner", runner, launch_id]
+    return f"{shlex.join(words)} --repo DIR --good COMMIT"

@@ -63,6 +63,7 @@ def _may_be(masked: str, flag: str) -> bool:
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     at: str
     mode: Literal["solo"] | None = None  # None for a real launch
+    stand_in_card: str | None = None
     headroom_gib: float
     margin_gib: float
     kv_tokens: int | None = None

@@ -7,6 +7,7 @@ import msgspec
 
 METRIC_PREFIX = "metric:"  # of a JUnit property
 LAUNCH_METRICS = ("startup_s", "least_headroom_gib", "measured_gib", "assumed_gib")
+SOLO_REGRESSIONS = ("memory-check", "speed-check")  # signatures
 # The metrics of a solo run that give one phase's memory, apart from the pools.
 SOLO_PHASES = {
     "context_gib": "the start, before the weights,",
@@ -113,6 +114,7 @@ class SoloRecord(msgspec.Struct, kw_only=True):
     real_command: list[str]  # without an address
     usable_gib: float | None = None  # of the runner's card
     stand_in_card: str | None = None  # the GPU that it ran on, if that is not the runner's kind
+    excess_gib: float = 0  # by which that GPU is larger, and which is filled
     assumed: list[AssumedMemory] = []
 
     @property
@@ -169,6 +171,12 @@ class Attempt(msgspec.Struct, kw_only=True):
         if self.state == "failed":  # what was left when an allocation failed is no headroom
             del values["least_headroom_gib"], values["measured_gib"]
         return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def is_solo_regression(self) -> bool:
+        """Such a failure comes from a comparison with main, so no replay alone would show it."""
+        diagnosis = self.diagnosis or self.test_diagnosis
+        return bool(self.solo and diagnosis and diagnosis.signature in SOLO_REGRESSIONS)
 
     @property
     def solo_account(self) -> list[str]:

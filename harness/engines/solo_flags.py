@@ -9,11 +9,12 @@ from harness.core.flags import Flags, parse_flags
 WEIGHT_VERSION = "moe-harness-solo"
 ENV = {"SGLANG_USE_MESSAGE_QUEUE_BROADCASTER": "0"}  # the queue would wait for its readers
 
+_A2A_FLAG, _DRAFT_A2A_FLAG = "--moe-a2a-backend", "--speculative-moe-a2a-backend"
 # The filler stands for the memory of these.
 REPLACED_FLAGS = (
     "--flashinfer-allreduce-fusion-backend",
-    "--moe-a2a-backend",
-    "--speculative-moe-a2a-backend",
+    _A2A_FLAG,
+    _DRAFT_A2A_FLAG,
     "--deepep-mode",
     "--deepep-config",
     "--deepep-dispatcher-output-dtype",
@@ -30,9 +31,16 @@ _REFUSED = {
     "it needs DeepEP itself": "--enable-*-batch-overlap --enable-*waterfill",
     "it moves weights between ranks": "--enable-eplb --elastic-ep-* --*dwdp-size",
     "its ranks differ from each other": "--pp-size --disaggregation-mode",
+    "with context parallelism its ranks differ from each other": (
+        "--enable-*prefill-context-parallel --enable-prefill-cp --attn-cp-size --dcp-size "
+        "--*-context-parallel-size"
+    ),
 }
 _OFF = (("1",), ("null",))
-_LATE_POOL_VARIABLE = "SGLANG_ENABLE_POST_CAPTURE_KV_SIZING"
+_REFUSED_VARIABLES = {
+    "SGLANG_ENABLE_POST_CAPTURE_KV_SIZING": "the phases could not be told apart",
+    "SGLANG_OPT_USE_DEEPGEMM_MEGA_MOE": "the size of its buffers is unknown",
+}
 
 
 def refusal(flags: Flags, env: Mapping[str, str]) -> str | None:
@@ -41,10 +49,13 @@ def refusal(flags: Flags, env: Mapping[str, str]) -> str | None:
         for name in (name for name, values in flags.items() if values not in _OFF):
             if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
                 return f"solo mode cannot mirror {name}: {reason}"
-    if (backend := "".join(flags.get("--moe-a2a-backend", ()))) not in ("", "none", "deepep"):
-        return f"solo mode cannot mirror --moe-a2a-backend {backend}: its buffers are unknown"
-    if env.get(_LATE_POOL_VARIABLE, "").lower() in ("1", "true", "yes", "y"):
-        return f"solo mode cannot mirror {_LATE_POOL_VARIABLE}: the phases could not be told apart"
+    target = "".join(flags.get(_A2A_FLAG, ()))
+    for name, mirrored in ((_A2A_FLAG, "deepep"), (_DRAFT_A2A_FLAG, target)):
+        if (backend := "".join(flags.get(name, ()))) not in ("", "none", mirrored):
+            return f"solo mode cannot mirror {name} {backend}: the size of its buffers is unknown"
+    for name, reason in _REFUSED_VARIABLES.items():
+        if env.get(name, "").lower() in ("1", "true", "yes", "y"):
+            return f"solo mode cannot mirror {name}: {reason}"
     return None
 
 

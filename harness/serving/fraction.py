@@ -43,7 +43,7 @@ def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice
     if options.rehearse or options.runner.is_cpu or not options.derives_fraction:
         return Choice(given)
     try:
-        forecast, why_not = _forecast(resolved, version or NEWEST), ""
+        forecast, why_not = forecast_of(resolved, version or NEWEST), ""
     except InputError as error:  # SGLang serves far more than the planner knows
         forecast, why_not = None, str(error)
     locked, changes = lock_entry_of(resolved, version)
@@ -104,7 +104,7 @@ def basis_of(resolved: ResolvedLaunch, version: Version | None) -> Basis:
     )
 
 
-def _forecast(resolved: ResolvedLaunch, version: Version) -> Forecast:
+def forecast_of(resolved: ResolvedLaunch, version: Version) -> Forecast:
     if not (architecture := resolved.weights.known_architecture()):
         raise InputError(f"the config of {resolved.launch.model.id} is neither shipped nor on disk")
     options = resolved.options

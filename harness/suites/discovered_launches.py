@@ -33,7 +33,7 @@ def launches_to_prefetch(catalog: Catalog) -> Iterator[Launch]:
     """One for each model, and one for each draft model."""
     for part in catalog.sglang_parts:
         for server in part.servers:
-            if catalog.args.moe_runner and not _is_for(server, catalog.args.moe_runner):
+            if catalog.args.moe_runner and not server.is_for(catalog.args.moe_runner):
                 continue
             with suppress(InputError):  # a router
                 launch = launch_on(catalog.options.runner, server, part.registration)
@@ -48,7 +48,7 @@ def launches_to_prefetch(catalog: Catalog) -> Iterator[Launch]:
 
 def _to_tune(server: FoundServer, part: FilePart, catalog: Catalog) -> Launch:
     runner = catalog.options.runner
-    if not _is_for(server, runner.name) and part.file not in catalog.tree.selectors:
+    if not server.is_for(runner.name) and part.file not in catalog.tree.selectors:
         raise InputError(f"needs {' or '.join(server.runners)}, and this is {runner.name}")
     if server.why_out_of_reach:
         raise InputError(f"it is {server.why_out_of_reach}, which no lock would reach")
@@ -56,11 +56,6 @@ def _to_tune(server: FoundServer, part: FilePart, catalog: Catalog) -> Launch:
         raise InputError(reason)
     lines = fraction_lines(server, catalog.tree.root / part.file, part.findings.files_read)
     return replace(launch_on(runner, server, part.registration), fraction_lines=lines)
-
-
-def _is_for(server: FoundServer, runner: str) -> bool:
-    """A machine that has no profile may be any."""
-    return any(machine.name == runner or not machine.runner for machine in server.machines)
 
 
 def _is_named(model: str) -> bool:

@@ -43,6 +43,7 @@ start_world(dist.init_process_group, 4)
 mine, whole, objects = torch.tensor([1, 2]), torch.zeros(8, dtype=int), [None] * 4
 dist.all_gather_into_tensor(whole, mine)
 dist.all_gather_object(objects, "a")
+dist.gather_object("a", objects)
 dist.reduce_scatter_tensor(mine, torch.arange(8))
 print(whole.tolist(), objects, mine.tolist())
 for unknown in (
@@ -69,7 +70,7 @@ def test_a_solo_rank_has_the_tensors_and_the_pool_of_rank_0(project, variant):
         "plugin/shapes-1.dist-info/entry_points.txt", "[sglang.srt.plugins]\ns = shapes:register"
     )
     env = {"PYTHONPATH": str(project.root / "plugin")}
-    project.register(f"Variant({variant}, env={env}, args=['--max-total-tokens=512'])", GENERATES)
+    project.register(f"Variant({variant}, env={env}, args=['--context-length=128'])", GENERATES)
     real, solo = project.root / "real.jsonl", project.root / "solo.jsonl"
     project.run("run", "--runner=cpu", SHAPES=str(real))
     project.run("run", "--runner=cpu", "--solo", SHAPES=str(solo))

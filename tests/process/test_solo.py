@@ -13,6 +13,7 @@ from sglang_files import write_launching
 from support import FAKES, GENERATES
 
 ID = "registered/test_a.py[TP4]"
+FUSION = ["--flashinfer-allreduce-fusion-backend=auto"]
 CHECK = "test_memory_and_step_time[TP4]"
 
 
@@ -22,6 +23,7 @@ def h200(project):
     shutil.copy(QWEN_30G, project.root / "model/config.json")
     (project.root / "model/model.safetensors").unlink()
     project.use_fake_solo_rank()
+    project.write("runners/8-gpu-h200.toml", f"args = {FUSION}")
     return project
 
 
@@ -38,7 +40,7 @@ def test_a_launch_is_measured_by_phase_and_judged_against_mains_solo_runs(h200):
     assert "GiB was assumed" in (h200.out / "junit.xml").read_text()
     assert "sk-hidden-key" not in (h200.out / "results.json").read_text()
     metrics = h200.results()[CHECK]["metrics"]
-    wanted = {"weights_gib": 30.18, "buffers_gib": 1, "graphs_gib": 3, "context_gib": 0.67}
+    wanted = {"weights_gib": 30.18, "buffers_gib": 1, "graphs_gib": 3, "context_gib": 0.77}
     assert {name: metrics[name] for name in wanted} == pytest.approx(wanted, abs=0.02)
 
     h200.run("history", "add", "--db=main.db", "--commit=a", "out")
@@ -46,6 +48,10 @@ def test_a_launch_is_measured_by_phase_and_judged_against_mains_solo_runs(h200):
     assert "capturing graphs took 4.00 GiB, which is 1.00 GiB more than on main" in report
     assert "this failure is new" in report
     assert h200.results()[CHECK]["diagnosis"]["signature"] == "memory-check"
+    assert f"moe-harness bisect --solo --runner 8-gpu-h200 '{ID}'" in report
+    assert "failed only against main's history" in h200.refusal("repro", ID)
+    reset = "history", "reset", "--db=main.db", ID, "--mode=real"
+    assert "in the mode real" in h200.refusal(*reset)
     h200.run("run", "--failed=out", "--history=main.db")
     assert h200.attempts()[-1]["mode"] == "solo"
 
@@ -99,6 +105,23 @@ def test_a_launch_in_one_of_sglangs_files_is_judged_by_its_id(h200):
     (result,) = h200.results().values()
     assert result["message"].startswith("more memory: graphs_gib")
     assert (result["diagnosis"]["category"], result["metrics"]["graphs_gib"]) == ("performance", 4)
+
+
+def test_a_launch_for_another_runner_or_without_a_config_costs_no_other_launch(h200):
+    body = """
+        class TestIt(unittest.TestCase):
+            def test_it(self):
+                models = {"absent": "a/b", "TP4": "../model"}
+                run_combined_tests([ModelLaunchSettings(models[v], 4, variant=v) for v in models])
+    """
+    file = write_launching(h200.root, body)
+    script = h200.run("run", file, "--solo", "--dry-run").stdout
+    assert "cannot download a/b" in script
+    assert "--nnodes 4" in script
+    h200.run("run", file, "--solo", code=3)
+    assert list(h200.outcomes().values()) == ["error", "passed"]
+    report = h200.run("run", file, "--solo", "--runner=8-gpu-h100", code=5).stdout
+    assert "it needs 8-gpu-h200, and not 8-gpu-h100" in report
 
 
 def test_bisect_finds_the_metric_that_grew_and_its_commit(h200):

@@ -33,6 +33,7 @@ MEASURED = Measurement(at="2026-01-01", headroom_gib=2.3, margin_gib=2, starts=[
 ENTRY = LockEntry(0.91, Basis(model="a/b", flags=[], gpu="GPU"), MEASURED)
 DP8, DP8_MTP = Variant(tp=8, dp=8), Variant(tp=8, dp=8, mtp=MTP())
 LONG_CONTEXT = ["--context-length=1000000"]
+FUSION = "--flashinfer-allreduce-fusion-backend=auto"
 
 
 def launches(*variants, file="a.py", model=GLM, runners=(H200,), **settings):
@@ -94,7 +95,10 @@ def test_a_tight_default_is_left_to_sglang_too(machine):
 
 @pytest.mark.parametrize(
     ("variant", "failure", "step"),
-    [(DP8_MTP, "pool-too-small", 0.005), (Variant(tp=8, args=LONG_CONTEXT), "oom", -0.005)],
+    [
+        (DP8_MTP, "pool-too-small", 0.005),
+        (Variant(tp=8, args=[*LONG_CONTEXT, FUSION]), "oom", -0.005),
+    ],
 )
 def test_a_default_that_fails_is_left_by_the_smallest_safe_step(machine, variant, failure, step):
     choice = choose_fraction(resolve(launches(variant)[0], machine), NEW)

@@ -33,6 +33,7 @@ H200 = Gpu(0, "GPU-0", "NVIDIA H200", 143771 / 1024)
 DEEPSEEK = "deepseek-ai/DeepSeek-V3"
 # GLM-5.1-FP8 as TP8 on one H200.
 MAIN = {
+    "free_at_start_gib": 139.8,
     "context_gib": 0.72,
     "weights_gib": 89.38,
     "buffers_gib": 0.15,
@@ -52,12 +53,12 @@ MAIN = {
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
     monkeypatch.setenv("MOE_HARNESS_CACHE", str(tmp_path / "cache"))
-    engine = Engine(Path("python3"), Version("1.0.1"))
-    monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
 
-    def make(variant, model=DEEPSEEK, runner="8-gpu-h200"):
+    def make(variant, model=DEEPSEEK, runner="8-gpu-h200", version="1.0.1", gpu=H200):
+        engine = Engine(Path("python3"), Version(version))
+        monkeypatch.setattr(planning, "find_engine", lambda *args: engine)
         profile = load_runners(tmp_path)[runner]
-        options = RunOptions(tmp_path, tmp_path, profile, [H200], Leases(tmp_path, 1), solo=True)
+        options = RunOptions(tmp_path, tmp_path, profile, [gpu], Leases(tmp_path, 1), solo=True)
         launch = Launch("f.py", Registration(Model(model), [variant], [runner], "s"), variant)
         return planning.make_plan(resolve(launch, options), print)
 
@@ -102,7 +103,13 @@ def test_one_replica_stands_for_all_and_a_single_rank_assumes_nothing(plan, tmp_
     assert not {"--dp-size", "--nnodes"} & set(command_of(solo).split())
     assert solo.solo.assumed == []
     assert "auto_map" not in Path(solo.model_path, "config.json").read_text()
-    assert plan(Variant(tp=2), "./m").solo.assumed_gib() == 3.12  # unknown to the planner
+    deepep = plan(Variant(tp=2, args=["--moe-a2a-backend=deepep"]), "./m")  # unknown to the planner
+    assert "give it a fraction" in deepep.warnings[-1]
+
+
+@pytest.mark.parametrize(("version", "gib"), [("0.5.23", 3.12), ("1.0.1", 1.17)])
+def test_fusion_buffers_are_assumed_on_hopper_only_where_the_release_fuses(plan, version, gib):
+    assert plan(Variant(tp=8), version=version).solo.assumed_gib() == gib
 
 
 def test_a_larger_card_is_filled_to_the_runners_size_and_a_smaller_one_is_refused(plan):
@@ -112,11 +119,20 @@ def test_a_larger_card_is_filled_to_the_runners_size_and_a_smaller_one_is_refuse
     assert "its kernels may differ" in " ".join(solo.substitutions)
     with pytest.raises(InputError, match="B200 has 179 GiB, and this NVIDIA H200 only 140"):
         plan(Variant(tp=8), runner="8-gpu-b200")
+    with pytest.raises(InputError, match="and this NVIDIA H200 only 98"):
+        plan(Variant(tp=8), gpu=Gpu(0, "GPU-0", "NVIDIA H200", 98))
 
 
 @pytest.mark.parametrize(
     "flag",
-    ["--enable-eplb", "--enable-symm-mem", "--enable-two-batch-overlap", "--moe-a2a-backend mori"],
+    [
+        "--enable-eplb",
+        "--enable-symm-mem",
+        "--enable-two-batch-overlap",
+        "--moe-a2a-backend mori",
+        "--enable-prefill-cp",
+        "--speculative-moe-a2a-backend deepep",
+    ],
 )
 def test_a_flag_that_cannot_be_mirrored_is_refused_by_name(plan, flag):
     with pytest.raises(InputError, match=f"solo mode cannot mirror {flag}: "):
@@ -147,7 +163,9 @@ def test_the_phases_of_a_real_log_add_up_to_the_card():
     solo = SoloRecord(real_command=[], usable_gib=139.8, assumed=assumed)
     found = memory_by_phase(log, [139.8, 48.5, 14.88, 9.22, 9.3], 2, solo)
     assert found == pytest.approx({name: MAIN[name] for name in found}, abs=0.011)
-    parts = (gib for name, gib in found.items() if name != "outside_pools_gib")
+    parts = (
+        gib for name, gib in found.items() if name not in ("outside_pools_gib", "free_at_start_gib")
+    )
     assert sum(parts) + 3.12 == pytest.approx(139.8, abs=0.03)
     with pytest.raises(InputError, match="logs no `Memory pool end`"):
         memory_by_phase([line for line in log if "pool end" not in line], [1], 0, solo)
@@ -166,6 +184,7 @@ def changed(**steps):
         (changed(kv_tokens=-1e4), "kv_tokens"),
         (changed(given_fraction=0.01, pools_gib=1.4, headroom_gib=-1.4), None),
         (changed(given_fraction=0.01, buffers_gib=1, outside_pools_gib=1), "buffers_gib"),
+        (changed(free_at_start_gib=-0.8, pools_gib=-0.7, kv_tokens=-7e3), None),
         (changed(graphs_gib=1, buffers_gib=-1), None),
         (changed(serving_gib=0.4, outside_pools_gib=0.4, headroom_gib=-0.4), None),
         (changed(weights_gib=-2, outside_pools_gib=-2, pools_gib=2, kv_tokens=2e4), None),

@@ -90,7 +90,7 @@ def deploy(
         release=release,
         layout=layout,
         schedule=schedule_of(flags, shape, layout, card, release),
-        kernels=kernels_of(flags, shape, precision, layout, card),
+        kernels=kernels_of(flags, shape, precision, layout, card, release),
         fraction=flags.fraction(FRACTION_FLAG),
         held_gib=held_gib,
         kv_bytes=_kv_bytes(flags, shape, precision, card),

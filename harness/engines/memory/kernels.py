@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harness.engines.memory.flag_reader import FlagReader
-from harness.engines.memory.knowledge import Card, Family
+from harness.engines.memory.knowledge import Card, Family, Release
 from harness.engines.memory.layout import ParallelLayout
 from harness.engines.memory.precision import Precision
 from harness.engines.memory.shape import ModelShape
@@ -20,7 +20,12 @@ class Kernels:
 
 
 def kernels_of(
-    flags: FlagReader, shape: ModelShape, precision: Precision, layout: ParallelLayout, card: Card
+    flags: FlagReader,
+    shape: ModelShape,
+    precision: Precision,
+    layout: ParallelLayout,
+    card: Card,
+    release: Release,
 ) -> Kernels:
     moe_runner = flags.text("--moe-runner-backend") or "auto"
     has_trtllm = card.is_blackwell and precision.format in shape.family.trtllm_formats
@@ -34,13 +39,16 @@ def kernels_of(
     return Kernels(
         moe_runner=moe_runner,
         autotunes=may_autotune and moe_runner in _AUTOTUNED_RUNNERS,
-        fuses_all_reduce=fuses_all_reduce(flags, shape.family, layout, card),
+        fuses_all_reduce=fuses_all_reduce(flags, shape.family, layout, card, release),
         has_trtllm_dsa="trtllm" in dsa,
     )
 
 
-def fuses_all_reduce(flags: FlagReader, family: Family, layout: ParallelLayout, card: Card) -> bool:
-    is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or family.fuses_all_reduce
+def fuses_all_reduce(
+    flags: FlagReader, family: Family, layout: ParallelLayout, card: Card, release: Release
+) -> bool:
+    is_default = family.fuses_all_reduce and (card.is_blackwell or release.fuses_on_hopper)
+    is_wanted = flags.has("--flashinfer-allreduce-fusion-backend") or is_default
     if flags.has("--enforce-disable-flashinfer-allreduce-fusion") or card.capability < 9:
         return False
     is_plain_tp = layout.variant.tp > 1 and layout.variant.dp == 1 and not layout.all_to_all

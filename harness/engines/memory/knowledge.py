@@ -43,6 +43,7 @@ class Release(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     budgets_kv_scales: bool
     reserves_for_disabled_graphs: bool
     reserves_for_deepep: bool
+    fuses_on_hopper: bool
     sizes_graphs_by_requests: bool
     disables_graphs_together: bool
     captures_prefill_first: bool

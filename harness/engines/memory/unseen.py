@@ -5,6 +5,8 @@ Only a few sizes go into it, so it has an answer for models that the planner ref
 
 from collections.abc import Iterator, Mapping
 
+from packaging.version import Version
+
 from harness.core.architecture import EXPERT_KEYS, Architecture
 from harness.core.errors import InputError
 from harness.core.flags import Flags
@@ -13,7 +15,15 @@ from harness.engines.memory import reserve
 from harness.engines.memory.deployment import dispatch_tokens
 from harness.engines.memory.flag_reader import FlagReader
 from harness.engines.memory.kernels import fuses_all_reduce
-from harness.engines.memory.knowledge import GIB, Family, card_of, family_named, fitted, table
+from harness.engines.memory.knowledge import (
+    GIB,
+    Family,
+    card_of,
+    family_named,
+    fitted,
+    release_of,
+    table,
+)
 from harness.engines.memory.layout import ParallelLayout, layout_of
 from harness.engines.memory.terms import Term
 
@@ -22,14 +32,18 @@ _USUAL_FAMILY = Family(fuses_all_reduce=True)
 
 
 def unseen_terms(
-    model: Architecture, server_flags: Flags, env: Mapping[str, str], runner: Runner
+    model: Architecture,
+    server_flags: Flags,
+    env: Mapping[str, str],
+    runner: Runner,
+    version: Version,
 ) -> Iterator[Term]:
     flags, card = FlagReader(server_flags), card_of(runner)
     layout = layout_of(flags).on(runner)
     if layout.variant.tp == 1:
         return
     yield reserve.communicators(card)
-    if fuses_all_reduce(flags, _family_of(model), layout, card):
+    if fuses_all_reduce(flags, _family_of(model), layout, card, release_of(version)):
         yield reserve.all_reduce_fusion()
     if not layout.all_to_all:
         return

@@ -20,7 +20,7 @@ from harness.core.attempt_folders import (
 from harness.core.errors import InputError
 from harness.core.files import near, read_json, read_record
 from harness.core.flags import Flags, parse_flags
-from harness.core.ids import file_of, is_launch_id
+from harness.core.ids import bisect_solo_command, file_of, is_launch_id
 from harness.core.model import Model
 from harness.core.records import Diagnosis, Fraction
 from harness.core.variant import Variant
@@ -91,6 +91,11 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     attempt = AttemptFolder(folder).read_attempt()
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
+    if attempt.is_solo_regression:
+        raise InputError(
+            f"{near(folder)} failed only against main's history, which `run --solo --history` "
+            f"repeats; to find the commit: {bisect_solo_command(attempt.launch, attempt.runner)}"
+        )
     # Solo mode makes its changes again, and needs the flags that it replaced to size its filler.
     argv = attempt.solo.real_command if attempt.solo else attempt.commands[0]
     command = read_server_command(argv) or ServerCommand("", ())

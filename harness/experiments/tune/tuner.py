@@ -130,6 +130,7 @@ def _lock(tuning: Tuning, best: Trial, plan: Plan, resolved: ResolvedLaunch) -> 
     measured = Measurement(
         at=timestamp(),
         mode="solo" if options.solo else None,
+        stand_in_card=plan.solo.stand_in_card if plan.solo else None,
         headroom_gib=best.headroom_gib,
         margin_gib=tuning.goal.margin_gib,
         kv_tokens=best.kv_tokens,

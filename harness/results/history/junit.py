@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 from harness.core.errors import InputError
 from harness.core.files import near
+from harness.core.ids import bisect_solo_command
 from harness.core.paths import project_root
 from harness.core.records import METRIC_PREFIX, Fraction, Mode
 from harness.core.secrets import hide, hide_in_id
@@ -139,7 +140,10 @@ class JunitReader:
         if "evidence" in facts:
             folder = Path(os.path.normpath(path.parent / facts["evidence"]))
             failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
-            if "mem_fraction_source" in facts:  # so the harness started the server
+            if series.mode == "solo" and category == "performance":
+                launch = facts.get("launch", test)
+                failure.commands.append(bisect_solo_command(launch, series.runner))
+            elif "mem_fraction_source" in facts:  # so the harness started the server
                 failure.commands.append(shlex.join(["moe-harness", "repro", failure.evidence]))
         if "id" in facts:
             failure.commands.append(shlex.join(_run_command(series)))

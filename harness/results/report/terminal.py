@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.core.files import near
+from harness.core.ids import bisect_solo_command
 from harness.core.records import FAILURES, Attempt, Result, Run
 from harness.core.tables import table
 
@@ -48,7 +49,9 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
         if first.attempt:
             attempt = run.attempts.get(first.attempt)
             folder = shlex.quote(str(near(Path(os.path.normpath(out / first.attempt)))))
-            if attempt and attempt.commands:
+            if attempt and attempt.is_solo_regression and first.diagnosis == attempt.test_diagnosis:
+                body.append(bisect_solo_command(attempt.launch, attempt.runner))
+            elif attempt and attempt.commands:
                 body.append(f"moe-harness repro {folder}")
             else:
                 body.append(f"evidence: {folder}")

@@ -14,12 +14,12 @@ from harness.core.progress import ProgressFn
 from harness.core.records import AssumedMemory, Fraction, SoloRecord
 from harness.engines import command, solo_flags
 from harness.engines.memory.flag_reader import canonical
-from harness.engines.memory.knowledge import card_of
+from harness.engines.memory.knowledge import card_of, release_of
 from harness.engines.memory.unseen import unseen_terms
 from harness.runtime.provision.dummy_model import dummy_model
 from harness.runtime.provision.solo_rank.settings import Settings
 from harness.runtime.provision.weights import Weights
-from harness.serving.fraction import PLANNER
+from harness.serving.fraction import PLANNER, forecast_of
 from harness.serving.model_files import check_fits_model, with_loadable_code, with_model
 from harness.serving.modes.flag_changes import describe_flag_changes, describe_variables
 from harness.serving.modes.real import with_fraction
@@ -40,7 +40,7 @@ class SoloMode:
             raise InputError(reason)
         real = plan
         plan, architecture = _with_dummy_model(plan, resolved, say, dry_run)
-        plan = _with_default_of_deepep(with_fraction(plan, resolved))
+        plan = _with_default_of_deepep(with_fraction(plan, resolved), resolved)
         real = replace(real, flags=real.flags | command.fraction_flags(plan.fraction.value))
         record = _record(real, architecture, resolved)
         settings = _settings(real, record, resolved)
@@ -81,7 +81,8 @@ def _with_dummy_model(
         changes = ["model: dummy weights and a toy tokenizer"]
         flags["--grammar-backend"] = ("none",)  # grammars need a true tokenizer
     for name in flags.keys() & command.DRAFT_MODEL_FLAGS:
-        draft = Model("".join(flags[name]))
+        revision = "".join(flags.get(command.DRAFT_REVISION_FLAG, ())) or None
+        draft = Model("".join(flags[name]), revision=revision)
         files = Weights(draft, weights.runner, weights.root, needs_tokenizer=False)
         flags[name] = (str(dummy_model(files, say).folder),)
     plan = replace(plan, flags=flags, substitutions=changes)
@@ -89,11 +90,20 @@ def _with_dummy_model(
     return plan, model.architecture
 
 
-def _with_default_of_deepep(plan: Plan) -> Plan:
+def _with_default_of_deepep(plan: Plan, resolved: ResolvedLaunch) -> Plan:
     """SGLang's default leaves room for DeepEP, which it would not do once the flag is gone."""
-    if plan.fraction.value or not plan.forecast or not _uses_deepep(plan.flags):
+    version = plan.engine.version
+    is_affected = _uses_deepep(plan.flags) and release_of(version).reserves_for_deepep
+    if plan.fraction.value or not is_affected:
         return plan
-    fraction = Fraction(plan.forecast.default_fraction, PLANNER)
+    try:
+        fraction = Fraction(forecast_of(resolved, version).default_fraction, PLANNER)
+    except InputError:
+        warning = (
+            "SGLang's default leaves 2 to 3 GiB more for DeepEP in the real launch, so here the "
+            "pool is that much too large, and the headroom too small; give it a fraction"
+        )
+        return replace(plan, warnings=[*plan.warnings, warning])
     flags = plan.flags | command.fraction_flags(fraction.value)
     return replace(plan, fraction=fraction, flags=flags)
 
@@ -125,10 +135,13 @@ def _record(real: Plan, architecture: Architecture, resolved: ResolvedLaunch) ->
     record = SoloRecord(real_command=command.launch_argv(real.engine.python, flags))
     if runner.is_cpu:
         return record
-    terms = unseen_terms(architecture, real.flags, os.environ | real.env, runner)
+    terms = unseen_terms(
+        architecture, real.flags, os.environ | real.env, runner, real.engine.version
+    )
     return msgspec.structs.replace(
         record,
         usable_gib=round(card_of(runner).usable_gib, 2),
+        excess_gib=round(excess_gib(resolved.options), 2),
         stand_in_card=stand_in_card(resolved.options),
         assumed=[
             AssumedMemory(term.name, term.phase, round(term.gib, 2), round(term.uncertainty_gib, 2))
@@ -138,7 +151,7 @@ def _record(real: Plan, architecture: Architecture, resolved: ResolvedLaunch) ->
 
 
 def _settings(real: Plan, record: SoloRecord, resolved: ResolvedLaunch) -> Settings:
-    excess = excess_gib(resolved.options)
+    excess = record.excess_gib
     return Settings(
         on_gpu=real.gpu_count > 0,
         tp=real.variant.tp,

@@ -16,6 +16,7 @@ from harness.serving.solo.regressions import (
     STEP_TIMES,
     Metrics,
     PastValues,
+    lost_to_others_gib,
     memory_regression,
     slowdowns,
     time_limit_ms,
@@ -73,6 +74,8 @@ def _describe(now: Metrics, past: PastValues) -> Iterator[str]:
         yield f"GiB: {', '.join(sizes)}"
         if not past("pools_gib"):
             yield "memory is not judged: the history has no passing solo run"
+        if lost_gib := lost_to_others_gib(now, past):
+            yield f"the GPU had {lost_gib:.2f} GiB less free than main's, so no pool is judged"
     yield f"the KV pool holds {now['kv_tokens']:,.0f} tokens"
     for name, step in STEP_TIMES.items():
         verdict = f"not judged: under {MIN_PAST_RUNS} passing solo runs in the history"

@@ -22,20 +22,20 @@ def memory_by_phase(
 
     The filler is left out of every phase, and counts against the headroom.
     """
-    usable_gib = solo.usable_gib
-    assert usable_gib
+    at_start = free_gib[0] - solo.excess_gib  # so that no other process's memory counts as ours
     before_load, weights, pools, graphs = _read_log(log)
     at_ready, headroom = free_gib[ready_index], min(free_gib)
     after_pools = before_load - weights - pools
     values = {
-        "context_gib": usable_gib - before_load - solo.assumed_gib("start"),
+        "free_at_start_gib": at_start,
+        "context_gib": at_start - before_load - solo.assumed_gib("start"),
         "weights_gib": weights - solo.assumed_gib("loading"),
         "buffers_gib": after_pools - graphs - at_ready - solo.assumed_gib("buffers"),
         "graphs_gib": graphs,
         "start_peak_gib": at_ready - min(free_gib[: ready_index + 1]),
         "serving_gib": at_ready - min(free_gib[ready_index:]),
         "pools_gib": pools,
-        "outside_pools_gib": usable_gib - pools - headroom - solo.assumed_gib(),
+        "outside_pools_gib": at_start - pools - headroom - solo.assumed_gib(),
         "headroom_gib": headroom,
     }
     return {name: round(gib, 2) for name, gib in values.items()}

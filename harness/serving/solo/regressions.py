@@ -32,8 +32,8 @@ def memory_regression(now: Metrics, past: PastValues) -> Regression | None:
         return None
     lost_headroom_gib = min(recent("headroom_gib")) - now["headroom_gib"]
     lost_tokens = min(recent("kv_tokens")) - now["kv_tokens"]
-    effect = f"the headroom is {now['headroom_gib']:.2f} GiB ({-lost_headroom_gib:+.2f}), "
-    effect += f"and the pool has {now['kv_tokens']:,.0f} tokens ({-lost_tokens:+,.0f})"
+    effect = f"the headroom is {now['headroom_gib']:.2f} GiB ({-lost_headroom_gib:+z.2f}), "
+    effect += f"and the pool has {now['kv_tokens']:,.0f} tokens ({-lost_tokens:+z,.0f})"
 
     def found(metric: str, what: str) -> Regression:
         return Regression(metric, f"more memory: {metric}: {what}; {effect}")
@@ -45,11 +45,19 @@ def memory_regression(now: Metrics, past: PastValues) -> Regression | None:
         return found(name, f"{took}, which is {growth[name]:.2f} GiB more than on main")
     if now["given_fraction"] != recent("given_fraction")[0]:  # which moves the pools on purpose
         return None
+    if lost_to_others_gib(now, past):
+        return None
     if lost_headroom_gib > MEMORY_SLACK_GIB:
         return found("headroom_gib", f"the pools grew to {now['pools_gib']:.2f} GiB")
     if lost_tokens * now["pools_gib"] / now["kv_tokens"] > MEMORY_SLACK_GIB:
         return found("kv_tokens", "the pools hold fewer tokens than on main")
     return None
+
+
+def lost_to_others_gib(now: Metrics, past: PastValues) -> float:
+    """How much less was free before the start than in main's runs, if it is enough to matter."""
+    lost_gib = min(past("free_at_start_gib")[:MEMORY_RUNS], default=0) - now["free_at_start_gib"]
+    return lost_gib if lost_gib > MEMORY_SLACK_GIB / 2 else 0
 
 
 def slowdowns(now: Metrics, past: PastValues) -> Iterator[Regression]:

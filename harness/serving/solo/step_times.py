@@ -23,13 +23,13 @@ def step_times_ms(server: LiveServer, seed: int) -> dict[str, float]:
         return min(timings, key=lambda timing: timing[0])
 
     prefill_s, _ = fastest(min(PREFILL_TOKENS // server.variant.dp, longest), 1)
-    prompt_tokens = min(DECODE_PROMPT_TOKENS, longest)
+    half = max(longest // 2, 1)  # of a context that is too short for both
+    prompt_tokens, new_tokens = min(DECODE_PROMPT_TOKENS, half), min(DECODE_TOKENS, half)
     first_token_s, _ = fastest(prompt_tokens, 1)
-    whole_s, meta = fastest(prompt_tokens, 1 + DECODE_TOKENS)
-    # With MTP a step may give several tokens. A short context ends the reply early.
-    steps = meta.get("spec_verify_ct") or max(meta["completion_tokens"] - 1, 1)
+    whole_s, meta = fastest(prompt_tokens, 1 + new_tokens)
+    steps = meta.get("spec_verify_ct") or new_tokens  # with MTP a step may give several tokens
     return {
-        "decode_step_ms": round(1000 * (whole_s - first_token_s) / steps, 3),
+        "decode_step_ms": max(round(1000 * (whole_s - first_token_s) / steps, 3), 0.001),
         "prefill_step_ms": round(1000 * prefill_s, 3),
     }
 

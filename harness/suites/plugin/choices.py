@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,7 +17,7 @@ from harness.engines.command import FRACTION_FLAG, check_user_settings
 from harness.engines.installation import chosen_python, parse_version
 from harness.runtime.doctor.rule import load_rules
 from harness.runtime.host.detect import detect_runner, widest_runner_like
-from harness.runtime.host.gpus import GpuList, list_gpus
+from harness.runtime.host.gpus import Gpu, GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.runtime.options import RunOptions
 from harness.runtime.provision.weights import model_folder
@@ -61,7 +61,7 @@ def settings_from(
     if option.moe_solo:
         _check_solo(option, has_gpu_or_runner=bool(gpus or named))
         runner = chosen or widest_runner_like(runner if gpus else runners["1-gpu-h200"], runners)
-        runner = _without_absent_models(runner, root)
+        runner = _as_it_applies_here(runner, root, gpus)
     if option.moe_free_gib and runner.is_cpu:
         raise InputError("--free-gib holds GPU memory, and this run is on the CPU")
     options = RunOptions(
@@ -101,10 +101,13 @@ def _check_solo(option: Namespace, has_gpu_or_runner: bool) -> None:
         raise InputError("--solo found no GPU; --dry-run prints the command, and `plan` needs none")
 
 
-def _without_absent_models(runner: Runner, root: Path) -> Runner:
-    """The runner's model folders need not be on the machine that stands for it."""
+def _as_it_applies_here(runner: Runner, root: Path, gpus: Sequence[Gpu]) -> Runner:
+    """The runner's model folders need not be here, and its profile need not give a card's size."""
     present = {id: name for id, name in runner.models.items() if model_folder(root, name).is_dir()}
-    return msgspec.structs.replace(runner, models=present)
+    memory_mib = runner.gpu_memory_mib
+    if not memory_mib and gpus and gpus[0].name.casefold() == runner.gpu_name.casefold():
+        memory_mib = round(gpus[0].total_gib * 1024)
+    return msgspec.structs.replace(runner, models=present, gpu_memory_mib=memory_mib)
 
 
 def _path(text: str | None) -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
-from harness.core.errors import InputError
+from harness.core.errors import InfrastructureError, InputError
 from harness.core.progress import ProgressFn
 from harness.core.secrets import learn, learn_arguments
 from harness.engines.installation import Engine
@@ -68,7 +68,11 @@ def _lines_without_file(unit: FilePart, options: RunOptions) -> Iterator[str]:
             yield _comment(f"{unit.id}: {launch}")
             continue
         notes = [launch.id]
-        plan = make_plan(resolve(launch, options), notes.append, dry_run=True)
+        try:
+            plan = make_plan(resolve(launch, options), notes.append, dry_run=True)
+        except InfrastructureError as error:  # a config that cannot be fetched
+            yield _comment(f"{launch.id}: {error}")
+            continue
         notes += [f"--mem-fraction-static: {plan.fraction}", *plan.remarks, *plan.warnings]
         yield from map(_comment, notes)
         yield preview_shell(plan, options)

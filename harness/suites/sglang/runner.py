@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from harness.core.errors import GpuBusyError, InfrastructureError, InputError
+from harness.core.errors import GpuBusyError, HostUnusableError, InfrastructureError, InputError
 from harness.core.progress import ProgressFn
 from harness.core.quarantine import Quarantine
 from harness.core.records import Result, Run
@@ -89,6 +89,8 @@ class FileRunner:
             result.diagnosis = diagnose_failure(result.message, options.signatures)
             if isinstance(error, GpuBusyError):
                 self._options = options.with_brief_wait()
+            elif options.has_dummy_weights:  # a config that cannot be fetched spoils no other
+                self._is_host_unusable = isinstance(error, HostUnusableError)
             elif isinstance(error, InfrastructureError):
                 self._is_host_unusable = True
         if result.outcome != "error":

@@ -90,6 +90,8 @@ def _launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Laun
 
 def _solo_launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Launch:
     runner = options.runner
+    if not server.is_for(runner.name):
+        raise InputError(f"it needs {' or '.join(server.runners)}, and not {runner.name}")
     launch = launch_on(runner, server, unit.registration)
     runner.nodes_for(launch.variant.ranks)  # refuses a launch that is too wide for the runner
     if reason := why_not_solo(resolve(launch, options)):

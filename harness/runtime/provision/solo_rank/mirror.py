@@ -72,10 +72,12 @@ class MirrorGroup(dist.ProcessGroup):  # type: ignore[misc]
     def allgather(
         self, outputs: Sequence[Sequence[Tensor]], tensors: Sequence[Tensor], opts: object = None
     ) -> _Done:
-        for parts, mine in zip(outputs, tensors, strict=False):  # a gather to another rank has none
-            for part in parts:
-                _gather(part, mine, 1)
+        for part in outputs[0]:
+            _gather(part, tensors[0], 1)
         return _Done()
+
+    def gather(self, outputs: Any, tensors: Sequence[Tensor], opts: Any) -> _Done:
+        return self.allgather(outputs, tensors) if opts.rootRank == 0 else _Done()
 
     def all_gather_single(self, output: Tensor, mine: Tensor, opts: object = None) -> _Done:
         _gather(output, mine, self.size())
@@ -95,7 +97,6 @@ class MirrorGroup(dist.ProcessGroup):  # type: ignore[misc]
         _exchange(output, mine)
         return _Done()
 
-    gather = allgather
     # As torch 2.11 names them.
     _allgather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
     alltoall_base = all_to_all_single

@@ -94,6 +94,10 @@ def _fill_after_pools(module: Any, settings: Settings) -> None:
     def init_attention(original: Any, *args: object, **options: object) -> object:
         from harness.runtime.provision.solo_rank.filler import hold_filler
 
+        # Imported by name, since the harness itself never imports SGLang.
+        backend = importlib.import_module("sglang.srt.layers.moe.utils").get_moe_a2a_backend()
+        if not backend.is_none():  # it would wait for the peers
+            raise MirrorError(f"the all-to-all back end {backend.value}, which SGLang chose itself")
         hold_filler("after the pools", settings.after_pools_gib)
         report("end of the pools")
         return original(*args, **options)

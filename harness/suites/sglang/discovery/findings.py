@@ -35,6 +35,10 @@ class FoundServer:
     def runners(self) -> list[str]:
         return [machine.name for machine in self.machines]
 
+    def is_for(self, runner: str) -> bool:
+        """A machine that has no profile may be any."""
+        return any(machine.name == runner or not machine.runner for machine in self.machines)
+
 
 @dataclass(frozen=True)
 class TestChoice:

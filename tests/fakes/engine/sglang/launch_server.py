@@ -71,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         one = {
             "text": " Paris",
             "output_ids": [7] * count,
-            "meta_info": {"completion_tokens": count},
+            "meta_info": {"id": "0"},
         }
         if usage and isinstance(body.get("input_ids", [0])[0], list):
             memory.hold(usage.free_under_load_gib)
