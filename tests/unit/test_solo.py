@@ -26,6 +26,7 @@ from harness.serving.load import worst_case
 from harness.serving.resolved_launch import resolve
 from harness.serving.solo.phases import memory_by_phase
 from harness.serving.solo.regressions import memory_regression, slowdowns
+from harness.serving.solo.step_times import seconds_per_token
 from harness.suites.plugin.choices import options_in
 from support import CONFIG, REPO
 
@@ -208,6 +209,13 @@ def test_a_5_percent_slowdown_stands_out_from_half_a_percent_of_noise():
         slower = MAIN | {"decode_step_ms": draw("decode_step_ms", 1.05)}
         caught += [each.metric for each in slowdowns(slower, past.get)] == ["decode_step_ms"]
     assert (alarms, caught >= 195) == (0, True)
+
+
+@pytest.mark.parametrize("late_s", [0, 0.03])
+@pytest.mark.parametrize("prefill_s", [0.1, 0.25])
+def test_a_decode_step_owes_nothing_to_the_prefill_or_to_a_late_first_token(prefill_s, late_s):
+    arrivals = [(prefill_s + max(0.013 * step, late_s), 1 + step) for step in range(96)]
+    assert seconds_per_token(arrivals) == pytest.approx(0.013)
 
 
 def test_bisect_follows_the_step_that_slowed_also_on_a_stand_in_card():

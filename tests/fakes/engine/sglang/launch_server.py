@@ -85,7 +85,17 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("text") == ["die"]:
             print("RuntimeError: told to die")
             os._exit(1)
+        if body.get("stream"):
+            self.stream(count)
+            return
         self.reply([one] * len(body["text"]) if "text" in body else one)
+
+    def stream(self, count):
+        self.send_response(200)
+        self.end_headers()
+        for length in range(1, count + 1):
+            event = {"meta_info": {"completion_tokens": length}}
+            self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
 
     def reply(self, value, status=200):
         if frozen.is_set():
