@@ -100,7 +100,11 @@ class Run:
             if isinstance(matrix, str):
                 matrix = evaluate(matrix.strip("${}"), contexts)
             elif matrix["include"][0]:  # the fleet, which a team writes for itself
-                matrix = {"include": self._matrix}
+                keys = matrix["include"][0].keys()
+                matrix = {"include": [row for row in self._matrix if row.keys() == keys]}
+                if not matrix["include"]:  # as if the team had deleted the job
+                    ended[id] = {"result": "success", "is_new": False}
+                    continue
             with ThreadPoolExecutor() as machines:
                 legs = [
                     machines.submit(self._job, workflow, job, contexts | {"matrix": row}, prefix)
