@@ -13,7 +13,16 @@ from harness.runtime.doctor.snapshot import catalogue, is_listed
 
 # What a launch may have. A rule affects those that have all of the traits that it lists.
 Trait = Literal[
-    "gpu", "real", "all-gpus", "multi-rank", "multi-node", "deepep", "mscclpp", "registered"
+    "gpu",
+    "real",
+    "all-gpus",
+    "multi-rank",
+    "multi-node",
+    "deepep",
+    "mscclpp",
+    "registered",
+    "mooncake",
+    "nixl",
 ]
 Certainty = Literal["established", "likely", "unconfirmed"]
 
