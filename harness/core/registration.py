@@ -19,7 +19,7 @@ class Registration:
     model: Model
     variants: Sequence[Variant]
     runners: Sequence[str]
-    suite: str
+    suite: str | Sequence[str]
     est_time: PerRunner[float] = DEFAULT_EST_TIME_S
     mem_fraction: PerRunner[float] | None = None
     start_timeout: PerRunner[float] | None = None
@@ -28,8 +28,9 @@ class Registration:
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model):
             raise InputError(f'register() takes Model("org/name") first, not {self.model!r}')
-        if not isinstance(self.suite, str) or not self.suite:
-            raise InputError(f"suite must be a name, not {self.suite!r}")
+        is_listed = isinstance(self.suite, str | list | tuple) and self.suite
+        if not (is_listed and all(isinstance(name, str) and name for name in self.suites)):
+            raise InputError(f"suite must be a name or a list of names, not {self.suite!r}")
         if self.disabled is not None and not (isinstance(self.disabled, str) and self.disabled):
             raise InputError(f"disabled takes the reason as text, not {self.disabled!r}")
         check_runner_names(self.runners)
@@ -37,6 +38,12 @@ class Registration:
         check_seconds("start_timeout", self.start_timeout)
         check_fraction("mem_fraction", self.mem_fraction)
         self._check_variants()
+
+    @property
+    def suites(self) -> list[str]:
+        if isinstance(self.suite, str):
+            return [self.suite]
+        return list(self.suite)
 
     @property
     def has_model(self) -> bool:
