@@ -23,6 +23,7 @@ def register() -> None:
         _free_old_dp_attention_from_cuda()
     else:
         _enable_mla_and_mtp()
+        _free_all_to_all_from_cuda()
 
 
 def _hook(target: str, kind: str, function: Callable[..., Any]) -> None:
@@ -48,6 +49,14 @@ def _enable_mla_and_mtp() -> None:
     ATTENTION_BACKENDS["torch_native"] = ATTENTION_BACKENDS["intel_amx"]
     # The models' set_embed_and_head calls this whatever the device.
     torch.cuda.synchronize = lambda *args, **options: None
+
+
+def _free_all_to_all_from_cuda() -> None:
+    from sglang.srt.distributed.parallel_state import GroupCoordinator
+
+    # A decode server with DP attention exchanges logits through an operator that is registered
+    # for GPUs only. The method behind it works over gloo.
+    GroupCoordinator.all_to_all_single = GroupCoordinator._all_to_all_single
 
 
 def _moe_forward(
