@@ -5,14 +5,25 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness.runtime.doctor.snapshot import is_listed
+from rdma_tree import LINK_LOCAL, add_nic
 from support import FAKES
 
 LIBMLX5 = next(Path("/usr/lib").glob("*/libmlx5.so.1"), None)
+# Runs a command with the sys/class and dev of the current folder in place of the machine's.
+WITH_OWN_DEVICES = """
+set -e
+for name in null urandom; do touch dev/$name; mount --bind /dev/$name dev/$name; done
+mkdir -p dev/shm
+mount --rbind dev /dev
+mount --bind sys/class /sys/class
+exec "$@"
+"""
 
 
 def build_nvml(folder, *options):
@@ -120,6 +131,60 @@ def test_a_saved_snapshot_has_no_secret_and_shows_what_changed(project):
     assert "hunter2" not in (project.root / "old.json").read_text()
     findings, _ = doctor(project, "old.json", "--here", "--runner=cpu")
     assert "env.NCCL_ALGO = Tree on " in findings["nodes-disagree"]["evidence"][0]
+
+
+def test_of_the_transfers_variables_only_those_that_rules_need_are_saved(project):
+    env = {"MC_HOST_store": "hunter2", "UCX_LOG_FILE": "hunter2", "UCX_TLS": "tcp"}
+    project.run("doctor", "--runner=cpu", "--save=host.json", **env)
+    saved = (project.root / "host.json").read_text()
+    assert ("hunter2" in saved, "env.UCX_TLS" in saved) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("limits", "affected"), [("1024:1024", ["mooncake", "nixl"]), ("1024:8192", ["nixl"])]
+)
+def test_a_low_limit_on_files_warns_the_back_ends_that_cannot_raise_it(
+    project, nvml, limits, affected
+):
+    project.prefix = ["prlimit", f"--nofile={limits}"]
+    findings = json.loads(project.run("doctor", "--json", **nvml).stdout)["findings"]
+    assert [f["affects"] for f in findings if f["id"] == "transfer-open-files"] == [
+        ["gpu", backend] for backend in affected
+    ]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [[], ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"], ["unshare", "-Ur"]],
+    ids=["as-is", "dropped", "rootless"],
+)
+def test_cap_ipc_lock_is_seen_when_the_kernel_heeds_it(project, wrapper):
+    project.prefix = ["prlimit", "--memlock=0:65536", *wrapper]
+    if subprocess.run([*project.prefix, "true"], capture_output=True).returncode:
+        pytest.skip(f"may not run {wrapper}")
+    lock = "import ctypes; exit(ctypes.CDLL(None).mlock(ctypes.create_string_buffer(8), 8))"
+    can_lock = subprocess.run([*project.prefix, sys.executable, "-c", lock]).returncode == 0
+
+    facts = doctor(project, "--runner=cpu")[1]["facts"]
+    assert facts["limits.ipc_lock"] == can_lock
+    assert (facts["limits.locked_memory"], facts["limits.locked_memory_hard"]) == (
+        "0 KiB",
+        "64 KiB",
+    )
+
+
+def test_a_container_is_told_what_its_transfers_lack(project, nvml):
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("needs user namespaces")
+    add_nic(project.root, 0, LINK_LOCAL)
+    container = ["unshare", "-Urm", "sh", "-c", WITH_OWN_DEVICES, "sh"]
+    project.prefix = ["prlimit", "--memlock=65536", *container]
+
+    findings, _ = doctor(project, **nvml, NCCL_IB_GID_INDEX=3, UCX_TLS="rc")
+    assert {"mooncake-gid-index", "ucx-may-need-cuda", "transfer-locked-memory"} <= set(findings)
+    assert "transfer-may-need-imex" in doctor(project, **nvml, MC_FORCE_MNNVL=1)[0]
+    project.write("dev/nvidia-caps-imex-channels/channel0", "")
+    assert "transfer-may-need-imex" not in doctor(project, **nvml, MC_FORCE_MNNVL=1)[0]
 
 
 def test_a_bad_host_stops_only_the_tests_that_it_affects(box):

@@ -45,7 +45,7 @@ HEALTHY = {
     "disk.tmp.free_gib": 100.0,
 }
 MULTI_PORT = {"env.NVSHMEM_IBGDA_ENABLE_MULTI_PORT": "1"}
-# With those that test_doctor.py gets from NVML, every rule.
+# With those that test_doctor.py gets from NVML, and test_transfer_rules.py's, every rule.
 FAULTS = {
     "no-driver": {"driver.state": "absent"},
     "no-gpu": {"gpus.count": 0, "runner.gpus": 0},

@@ -23,7 +23,7 @@ class Admission:
     ignores_errors: bool = False
 
     def keep(self, snapshots: Sequence[Snapshot], folder: Path) -> list[Snapshot]:
-        held = [snapshot.held_to(self.runner) for snapshot in snapshots]
+        held = [snapshot.held_to(self.runner).taken_for(self.traits) for snapshot in snapshots]
         save_snapshots(folder / SNAPSHOT_FILE, held)
         return held
 

@@ -40,7 +40,8 @@ def describe_findings(findings: Sequence[HostFinding], has_nodes: bool) -> Itera
             lines.append(f"{finding.severity}: {headline(finding, has_nodes)}")
             lines += [f"  {line}" for line in finding.evidence]
         first = of_rule[0]
-        affects = " + ".join(first.affects) or "every launch"
+        launches = dict.fromkeys(" + ".join(finding.affects) for finding in of_rule)
+        affects = ", or ".join(launches) or "every launch"
         about = f"cause {first.certainty}; affects {affects}; source: {first.source}"
         yield "\n".join([*lines, f"  {first.remedy}", f"  ({about})"])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from harness.core import secrets
 from harness.core.records import timestamp
-from harness.runtime.doctor.probes import engine, gpus, rdma, system
+from harness.runtime.doctor.probes import engine, gpus, limits, rdma, system, transfer
 from harness.runtime.doctor.probes.request import Facts, ProbeRequest, why_unknown
 from harness.runtime.doctor.snapshot import Fact, Snapshot, Unknown
 
@@ -21,7 +21,9 @@ _PROBES: dict[Callable[[ProbeRequest], Facts], tuple[str, ...]] = {
     system.shared_memory: ("shm",),
     system.disks: ("disk", "model"),
     system.network: ("network",),
-    system.settings: ("env", "limits"),
+    system.settings: ("env",),
+    limits.probe: ("limits",),
+    transfer.probe: ("transfer",),
 }
 
 

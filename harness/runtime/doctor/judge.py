@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from harness.runtime.doctor.condition import fill
-from harness.runtime.doctor.rule import Certainty, HostRule, Trait
+from harness.runtime.doctor.rule import TRANSFER_BACKENDS, Certainty, HostRule, Trait
 from harness.runtime.doctor.snapshot import Snapshot, Unknown, is_listed
 
 SEVERITIES = ("error", "warning", "info", "unknown")
@@ -31,7 +31,13 @@ class HostFinding(msgspec.Struct, kw_only=True):
 def judge(snapshots: Sequence[Snapshot], rules: Sequence[HostRule]) -> list[HostFinding]:
     """The worst first."""
     of_one = [rule for rule in rules if not rule.differs]
-    findings = [f for rule in of_one for snapshot in snapshots for f in _apply(rule, snapshot)]
+    findings = [
+        weighed
+        for rule in of_one
+        for snapshot in snapshots
+        for finding in _apply(rule, snapshot)
+        if (weighed := _weigh_transfer(finding, snapshot))
+    ]
     findings += _disagreements(snapshots, [rule for rule in rules if rule.differs])
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
@@ -48,6 +54,17 @@ def _apply(rule: HostRule, snapshot: Snapshot) -> Iterator[HostFinding]:
             names = dict.fromkeys(name.replace("*", item) for name in (*named, *rule.show))
             evidence = [f"{n} = {snapshot.show(n)}" for n in names if snapshot.get(n) is not None]
             yield _finding(rule, snapshot, item, evidence)
+
+
+def _weigh_transfer(finding: HostFinding, snapshot: Snapshot) -> HostFinding | None:
+    """Most hosts never move a KV cache, and are healthy whatever would stop one."""
+    backends = set(finding.affects).intersection(TRANSFER_BACKENDS)
+    traits = snapshot.launch_traits()
+    if traits is not None:
+        return finding if backends.issubset(traits) else None
+    if backends and finding.severity == "error":
+        return msgspec.structs.replace(finding, severity="warning")
+    return finding
 
 
 def _verdict(rule: HostRule, snapshot: Snapshot, item: str) -> bool | Unknown:
@@ -86,6 +103,13 @@ def _by_node(name: str, snapshots: Sequence[Snapshot]) -> str:
     return "; ".join(f"{value} on {', '.join(names)}" for value, names in nodes.items())
 
 
+def _affected(rule: HostRule, item: str) -> list[Trait]:
+    """A rule about `transfer.*` affects the launches whose back end the `*` stands for."""
+    if not any(condition.fact.startswith("transfer.*") for condition in rule.conditions):
+        return rule.affects
+    return [*rule.affects, *(backend for backend in TRANSFER_BACKENDS if backend == item)]
+
+
 def _finding(
     rule: HostRule, snapshot: Snapshot, item: str, evidence: list[str], **changes: object
 ) -> HostFinding:
@@ -98,7 +122,7 @@ def _finding(
         remedy=fill(rule.remedy, snapshot, item),
         source=rule.source,
         certainty=rule.certainty,
-        affects=rule.affects,
+        affects=_affected(rule, item),
         explains=rule.explains,
     )
     return msgspec.structs.replace(finding, **changes)

@@ -24,6 +24,7 @@ Trait = Literal[
     "mooncake",
     "nixl",
 ]
+TRANSFER_BACKENDS: tuple[Trait, ...] = ("mooncake", "nixl")
 Certainty = Literal["established", "likely", "unconfirmed"]
 
 

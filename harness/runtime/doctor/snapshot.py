@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -60,6 +60,15 @@ class Snapshot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         keys = ("name", "gpus", "gpu_name", "idle_gib", "nodes")
         profile = {f"runner.{key}": getattr(runner, key) for key in keys}
         return msgspec.structs.replace(self, facts=self.facts | profile)
+
+    def taken_for(self, traits: Collection[str]) -> "Snapshot":
+        launch = {"launch.traits": " ".join(traits)}
+        return msgspec.structs.replace(self, facts=self.facts | launch)
+
+    def launch_traits(self) -> list[str] | None:
+        """None if it was taken for no launch."""
+        traits = self.facts.get("launch.traits")
+        return None if traits is None else str(traits).split()
 
 
 class _SnapshotFile(msgspec.Struct, kw_only=True):

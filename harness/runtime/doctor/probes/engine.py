@@ -15,6 +15,7 @@ _PACKAGES = {
     "nccl": r"nvidia-nccl(-cu\d+)?",
     "nvshmem": r"nvidia-nvshmem(-cu\d+)?",
     "deepep": "deep-ep",
+    "nixl": r"nixl(-cu\d+)?",
 }
 
 

@@ -1,6 +1,7 @@
 """The driver and the GPUs, through NVML."""
 
 import ctypes
+import platform
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -47,7 +48,9 @@ def probe(probe_request: ProbeRequest) -> Facts:
     yield "gpus.model", ", ".join(sorted({gpu.name for gpu in gpus}))
     for gpu in gpus:
         yield from _one_gpu(gpu)
-    yield attempt("gpus.nvlink_domain", lambda: _nvlink_domain(gpus[0].handle()))
+    domain = cache(lambda: _nvlink_domain(gpus[0].handle()))
+    yield attempt("gpus.nvlink_domain", domain)
+    yield attempt("gpus.is_grace_rack", lambda: platform.machine() == "aarch64" and bool(domain()))
     if any(gpu.process_ids() or gpu.held_gib() > IN_USE_GIB for gpu in gpus):
         # In a container NVML's process ids may be the host's, so look for the device too.
         yield "gpus.users", ", ".join(map(describe_holder, cuda_users())) or None

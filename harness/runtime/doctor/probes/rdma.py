@@ -25,8 +25,8 @@ def ports(probe_request: ProbeRequest) -> Facts:
     for port in found:
         for name in ("state", "link_layer", "rate"):
             file = port / name
-            yield attempt(f"port.{port.parts[-3]}:{port.name}.{name}", lambda: _word_in(file))  # noqa: B023
-    active = [_word_in(port / "state") for port in found].count("ACTIVE")
+            yield attempt(f"port.{port.parts[-3]}:{port.name}.{name}", lambda: word_in(file))  # noqa: B023
+    active = [word_in(port / "state") for port in found].count("ACTIVE")
     yield from {"rdma.active_ports": active, "rdma.is_up": active > 0}.items()
     # The ports of one card are PCI functions of one device. Virtual functions are no ports.
     devices = ((port.parent.parent / "device").resolve() for port in found)
@@ -36,7 +36,7 @@ def ports(probe_request: ProbeRequest) -> Facts:
     yield "rdma.accessible", any(os.access(path, os.R_OK | os.W_OK) for path in verbs)
 
 
-def _word_in(file: Path) -> str:
+def word_in(file: Path) -> str:
     return file.read_text().rpartition(": ")[2].strip()  # as in "4: ACTIVE"
 
 
@@ -69,6 +69,8 @@ def kernel(probe_request: ProbeRequest) -> Facts:
     else:
         yield "kernel.peer_memory", Unknown("/sys/module is hidden")
     yield "kernel.gdrcopy", (ROOT / "dev/gdrdrv").exists()
-    yield "kernel.imex_channels", len(list(ROOT.glob("dev/nvidia-caps-imex-channels/channel*")))
+    channels = list(ROOT.glob("dev/nvidia-caps-imex-channels/channel*"))
+    yield "kernel.imex_channels", len(channels)
+    yield "kernel.imex_accessible", any(os.access(path, os.R_OK) for path in channels)
     settings = ROOT / "proc/driver/nvidia/params"
     yield attempt("kernel.peer_mapping", lambda: "PeerMappingOverride=1" in settings.read_text())

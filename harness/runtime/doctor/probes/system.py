@@ -1,8 +1,7 @@
-"""Free space, limits, network interfaces and environment variables."""
+"""Free space, network interfaces and environment variables."""
 
 import os
 import re
-import resource
 import socket
 import tempfile
 from pathlib import Path
@@ -20,9 +19,6 @@ _SETTINGS = re.compile(
 def settings(probe_request: ProbeRequest) -> Facts:
     env = probe_request.whole_env()
     yield from ((f"env.{name}", env[name]) for name in sorted(filter(_SETTINGS.fullmatch, env)))
-    locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    is_unlimited = locked == resource.RLIM_INFINITY
-    yield "limits.locked_memory", "unlimited" if is_unlimited else f"{locked >> 10} KiB"
 
 
 def network(probe_request: ProbeRequest) -> Facts:
