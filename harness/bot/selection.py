@@ -67,6 +67,7 @@ def choose_targets(order: RerunOrder, listing: Listing, known: Collection[str]) 
     if order.runner and order.runner not in runners:
         raise unknown_name("runner", order.runner, runners)
     ids: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    suite_of: dict[tuple[str, str], str] = {}
     for entry in entries:
         if not (PLAIN_ID.fullmatch(entry.id) and _SUITE.fullmatch(entry.suite)):
             raise RefusalError(f"{quoted(entry.id)} or its suite has a name that is not plain.")
@@ -74,7 +75,9 @@ def choose_targets(order: RerunOrder, listing: Listing, known: Collection[str]) 
             if runner not in known:  # or a test could pick any machine by its label
                 problem = f"The default branch has no runner profile {quoted(runner)}."
                 raise RefusalError(f"{problem} Add one, or choose another with `--runner`.")
-            ids[runner, entry.suite][entry.id] = None
+            # One of SGLang's files is listed once for each of its suites, and runs in the first.
+            suite = suite_of.setdefault((runner, entry.id), entry.suite)
+            ids[runner, suite][entry.id] = None
     return [Target(runner, suite, " ".join(tests)) for (runner, suite), tests in ids.items()]
 
 

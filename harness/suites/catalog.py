@@ -130,23 +130,33 @@ class Catalog:
         if self.collected:
             for launch, tests in self.collected.listed.items():
                 if runner in (None, *launch.runners):
-                    entries.append(describe_launch(launch, tests, runner))
+                    entries.append(describe_launch(launch, tests, runner, self._chosen_suites))
         # Only discovery knows the variants of SGLang's files.
         for registration in [] if self.args.moe_variant else self.sglang_registrations:
             if not runner or registration.runner_config in (None, runner):
                 entries.append(_describe(registration))
         return entries
 
-    def check_suites(self) -> None:
-        """One misspelt name in a list of suites must not quietly shrink the run."""
-        names = (self.args.moe_suite or "").split(",")
-        if len(names) == 1 or self.args.paths:
-            return
+    @property
+    def _chosen_suites(self) -> list[str]:
+        return [name for name in (self.args.moe_suite or "").split(",") if name]
+
+    def _unknown_suite(self) -> str | None:
+        """What to say of the first name in `--suite` that no file has."""
         known = {registration.suite for registration in self.tree.registrations}
         if self.collected:
             known |= self.collected.suites
-        for name in (name for name in names if name and name not in known):
-            raise InputError(f"no test is in the suite {name}; {suggest(name, known)}")
+        for name in self._chosen_suites:
+            if name not in known:
+                return f"no test is in the suite {name}; {suggest(name, known)}"
+        return None
+
+    def check_suites(self) -> None:
+        """One misspelt name in a list of suites must not quietly shrink the run."""
+        if "," not in (self.args.moe_suite or "") or self.args.paths:
+            return
+        if problem := self._unknown_suite():
+            raise InputError(problem)
 
     def why_empty(self) -> str:
         suite, registrations = self.args.moe_suite, self.tree.registrations
@@ -162,11 +172,8 @@ class Catalog:
         runner, labels = self.args.moe_runner, {r.runner_config for r in self.sglang_registrations}
         if runner and labels and runner not in labels:
             return f"no test is for the runner {runner}; {suggest(runner, filter(None, labels))}"
-        if not (in_suite := [r for r in registrations if r.suite == suite]):
-            if not suite:
-                return "no test was selected"
-            known = {registration.suite for registration in registrations}
-            return f"no test is in the suite {suite}; {suggest(suite, known)}"
+        if not (in_suite := [r for r in registrations if r.suite in self._chosen_suites]):
+            return self._unknown_suite() or "no test was selected"
         forms = sorted(set(map(_flags_that_select, in_suite)))
         return f"no test was selected; those of {suite} are registered for {' and '.join(forms)}"
 
@@ -195,6 +202,7 @@ def _describe(registration: FileRegistration) -> dict[str, Any]:
         "id": file,
         "variant": None,
         **own,
+        "suites": [registration.suite],  # the file has an entry for each of its registrations
         "runners": [runner] if runner else [],
         "items": [file],
     }

@@ -18,15 +18,20 @@ DEFAULT_COLUMNS = 120
 MAX_NAMED_FILES = 20
 
 
-def describe_launch(launch: Launch, tests: Sequence[str], runner: str | None) -> dict[str, Any]:
+def describe_launch(
+    launch: Launch, tests: Sequence[str], runner: str | None, chosen_suites: Sequence[str]
+) -> dict[str, Any]:
     """Without a runner, the estimate is that of the slowest."""
     runners = [runner] if runner else launch.runners
     registration = launch.registration
+    # Programs read `suite` as one name, and expect one that they asked for.
+    suites = [name for name in registration.suites if name in chosen_suites] or registration.suites
     return {
         "id": launch.id,
         "file": launch.file,
         "variant": launch.variant.name,
-        "suite": registration.suite,
+        "suite": suites[0],
+        "suites": registration.suites,
         "est_time": max(map(launch.est_time, runners)),
         "disabled": registration.disabled,
         "model": launch.model.id if registration.has_model else None,
@@ -59,7 +64,9 @@ def launch_table(entries: Sequence[Mapping[str, Any]]) -> str:
         if entry["disabled"] is not None:
             runners = f"disabled: {entry['disabled']}"
         estimate = f"{entry['est_time']:g} s"
-        rows.append([entry["id"], entry["suite"], runners, len(entry["items"]), estimate])
+        rows.append(
+            [entry["id"], ",".join(entry["suites"]), runners, len(entry["items"]), estimate]
+        )
     if max((len(str(cell)) for row in rows for cell in row), default=0) < _columns():
         text = table(("launch", "suite", "runners", "tests", "estimate"), rows)
         if max(map(len, text.splitlines())) <= _columns():
@@ -96,7 +103,7 @@ def _by_suite(entries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """For a table that would be too wide. An id is never wrapped, so that it can be copied."""
     groups = defaultdict(list)
     for entry in entries:
-        groups[entry["suite"], " ".join(entry["runners"])].append(entry)
+        groups[",".join(entry["suites"]), " ".join(entry["runners"])].append(entry)
     for (suite, runners), group in groups.items():
         yield from _wrapped(f"suite {suite} on {runners}" if runners else f"suite {suite}", 0)
         for entry in group:

@@ -20,7 +20,7 @@ def register(
     *,
     variants: Sequence[Variant] = (Variant(),),
     runners: Sequence[str],
-    suite: str,
+    suite: str | Sequence[str],
     est_time: PerRunner[float] = DEFAULT_EST_TIME_S,
     mem_fraction: PerRunner[float] | None = None,
     start_timeout: PerRunner[float] | None = None,
@@ -37,7 +37,7 @@ def register(
 def register_kernels(
     *,
     runners: Sequence[str],
-    suite: str,
+    suite: str | Sequence[str],
     est_time: PerRunner[float] = KERNELS_EST_TIME_S,
     disabled: str | None = None,
 ) -> pytest.MarkDecorator:

@@ -1,6 +1,7 @@
 """Which tests a run is about: paths, launch ids, suites and variants."""
 
 import os
+import unittest
 from collections.abc import Generator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness.core.registration import Launch
 from harness.suites.plugin.collection_paths import LAUNCH_ID, paths_to_collect, without_variant
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.marker import NEEDS_REGISTRATION, register
+from harness.suites.plugin.server_attribute import expects_server
 
 
 class LaunchSelection:
@@ -52,7 +54,7 @@ class LaunchSelection:
         for item in items:
             variants = self._variants.setdefault(item.path, set())
             for launch in self._context.launches_of(item):
-                self.suites.add(launch.registration.suite)
+                self.suites.update(launch.registration.suites)
                 variants.add(launch.variant.name)
         if unwanted := {item for item in items if not self._is_wanted(item)}:
             self._unregistered = sorted(
@@ -79,8 +81,12 @@ class LaunchSelection:
 
     def _lacks_registration(self, item: pytest.Item) -> bool:
         could_register = getattr(getattr(item, "module", None), "register", None) is register
-        takes_server = "server" in getattr(item, "fixturenames", ())
-        return could_register and takes_server and not self._context.launches_of(item)
+        if not could_register or self._context.launches_of(item):
+            return False
+        cls = getattr(item, "cls", None)
+        if cls and issubclass(cls, unittest.TestCase) and expects_server(cls):
+            return True
+        return "server" in getattr(item, "fixturenames", ())
 
     def _absolute(self, path: str) -> Path:
         return Path(os.path.normpath(self._folder / path))
@@ -90,7 +96,8 @@ class LaunchSelection:
         if not (launches := self._context.launches_of(item)):
             is_filtered = option.moe_registered_only or option.moe_suite or option.moe_variant
             return not is_filtered
-        if option.moe_suite and launches[0].registration.suite not in option.moe_suite.split(","):
+        suites = set(launches[0].registration.suites)
+        if option.moe_suite and suites.isdisjoint(option.moe_suite.split(",")):
             return False
         if option.moe_variant and not (launch and launch.variant.name in option.moe_variant):
             return False

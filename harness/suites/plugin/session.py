@@ -131,11 +131,12 @@ class RunSession:
         return "\n".join(parts)
 
     def why_nothing_ran(self) -> str:
-        suite, suites = self._option.moe_suite, self._selection.suites
+        chosen, suites = self._option.moe_suite or "", self._selection.suites
         if self._preflight.manifest.launches:
             return "nothing ran: every selected test was skipped"
-        if suite and suites and suite not in suites:
-            return f"no test is in the suite {suite}; {suggest(suite, suites)}"
+        for suite in filter(None, chosen.split(",")):
+            if suites and suite not in suites:
+                return f"no test is in the suite {suite}; {suggest(suite, suites)}"
         return "no registered test was selected"
 
     def _closing_report(self) -> str:

@@ -15,8 +15,9 @@ def unrun_suites(suite: Suite) -> Iterator[AuditFinding]:
     enabled = ((each.suite, each.file) for each in registrations if each.disabled is None)
     yield from _unrun(suite, enabled, "error")
     # Only a warning, since a project may run its launches from a script or from another CI.
-    launches = ((case.launch.registration.suite, case.launch.file) for case in suite.cases)
-    yield from _unrun(suite, (pair for pair in launches if pair[0] not in RUN_BY_HAND), "warning")
+    launches = (case.launch for case in suite.cases)
+    members = ((name, launch.file) for launch in launches for name in launch.registration.suites)
+    yield from _unrun(suite, (pair for pair in members if pair[0] not in RUN_BY_HAND), "warning")
 
 
 def _unrun(
@@ -27,6 +28,14 @@ def _unrun(
     named, files = frozenset[str]().union(*(job.words for job in suite.jobs)), defaultdict(set)
     for name, file in members:
         files[name].add(file)
+    run_files = {file for name in files.keys() & named for file in files[name]}
     for name in files.keys() - named:
-        message = f"no workflow runs its {len(files[name])} file(s), such as {min(files[name])}"
+        count, example = len(files[name]), min(files[name])
+        message = f"no workflow runs its {count} file(s), such as {example}"
+        if files[name] & run_files:
+            example = min(files[name] - run_files, default=example)
+            message = (
+                f"no workflow runs this suite of {count} file(s), such as {example}; "
+                f"other suites run {len(files[name] & run_files)} of them"
+            )
         yield AuditFinding("unrun-suite", severity, name, message)
