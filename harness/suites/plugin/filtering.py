@@ -11,6 +11,7 @@ from harness.core.screen import filtered_screen
 from harness.core.secret_places import is_plain
 from harness.core.secrets import hide
 from harness.suites.plugin.context import Context
+from harness.suites.plugin.unittest_nodes import RegisteredCase
 
 
 class Filtering:
@@ -60,7 +61,7 @@ class Filtering:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if not self._context.launches_of(item):
             return (yield)
-        if call.excinfo:
+        if call.excinfo or isinstance(item.parent, RegisteredCase):  # whose error is not here yet
             secrets.learn(os.environ)
         report = yield
         _filter(report)

@@ -17,6 +17,7 @@ from harness.suites.plugin.server_loss import ServerLoss
 from harness.suites.plugin.servers import SERVERS, Servers
 from harness.suites.plugin.session import SESSION, RunSession
 from harness.suites.plugin.solo_test import SoloTest
+from harness.suites.plugin.unittest_cases import UnittestCases
 from harness.suites.plugin.verdicts import Verdicts
 
 
@@ -48,6 +49,7 @@ def register_parts(config: pytest.Config, run_id: str) -> Parts:
         preflight,
         interrupts,
         servers,
+        UnittestCases(context),
         ServerLoss(context, servers),
         Verdicts(context, servers),
         CheckReporting(context, history),

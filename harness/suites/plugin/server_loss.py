@@ -7,11 +7,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness.core.errors import HarnessError
 from harness.runtime.watchdog.watchdog import TICK_S
 from harness.serving.live_server import DEATH_NOTICE_S, LiveServer
 from harness.serving.server import Server, live_of
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.servers import Servers
+from harness.suites.plugin.unittest_nodes import RegisteredCase, VariantMethod
 
 # One that neither tests nor pytest-timeout are likely to use.
 _LOSS_SIGNAL = signal.SIGRTMIN + 3
@@ -29,17 +31,21 @@ class ServerLoss:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if not (server := self._servers.server_of(launch_of(item))):
             return (yield)
+        if isinstance(item, VariantMethod):
+            server.check_alive()  # pytest_pyfunc_call is not called for it
         with _ended_by_loss(server):
             yield
-        server.check_alive(2 * TICK_S)  # it may have died under a test that did not notice
+        if isinstance(item, VariantMethod) and item.has_held_errors:
+            _replace_errors_by_loss(item, server)
+        else:
+            server.check_alive(2 * TICK_S)  # it may have died under a test that did not notice
         return None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
-        # Whatever has a function's scope is set up after the server.
-        is_later = isinstance(request.node, pytest.Item) and launch_of(request.node)
+        is_later = _is_set_up_after_server(request.node)
         may_use = fixturedef.argname != "server" and (is_later or "server" in fixturedef.argnames)
         if not may_use or not isinstance(server := request.getfixturevalue("server"), Server):
             return (yield)
@@ -63,6 +69,22 @@ class ServerLoss:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         if server := self._servers.server_of(launch_of(pyfuncitem)):
             server.check_alive()
+
+
+def _is_set_up_after_server(node: object) -> bool:
+    """True of all that has a function's scope, and of `setUpClass`."""
+    if isinstance(node, RegisteredCase):
+        return node.uses_server
+    return isinstance(node, pytest.Item) and launch_of(node) is not None
+
+
+def _replace_errors_by_loss(method: VariantMethod, server: LiveServer) -> None:
+    """What `_ended_by_loss` does for a function, for the errors that unittest has caught."""
+    try:
+        server.check_alive(DEATH_NOTICE_S)
+    except HarnessError:
+        method.drop_held_errors()
+        raise
 
 
 @contextmanager

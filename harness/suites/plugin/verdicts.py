@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from types import TracebackType
 
 import pytest
 
@@ -87,7 +88,7 @@ def _diagnose(
     if not call.excinfo or not call.excinfo.errisinstance(AssertionError):
         return diagnose(message)
     # Only the code says whether two numbers are scores or speeds.
-    frames = traceback.extract_tb(call.excinfo.tb, limit=-1)
+    frames = _asserting_frame(call.excinfo.tb)
     found = diagnose(f"{frames.format()[0]}E   {message}")
     if found.category in ("accuracy", "performance"):
         return found
@@ -97,6 +98,15 @@ def _diagnose(
         statement = found.facts["statement"] = frames[0].line or ""
         found.fingerprint = fingerprint_of("unknown", str(found.fingerprint), "", statement)
     return found
+
+
+def _asserting_frame(tb: TracebackType) -> traceback.StackSummary:
+    """The line that called `assertEqual`, and not the one in unittest that all such calls share."""
+    frames = list(traceback.walk_tb(tb))
+    own = [(frame, line) for frame, line in frames if "__unittest" not in frame.f_globals]
+    if own and own[-1] != frames[-1]:
+        return traceback.StackSummary.extract(own[-1:])
+    return traceback.extract_tb(tb, limit=-1)
 
 
 def _lines_of_test(error: BaseException, item: pytest.Item) -> Iterator[str]:
