@@ -1,6 +1,7 @@
 """Fill the gaps in SGLang's plain-torch CPU path, through its own plugin entry point."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -24,6 +25,9 @@ def register() -> None:
     else:
         _enable_mla_and_mtp()
         _free_all_to_all_from_cuda()
+        if find_spec("nixl"):
+            # SGLang declares every KV cache as GPU memory, and NIXL refuses one that is not.
+            _hook("disaggregation.nixl.transport._mem_kind", "REPLACE", lambda device: "DRAM")
 
 
 def _hook(target: str, kind: str, function: Callable[..., Any]) -> None:
