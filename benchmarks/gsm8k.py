@@ -14,8 +14,8 @@ from pathlib import Path
 
 from common import COMMAND, Targets
 
-from harness.checks.accuracy import FALSE_ALARM_RATE
 from harness.checks.pass_mark import mark_for_reference
+from harness.checks.standard import FALSE_ALARM_RATE
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from scripted_server import ScriptedServer
@@ -54,7 +54,7 @@ def simulate(accuracy: float) -> tuple[float, float]:
     failures = asked = 0
     for _ in range(RUNS):
         answered = wrong = 0
-        while answered < QUESTIONS and not mark.is_hopeless(wrong):
+        while answered < QUESTIONS and QUESTIONS - wrong >= mark.correct:
             answered, wrong = answered + 1, wrong + (generator.random() >= accuracy)
         failures, asked = failures + (answered - wrong < mark.correct), asked + answered
     return 100 * failures / RUNS, asked / RUNS

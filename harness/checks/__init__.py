@@ -1,7 +1,7 @@
 """Judge a live server. A check fails the test with what it saw, or skips it and says why."""
 
-from harness.checks.accuracy import gsm8k
 from harness.checks.agreement import parity
+from harness.checks.evaluation import accuracy
 from harness.checks.generation import (
     answers,
     generates,
@@ -10,9 +10,11 @@ from harness.checks.generation import (
     peak_load,
     require_true_weights,
 )
+from harness.checks.gsm8k_check import gsm8k
 from harness.checks.speed import throughput
 
 __all__ = [
+    "accuracy",
     "answers",
     "generates",
     "greedy",

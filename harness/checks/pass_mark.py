@@ -1,8 +1,9 @@
-"""How many right answers are enough."""
+"""How many right answers are enough, where each answer is right or wrong."""
 
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cache
 
 from harness.core.stats import binomial_at_most, solve
 
@@ -15,15 +16,12 @@ class PassMark:
     total: int
     reason: str
 
-    def is_hopeless(self, wrong: int) -> bool:
-        """Only when no outcome of the rest could pass, so stopping never changes a verdict."""
-        return wrong > self.total - self.correct
-
 
 def mark_for_floor(floor: float, total: int) -> PassMark:
     return PassMark(math.ceil(round(floor * total, 9)), total, f"the floor is {floor:g}")
 
 
+@cache  # a run asks after each wrong answer
 def mark_for_reference(reference: float, total: int, false_alarm_rate: float) -> PassMark:
     """The exact one-sided binomial test."""
     correct = bisect_right(

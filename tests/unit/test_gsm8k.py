@@ -82,6 +82,47 @@ def test_requests_follow_sglangs_protocol(scripted, tmp_path, data):
     ]
     assert (chat["temperature"], chat["top_p"], chat["max_tokens"]) == (0, 1, 2048)
     assert completion["stop"] == ["Question", "Assistant:", "<|separator|>"]
+    assert set(chat) == {"model", "messages", "max_tokens", "temperature", "top_p", "rid"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "template"),
+    [
+        ({"thinking": True}, {"thinking": True, "enable_thinking": True}),
+        ({"thinking": False}, {"thinking": False, "enable_thinking": False}),
+        ({"chat_template_kwargs": {"effort": "low"}}, {"effort": "low"}),
+        (
+            {"thinking": True, "chat_template_kwargs": {"thinking": "max"}},
+            {"thinking": "max", "enable_thinking": True},
+        ),
+    ],
+)
+def test_thinking_and_sampling_reach_the_server(scripted, tmp_path, data, arguments, template):
+    sampling = {"temperature": 0.6, "top_p": 0.95, "extra_body": {"top_k": 20}}
+    server = scripted.as_fixture(tmp_path)
+    checks.gsm8k(server, floor=0, data=data, questions=1, **sampling, **arguments)
+    (chat,) = scripted.bodies("/v1/chat/completions")
+    assert (chat["temperature"], chat["top_p"], chat["top_k"]) == (0.6, 0.95, 20)
+    assert chat["chat_template_kwargs"] == template
+
+
+def test_repeats_count_as_samples_of_their_question(scripted, tmp_path, data):
+    server, asked = scripted.as_fixture(tmp_path), []
+
+    def wrong_the_first_time(prompt, *args, **options):
+        asked.append(prompt)
+        return "no" if asked.count(prompt) == 1 else wrong_below(0)(prompt)
+
+    server.chat = wrong_the_first_time
+    arguments = {"data": data, "questions": 30, "repeats": 4, "concurrency": 1}
+    score = checks.gsm8k(server, reference=0.75, **arguments)
+    assert (score.correct, score.total, score.samples) == (22.5, 30, 120)
+    assert live_of(server).check_results.take().metrics == {"gsm8k_accuracy": 0.75}
+
+    asked.clear()
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)samples\).*stopped early"):
+        checks.gsm8k(server, reference=0.95, **arguments)
+    assert not live_of(server).check_results.metrics
 
 
 def test_a_pass_records_its_score_and_its_wrong_answers_without_secrets(scripted, tmp_path, data):
@@ -138,6 +179,15 @@ def test_a_failed_request_is_an_error_even_where_a_wrong_answer_would_pass(
         ({"reference": 0.5, "floor": 0, "questions": 3}, "no score could fail"),
         ({"floor": 0.5, "shots": 205}, "has 205 problems"),
         ({"floor": 0.5, "api": "generate"}, "api must be"),
+        ({"floor": 0.5, "repeats": 0}, "repeats must be"),
+        ({"floor": 0.5, "temperature": -1}, "temperature must be"),
+        ({"floor": 0.5, "top_p": 95}, "top_p must be"),
+        ({"floor": 0.5, "thinking": "qwen-3"}, "thinking must be True or False"),
+        ({"floor": 0.5, "thinking": True, "api": "completion"}, 'need api="chat"'),
+        ({"floor": 0.5, "chat_template_kwargs": "{}"}, "must be a mapping"),
+        ({"floor": 0.5, "extra_body": {"temperature": 1}}, "pass temperature="),
+        ({"floor": 0.5, "extra_body": {"n": 4}}, "cannot set n"),
+        ({"floor": 0.5, "extra_body": {"stop": {"a"}}}, "cannot be sent as JSON"),
         ({"floor": 0.5, "data": REPO / "README.md"}, "README.md:1: not a question"),
     ],
 )

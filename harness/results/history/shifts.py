@@ -73,6 +73,8 @@ def direction(metric: str, shift: Shift) -> str:
     words = set(_RATE.sub("tps", re.sub(r"[\W_]+", " ", metric.lower())).split())
     wants_less, wants_more = bool(words & _LOWER_IS_BETTER), bool(words & _HIGHER_IS_BETTER)
     wants_less |= metric.partition(".")[0] in SOLO_PHASES
+    if metric.endswith("_accuracy"):  # the rest is an evaluation's name, such as time_qa
+        wants_less = False
     if wants_less == wants_more:
         return "changed"
     has_risen = shift.after > shift.before
