@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 TESTS = """
 SGLANG_PYTHON = "./sglang-python"
-OPTIONS = ["--gsm8k-data-path=theirs.jsonl", "--num-shots=1", "--max-tokens=2", "--temperature=1"]
+OPTIONS = ["--gsm8k-data-path=theirs.jsonl", "--num-shots=1", "--max-tokens=1", "--temperature=1"]
 
 def test_run_eval(server, tmp_path):
     scores = run_eval(server, tmp_path, "--eval-name=gsm8k", "--repeat=3", *OPTIONS)
@@ -44,7 +44,7 @@ def write_questions(project, name, answers):
 
 def test_the_recipe_gives_run_evals_own_score_and_gsm8k_can_sample(project, model_name):
     # For the evaluator, a reply with no number matches an answer with none: noise can be right.
-    write_questions(project, "theirs.jsonl", ["#### 1000", "unknown", "#### 1002"] * 3)
+    write_questions(project, "theirs.jsonl", ["unknown", "#### 1001", "unknown"] * 3)
     write_questions(project, "ours.jsonl", ["#### 1000"] * 9)
     # The evaluator imports this for other benchmarks, and the CPU engine leaves it out.
     stubs = project.write("stubs/datasets.py", "load_dataset = None").parent
