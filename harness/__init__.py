@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness import checks
+    from harness.core.disaggregated import Disaggregated
     from harness.core.errors import ServerError
     from harness.core.model import TINY_MOE, Model
     from harness.core.variant import MTP, Variant
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MTP",
     "TINY_MOE",
+    "Disaggregated",
     "ExpertParallel",
     "Model",
     "Server",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "MTP": "core.variant",
     "TINY_MOE": "core.model",
+    "Disaggregated": "core.disaggregated",
     "ExpertParallel": "ep.expert_parallel",
     "Model": "core.model",
     "Server": "serving.server",

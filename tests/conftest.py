@@ -7,7 +7,9 @@ from hypothesis import settings
 from forecasts import QWEN_30G
 from harness.cli.main import main
 from harness.core import secrets
+from harness.runtime.provision.cpu_engine import install_cpu_engine
 from harness.suites.sglang.discovery import trace
+from private_network import PrivateNetwork, is_available
 from scripted_server import ScriptedServer
 from support import Project
 
@@ -40,6 +42,18 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+
+
+@pytest.fixture
+def private_network(project):
+    """The project's commands run where nothing outside can reach them."""
+    if not is_available():
+        pytest.skip("Mooncake listens on every interface, and no network namespace can be made")
+    install_cpu_engine(print)  # there is no way out
+    network = PrivateNetwork()
+    project.prefix = network.prefix
+    yield network
+    network.close()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from harness.core.model import TINY_MOE, Model
 from harness.core.registration import Launch, Registration
 from harness.core.runner import load_runners
 from harness.core.variant import Variant
+from harness.engines.client import Client
 from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.evidence import Evidence
@@ -41,7 +42,7 @@ class ScriptedServer(ThreadingHTTPServer):
         )
         evidence = Evidence(launch, options)
         evidence.attempt.mode = mode
-        return Server(LiveServer(self.url, resolve(launch, options), evidence, str(root)))
+        return Server(LiveServer(Client(self.url), resolve(launch, options), evidence, str(root)))
 
     def handle_error(self, request, address):
         pass  # a client that has hung up

@@ -29,6 +29,15 @@ CONFIG = {
 }
 
 GENERATES = "def test_generates(server):\n    checks.generates(server)\n"
+# For the tiny MoE on real SGLang.
+SAME_TOKENS = """
+import json
+
+def test_tokens(server):
+    checks.greedy(server, json.loads((server.model_path / "greedy_reference.json").read_text()))
+    checks.mtp(server)
+    checks.generates(server)
+"""
 # Holds its server until the file `go` appears.
 WAITS = """
 def test_waits(server):

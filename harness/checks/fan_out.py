@@ -38,6 +38,7 @@ def replies(
         pool.shutdown(wait=False, cancel_futures=True)
         still_open = [future for future in pending if future.running()]
         with suppress(ServerError):  # it may be dead, and then nothing is left to abort
-            for future in still_open:
-                client.request("/abort_request", {"rid": ids[pending[future]]}, ABORT_TIMEOUT_S)
+            for server in client.servers() if still_open else ():  # a router passes on no abort
+                for future in still_open:
+                    server.request("/abort_request", {"rid": ids[pending[future]]}, ABORT_TIMEOUT_S)
             wait(still_open, ABORT_TIMEOUT_S)

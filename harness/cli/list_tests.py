@@ -48,7 +48,7 @@ def _list_launches(catalog: "Catalog", entries: list[dict[str, Any]]) -> int:
     from harness.suites.sglang.listing import describe_registered, describe_servers
 
     runner, parts = catalog.args.moe_runner, catalog.sglang_parts
-    registered = catalog.collected.tests if catalog.collected else {}
+    registered = catalog.collected.servers if catalog.collected else []
     launches = [describe_registered(launch, runner) for launch in registered]
     launches += describe_servers(parts, runner)
     whole = {}

@@ -54,7 +54,7 @@ def execute(args: argparse.Namespace) -> int:
         runner = msgspec.structs.replace(options.runner, margin_gib=args.margin_gib)
         options = replace(options, runner=runner)
     discovered, left_out = launches_to_tune(catalog)
-    registered = catalog.collected.tests if catalog.collected else {}
+    registered = catalog.collected.servers if catalog.collected else []
     runners = {options.runner.name: options.runner, **catalog.runners}
     launches, skipped = tunable([*discovered, *registered], options, runners)
     skipped += left_out

@@ -103,6 +103,8 @@ class Architecture:
             return f"{kv_heads} KV heads can be neither divided nor copied evenly over {split}"
         if (experts := self.size(*EXPERT_KEYS)) and experts % variant.ep:
             return f"{experts} experts are not divisible by ep={variant.ep}"
+        if (layers := self.size("num_hidden_layers")) and layers < variant.pp:
+            return f"{layers} layers are too few for pp={variant.pp}"
         if variant.mtp and not has_draft_model and not self._has_mtp_layer():
             return "the model has no MTP layer"
         return None

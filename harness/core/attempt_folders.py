@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from harness.core.errors import InfrastructureError
+from harness.core.errors import InfrastructureError, InputError
 from harness.core.files import read_record
 from harness.core.outputs import make_folder, write_json, write_text
-from harness.core.records import Attempt
+from harness.core.records import Attempt, Diagnosis
 
 ATTEMPT_FILE = "attempt.json"
 EP_FILE = "ep.json"
@@ -42,6 +42,11 @@ class AttemptFolder:
                     make_folder(path := parent / f"attempt-{next(numbers)}")
                     return cls(path)
 
+    def create_part(self, name: str) -> "AttemptFolder":
+        with writing_evidence_to(self.path):
+            make_folder(self.path / name)
+        return AttemptFolder(self.path / name)
+
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
@@ -55,6 +60,25 @@ class AttemptFolder:
     def write_text(self, name: str, text: str) -> None:
         with writing_evidence_to(self.path):
             write_text(self.path / name, text)
+
+
+def failed_part(path: Path) -> Path:
+    """The folder of the role that a disaggregated attempt failed in. Any other path stays."""
+    with suppress(InputError):  # most paths are not an attempt's folder
+        attempt = AttemptFolder(path).read_attempt()
+        role = attempt.diagnosis.role if attempt.diagnosis else None
+        if role and role.isalnum() and role in attempt.roles and (path / role).is_dir():
+            return path / role
+    return path
+
+
+def role_shown_by(diagnosis: Diagnosis) -> str | None:
+    """The role whose log holds the cause."""
+    for quote in diagnosis.evidence[:1]:
+        with suppress(InputError):
+            if (log := Path(quote.source)).is_file():
+                return AttemptFolder(log.parent).read_attempt().role
+    return None
 
 
 def folder_of_test(out: Path, file: str) -> Path:

@@ -25,3 +25,7 @@ class Progress:
     def close(self) -> None:
         os.close(self._fd)
         self._fd = -1
+
+
+def prefixed(say: ProgressFn, prefix: str) -> ProgressFn:
+    return lambda message: say(prefix + message)

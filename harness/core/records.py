@@ -8,7 +8,7 @@ import msgspec
 from harness.core.memory_record import MemoryRecord
 
 METRIC_PREFIX = "metric:"  # of a JUnit property
-LAUNCH_METRICS = ("startup_s", "least_headroom_gib", "measured_gib", "assumed_gib")
+LAUNCH_METRICS = ("startup_s", "ttft_ms", "least_headroom_gib", "measured_gib", "assumed_gib")
 LOG_ALONE = "log alone"  # the source of a proposed fraction
 SOLO_REGRESSIONS = ("memory-check", "speed-check")  # signatures
 # The metrics of a solo run that give one phase's memory, apart from the pools.
@@ -88,6 +88,7 @@ class Diagnosis(msgspec.Struct, kw_only=True):
     category: str = "none"
     signature: str | None = None
     summary: str = "nothing failed"
+    role: str | None = None  # of a disaggregated launch; `rank` then counts within that role
     rank: int | None = None  # the global rank at fault, never one that only reported the fault
     rank_label: str | None = None
     reported_by: list[str] = []
@@ -152,6 +153,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     runner: str
     mode: Mode
     folder: str = ""  # relative to the run's output folder
+    role: str | None = None  # if this folder is one role's, inside a disaggregated attempt's
+    roles: list[str] = []  # of a disaggregated attempt, each with a folder of that name
     started_at: str = ""
     state: Literal["starting", "serving", "stopped", "failed", "interrupted"] = "starting"
     error: str | None = None
@@ -172,6 +175,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     queued_s: float | None = None
     phases_s: dict[str, float] = {}  # when each start-up phase began
     startup_s: float | None = None
+    ttft_ms: float | None = None  # through the router, of a disaggregated launch that was idle
     peak_used_gib: float | None = None
     least_headroom_gib: float | None = None  # on the fullest GPU, in a real or a solo run
     # Of a solo rank at its peak: what it allocated itself, and the filler beside that.

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from harness.core.errors import InputError
+from harness.core.model import Model
 from harness.core.per_runner import Args, Env, PerRunner, check_args_and_env
 from harness.core.validation import check_count, check_fraction, check_runner_names
 
@@ -12,18 +13,30 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9+._-]{0,99}")
 
 @dataclass(frozen=True)
 class MTP:
-    """Speculative decoding with the model's own multi-token-prediction layer."""
+    """Speculative decoding with the model's own multi-token-prediction layer, or with `draft`."""
 
     steps: int = 3
     _: KW_ONLY
     topk: int = 1
     draft_tokens: int | None = None  # steps + 1 unless given
+    draft: str | Model | None = None
+    algorithm: str = "EAGLE"
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
         check_count("topk", self.topk)
         if self.draft_tokens is not None:
             check_count("draft_tokens", self.draft_tokens)
+        if not isinstance(self.algorithm, str) or not self.algorithm.isidentifier():
+            raise InputError(f"algorithm takes a name such as EAGLE3, not {self.algorithm!r}")
+        if (draft := self.draft_model) and (draft.args or draft.env):
+            raise InputError("a draft takes no args or env; give them to the variant")
+
+    @property
+    def draft_model(self) -> Model | None:
+        if self.draft is None or isinstance(self.draft, Model):
+            return self.draft
+        return Model(self.draft)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +44,13 @@ class Variant:
     """One way to spread a model over GPUs.
 
     `dp` (DP attention) and `ep` (expert parallelism) divide the `tp` ranks.
-    `replicas` are whole copies, each on `tp` GPUs of its own.
+    Each of the `pp` pipeline stages has `tp` ranks. `replicas` are whole copies of all that.
     """
 
     tp: int = 1
     dp: int = 1
     ep: int = 1
+    pp: int = 1
     replicas: int = 1
     mtp: MTP | None = None
     name: str = ""
@@ -46,7 +60,7 @@ class Variant:
     runners: Sequence[str] | None = None  # all of the file's unless given
 
     def __post_init__(self) -> None:
-        for size in ("tp", "dp", "ep", "replicas"):
+        for size in ("tp", "dp", "ep", "pp", "replicas"):
             check_count(size, getattr(self, size))
         for size in ("dp", "ep"):
             if self.tp % getattr(self, size):
@@ -60,18 +74,27 @@ class Variant:
         check_args_and_env(self.args, self.env)
         check_fraction("mem_fraction", self.mem_fraction)
         object.__setattr__(self, "name", self.name or self.layout)
-        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
-            raise InputError(f"variant name {self.name!r}: use up to 100 letters, digits and +._-")
+        check_name(self.name)
 
     @property
     def ranks(self) -> int:
-        return self.tp * self.replicas
+        return self.tp * self.pp * self.replicas
+
+    @property
+    def dp_ranks(self) -> int:
+        """How many batches it runs side by side."""
+        return self.dp * self.replicas
 
     @property
     def layout(self) -> str:
         """The parallel layout, such as TP8+DP8+MTP."""
-        sizes = {"DP": self.dp, "EP": self.ep, "R": self.replicas}
+        sizes = {"DP": self.dp, "EP": self.ep, "PP": self.pp, "R": self.replicas}
         parts = [f"TP{self.tp}", *(f"{label}{n}" for label, n in sizes.items() if n > 1)]
         if self.mtp:
             parts.append("MTP")
         return "+".join(parts)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(f"variant name {name!r}: use up to 100 letters, digits and +._-")

@@ -13,6 +13,8 @@ def describe_diagnosis(
 ) -> str:
     label = diagnosis.rank_label
     headline = f"{diagnosis.category}{circumstances}"
+    if diagnosis.role:
+        headline += f", {diagnosis.role}"
     if label:
         headline += f", rank {label.removeprefix('rank ')}"
     lines = [f"{headline}: {diagnosis.summary}", *findings]

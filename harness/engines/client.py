@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,10 +10,12 @@ from urllib.parse import urlsplit
 
 import requests
 
+from harness.core.disaggregated import ROLE_KINDS, ROUTER
 from harness.core.errors import ServerError
 from harness.core.records import Sample
 from harness.core.secrets import hide
 from harness.engines.command import HOST
+from harness.engines.disaggregation import without_a_peer
 
 T = TypeVar("T")
 
@@ -20,6 +23,7 @@ REQUEST_TIMEOUT_S = 600.0
 # Under coarse rounding, a healthy server may choose what another ranks sixth.
 TOP_TOKENS = 20
 MAX_COMPLAINT = 1000
+MAX_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,10 @@ class Generation:
 
 
 class Client:
-    def __init__(self, url: str, api_key: str | None = None) -> None:
+    def __init__(self, url: str, api_key: str | None = None, role: str | None = None) -> None:
+        """`role` is that of a router, or of a prefill or decode server that is asked alone."""
         self.url = url.rstrip("/")
-        self.api_key = api_key
+        self.api_key, self.role = api_key, role
         self._headers = {}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
@@ -59,7 +64,14 @@ class Client:
         return str(self._choice("/v1/completions", body | options, "text"))
 
     def sample(self, prompts: Sequence[str], tokens: int) -> list[Sample]:
-        return self._with_logprobs({"text": list(prompts)}, tokens, _sample)
+        def sample_alone(prompt: str) -> Sample:
+            return self._with_logprobs({"text": prompt}, tokens, _sample)[0]
+
+        if self.role != ROUTER:
+            return self._with_logprobs({"text": list(prompts)}, tokens, _sample)
+        # The router adds the prompt's log-probabilities only to a reply that is not a batch.
+        with ThreadPoolExecutor(min(len(prompts), MAX_AT_ONCE)) as pool:
+            return list(pool.map(sample_alone, prompts))
 
     def score_by_prefill(self, samples: Sequence[Sample]) -> list[list[dict[int, float | None]]]:
         """The likeliest tokens at each step of each reply, with the reply sent as a prompt."""
@@ -68,7 +80,8 @@ class Client:
             return list(map(_top, generation.meta["input_top_logprobs"][1:]))
 
         texts = [[*sample.prompt_ids, *sample.token_ids] for sample in samples]
-        steps = zip(self._with_logprobs({"input_ids": texts}, 1, read), samples, strict=True)
+        prefill = self.servers()[0]  # a router would drop these scores
+        steps = zip(prefill._with_logprobs({"input_ids": texts}, 1, read), samples, strict=True)
         return [tops[-len(sample.token_ids) :] for tops, sample in steps]
 
     def stream(self, body: Mapping[str, object]) -> Iterator[tuple[int, int]]:
@@ -81,10 +94,27 @@ class Client:
                         yield event.get("index", 0), length
 
     def info(self, timeout: float = REQUEST_TIMEOUT_S) -> dict[str, Any]:
-        info = self.request("/server_info", timeout=timeout)
+        """A router's is that of its first decode server, with a list for each role added."""
+        if self.role == ROUTER:
+            info = self.request("/get_server_info", timeout=timeout)
+            if isinstance(info, dict) and all(map(info.get, ROLE_KINDS)):
+                info = info["decode"][0] | {kind: info[kind] for kind in ROLE_KINDS}
+        else:
+            info = self.request("/server_info", timeout=timeout)
         if not isinstance(info, dict) or "tp_size" not in info:
             raise self._failure("GET /server_info did not answer as SGLang does")
         return info
+
+    def servers(self) -> list["Client"]:
+        """Those behind a router, the prefill servers first. Any other server stands for itself."""
+        if self.role != ROUTER:
+            return [self]
+        info = self.info()
+        return [
+            Client(f"http://{each['host']}:{each['port']}", self.api_key, kind)
+            for kind in ROLE_KINDS
+            for each in info[kind]
+        ]
 
     def prove_alive(self, replicas: int) -> None:
         """Returns once the server has done some work."""
@@ -92,17 +122,25 @@ class Client:
             self.request("/health_generate")
             return
         for replica in range(replicas):  # one healthy replica would answer for all
-            self.generate_first_token(REQUEST_TIMEOUT_S, routed_dp_rank=replica)
+            self.generate_first_token(routed_dp_rank=replica)
+
+    def prove_ready(self, timeout: float) -> None:
+        self.generate_first_token(timeout)
 
     def await_any_reply(self, path: str) -> None:
         """Even a refusal shows that the server works."""
         with self._exchange(path, None, REQUEST_TIMEOUT_S, may_refuse=True):
             pass
 
-    def generate_first_token(self, timeout: float, **routing: int) -> None:
+    def generate_first_token(
+        self,
+        timeout: float = REQUEST_TIMEOUT_S,
+        prompt: Sequence[int] = (10, 11, 12),
+        **routing: int,
+    ) -> None:
         # By id, so that it works with any tokenizer or none.
         parameters = {"temperature": 0, "max_new_tokens": 1, "ignore_eos": True}
-        body = {"input_ids": [10, 11, 12], "sampling_params": parameters, **routing}
+        body = {"input_ids": list(prompt), "sampling_params": parameters, **routing}
         if not self._generation(self.request("/generate", body, timeout)).token_ids:
             raise self._failure("POST /generate returned no token")
 
@@ -114,7 +152,10 @@ class Client:
         wanted = {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": TOP_TOKENS}
         body = {**prompts, "sampling_params": parameters, **wanted}
         try:
-            return [read(self._generation(reply)) for reply in self.request("/generate", body)]
+            replies = self.request("/generate", body)
+            if isinstance(prompts.get("text"), str):
+                replies = [replies]
+            return [read(self._generation(reply)) for reply in replies]
         except (KeyError, TypeError, ValueError):
             raise self._failure("POST /generate returned no log-probabilities") from None
 
@@ -123,6 +164,8 @@ class Client:
         self, path: str, body: object, timeout: float, may_refuse: bool = False
     ) -> Iterator[requests.Response]:
         method = "GET" if body is None else "POST"
+        if self.role in ROLE_KINDS and path == "/generate" and isinstance(body, dict):
+            body = without_a_peer() | body
         try:
             with requests.Session() as session:
                 session.trust_env = urlsplit(self.url).hostname not in (HOST, "localhost")

@@ -39,11 +39,10 @@ _ADVICE_ON_OWNED_FLAGS = {
         "--attn-dp-size --attention-data-parallel-size"
     ),
     "use Variant(ep=)": "--ep --ep-size --expert-parallel-size",
+    "use Variant(pp=)": "--pp --pp-size --pipeline-parallel-size",
     "use Model(...)": "--model --model-path --revision",
     "the harness leases the address": "--host --port --nccl-port --dist-init-addr --nccl-init-addr",
-    "the harness leases the GPUs": (
-        "--base-gpu-id --gpu-id-step --nnodes --node-rank --pp-size --pipeline-parallel-size"
-    ),
+    "the harness leases the GPUs": "--base-gpu-id --gpu-id-step --nnodes --node-rank",
 }
 OWNED_FLAGS = " ".join(_ADVICE_ON_OWNED_FLAGS.values()).split()
 
@@ -57,16 +56,30 @@ def check_user_settings(flags: Flags, env: Mapping[str, str]) -> None:
 
 
 def layout_flags(variant: Variant) -> Flags:
-    sizes = {"--attn-dp-size": variant.dp, "--ep-size": variant.ep, "--dp-size": variant.replicas}
+    sizes = {
+        "--attn-dp-size": variant.dp,
+        "--ep-size": variant.ep,
+        "--pp-size": variant.pp,
+        "--dp-size": variant.replicas,
+    }
     args = [f"--tp-size={variant.tp}", *(f"{flag}={n}" for flag, n in sizes.items() if n > 1)]
     if mtp := variant.mtp:
         args += [
-            "--speculative-algorithm=EAGLE",
+            f"--speculative-algorithm={mtp.algorithm}",
             f"--speculative-num-steps={mtp.steps}",
             f"--speculative-eagle-topk={mtp.topk}",
             f"--speculative-num-draft-tokens={mtp.draft_tokens or mtp.steps + 1}",
         ]
     return parse_flags(args)
+
+
+def draft_flags(variant: Variant) -> Flags:
+    if not (variant.mtp and (draft := variant.mtp.draft_model)):
+        return {}
+    flags: Flags = {DRAFT_MODEL_FLAGS[0]: (draft.id,)}
+    if draft.revision:
+        flags[DRAFT_REVISION_FLAG] = (draft.revision,)
+    return flags
 
 
 def fraction_flags(fraction: float | None) -> Flags:
@@ -99,9 +112,9 @@ def launch_argv(python: Path, flags: Flags, wrapper: Path | None = None) -> list
     return [*program, "-m", "sglang.launch_server", *render_flags(flags)]
 
 
-def no_proxy_with(host: str) -> str:
-    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    return ",".join(dict.fromkeys(filter(None, [*hosts.split(","), host])))
+def no_proxy_with(*hosts: str) -> str:
+    given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    return ",".join(dict.fromkeys(filter(None, [*given.split(","), *hosts])))
 
 
 def address_env(host: str, interface: str | None) -> dict[str, str]:
@@ -126,7 +139,11 @@ def cpu_flags(variant: Variant) -> Flags:
     return parse_flags(args)
 
 
-def cpu_env(variant: Variant) -> dict[str, str]:
-    cores = sorted(os.sched_getaffinity(0))
-    binding = "|".join(str(cores[rank % len(cores)]) for rank in range(variant.ranks))
+def cpu_env(variant: Variant, ranks_before: int = 0) -> dict[str, str]:
+    """`ranks_before` are those of other servers, which have taken the first cores."""
+    cores, ranks = (
+        sorted(os.sched_getaffinity(0)),
+        range(ranks_before, ranks_before + variant.ranks),
+    )
+    binding = "|".join(str(cores[rank % len(cores)]) for rank in ranks)
     return CPU_ENGINE_ENV | {CORE_BINDING_VARIABLE: binding, "CUDA_VISIBLE_DEVICES": ""}

@@ -15,6 +15,7 @@ from pathlib import Path
 
 PACKAGES = re.compile(
     r"sgl.*|torch|triton|transformers|flashinfer.*|deep-.*|nvidia-(nccl|nvshmem|cuda-runtime).*"
+    r"|mooncake-.*|nixl.*"
 )
 
 

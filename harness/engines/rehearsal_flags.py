@@ -2,7 +2,7 @@
 
 from harness.core.flags import Flags, parse_flags
 from harness.core.variant import Variant
-from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG
+from harness.engines.command import DRAFT_MODEL_FLAGS, DRAFT_REVISION_FLAG, FRACTION_FLAG
 from harness.engines.log_lines import ARGUMENT_DUMP
 
 # They describe the true checkpoint.
@@ -12,6 +12,7 @@ CHECKPOINT_FLAGS = (
     "--tokenizer-path",
     "--context-length",
     *DRAFT_MODEL_FLAGS,
+    DRAFT_REVISION_FLAG,
 )
 # They need a GPU for each rank.
 PEER_MEMORY_FLAGS = (

@@ -3,9 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+from harness.core.disaggregated import AnyVariant, Disaggregated
 from harness.core.records import Mode
 from harness.core.variant import MTP, Variant
 from harness.engines.solo_flags import WEIGHT_VERSION
+
+
+def is_router(info: Mapping[str, Any]) -> bool:
+    return "prefill" in info
+
+
+def whole_layout_of(info: Mapping[str, Any]) -> AnyVariant:
+    if not is_router(info):
+        return layout_of(info)
+    prefill, decode = ([layout_of(each) for each in info[kind]] for kind in ("prefill", "decode"))
+    return Disaggregated(prefill=prefill, decode=decode)
 
 
 def layout_of(info: Mapping[str, Any]) -> Variant:
@@ -16,8 +28,8 @@ def layout_of(info: Mapping[str, Any]) -> Variant:
     mtp = None
     if info.get("speculative_algorithm"):
         mtp = MTP(info.get("speculative_num_steps") or 1)
-    ep = info.get("ep_size") or 1
-    return Variant(tp=info["tp_size"], dp=dp, ep=ep, replicas=replicas, mtp=mtp)
+    ep, pp = info.get("ep_size") or 1, info.get("pp_size") or 1
+    return Variant(tp=info["tp_size"], dp=dp, ep=ep, pp=pp, replicas=replicas, mtp=mtp)
 
 
 def mode_of(info: Mapping[str, Any]) -> Mode:

@@ -32,13 +32,13 @@ _REFUSED = {
     ),
     "it needs DeepEP itself": "--enable-*-batch-overlap --enable-*waterfill",
     "it moves weights between ranks": "--enable-eplb --elastic-ep-* --*dwdp-size",
-    "its ranks differ from each other": "--pp-size --disaggregation-mode",
+    "its ranks differ from each other": "--pp-size",
     "with context parallelism its ranks differ from each other": (
         "--enable-*prefill-context-parallel --enable-prefill-cp --attn-cp-size --dcp-size "
         "--*-context-parallel-size"
     ),
 }
-_OFF = (("1",), ("null",))
+_OFF = (("1",),)
 _REFUSED_VARIABLES = {
     "SGLANG_ENABLE_POST_CAPTURE_KV_SIZING": "the phases could not be told apart",
     "SGLANG_OPT_USE_DEEPGEMM_MEGA_MOE": "the size of its buffers is unknown",

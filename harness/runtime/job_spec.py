@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from harness.diagnose.ranks import RankLayout
 from harness.runtime.doctor.rule import Trait
 from harness.runtime.nodes.machines import LeaseRequest, Machines, NodeLease, ProcessSpec
+from harness.runtime.watchdog.group import WatchdogGroup
 from harness.runtime.watchdog.monitor import COMMAND_PATIENCE_S
 
 
@@ -29,9 +30,12 @@ class JobSpec:
     processes: Callable[[Sequence[NodeLease]], Sequence[ProcessSpec]]
     stall_s: float
     lease: LeaseRequest | None = None
-    # In place of a lease: the machine of a running job, which starts this one.
+    # In place of a lease: a share of machines that are held already.
     within: Machines | None = None
     host_check: HostCheck | None = None
     # A server fails with its first crash. Any other job gets `patience_s` to move on.
     server_layout: RankLayout | None = None
     patience_s: float = COMMAND_PATIENCE_S
+    # For a job that needs others: the watchdogs of them all, and its own name among them.
+    group: WatchdogGroup | None = None
+    role: str | None = None

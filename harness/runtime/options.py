@@ -59,6 +59,14 @@ class RunOptions:
         return self.runner.nodes > 1 and not self.has_dummy_weights
 
     @property
+    def starting_stall_s(self) -> float:
+        return self.stall_s or self.runner.startup_stall_timeout_s
+
+    @property
+    def serving_stall_s(self) -> float:
+        return self.stall_s or self.runner.stall_timeout_s
+
+    @property
     def named_python(self) -> str | None:
         return self.engine_python or self.runner.engine_python
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.core.progress import ProgressFn
 from harness.runtime.host_check import HostChecker
 from harness.runtime.job_spec import JobSpec
-from harness.runtime.nodes.local_machine import LocalMachine, occupy, without_lease
+from harness.runtime.nodes.local_machine import occupy, without_lease
 from harness.runtime.nodes.machines import Machines, MemoryUse, Needs, NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import Allocation, allocate
 from harness.runtime.options import RunOptions
@@ -39,6 +39,13 @@ class JobObserver:
 
 
 @dataclass(frozen=True)
+class HeldMachines:
+    machines: Machines
+    processes: Sequence[ProcessSpec]  # that are to start on them
+    host_warnings: list[str]
+
+
+@dataclass(frozen=True)
 class RunningJob:
     job: Job
     watchdog: Watchdog
@@ -64,6 +71,29 @@ def run_job(
 ) -> Iterator[RunningJob]:
     """Leaving the context ends every process. Logs and snapshots go into `folder`."""
     observer = observer or JobObserver()
+    with ExitStack() as stack:
+        held = stack.enter_context(hold_machines(spec, options, folder, say, observer))
+        stack.callback(lambda: observer.on_stopped(held.machines.memory_use))
+        job = stack.enter_context(held.machines.run(held.processes))
+        watchdog = Watchdog(
+            job,
+            folder,
+            options.signatures,
+            spec.stall_s,
+            spec.server_layout,
+            spec.patience_s,
+            spec.group,
+            spec.role,
+        )
+        stack.enter_context(watchdog)
+        yield RunningJob(job, watchdog, held.machines, held.host_warnings)
+
+
+@contextmanager
+def hold_machines(
+    spec: JobSpec, options: RunOptions, folder: Path, say: ProgressFn, observer: JobObserver
+) -> Iterator[HeldMachines]:
+    """Lease and check the machines, and start nothing. Several jobs can then share them."""
     checker = HostChecker(spec.host_check, options, folder)
     machines: Machines | None = None
     with ExitStack() as stack:
@@ -75,15 +105,8 @@ def run_job(
         processes = spec.processes(machines.leases)
         host_warnings = checker.admit(machines, processes, say)
         observer.on_host_checked(host_warnings)
-
         observer.on_starting(processes, machines.leases)
-        stack.callback(lambda: observer.on_stopped(machines.memory_use))
-        job = stack.enter_context(machines.run(processes))
-        watchdog = Watchdog(
-            job, folder, options.signatures, spec.stall_s, spec.server_layout, spec.patience_s
-        )
-        stack.enter_context(watchdog)
-        yield RunningJob(job, watchdog, machines, host_warnings)
+        yield HeldMachines(machines, processes, host_warnings)
 
 
 @contextmanager
@@ -96,9 +119,8 @@ def _take_machines(
     observer: JobObserver,
 ) -> Iterator[Machines]:
     runner, leases = options.runner, options.leases
-    if outer := spec.within:
-        assert isinstance(outer, LocalMachine), "a job starts another only on this machine"
-        yield LocalMachine(runner, outer.lease, outer.locks, folder, say)
+    if spec.within:
+        yield spec.within
         return
     if not spec.lease:
         yield without_lease(runner, options.gpus, folder, say)

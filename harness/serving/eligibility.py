@@ -1,18 +1,26 @@
 """Whether a launch is for this machine, and whether it could start at all."""
 
+import os
 from collections.abc import Mapping, Sequence
 
+from harness.core.disaggregated import Disaggregated
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.lock import lock_file, read_lock
 from harness.core.registration import Launch
 from harness.core.runner import CPU, Runner
 from harness.engines.command import check_user_settings
+from harness.engines.disaggregation import BOOTSTRAP_PORT_FLAG, MODE_FLAG, TRANSFER_FLAG
+from harness.engines.memory.flag_reader import canonical
+from harness.runtime.host.ports import port_blocks
 from harness.runtime.nodes.slurm import check_installed
 from harness.runtime.options import RunOptions
 from harness.serving.model_files import check_fits_model
 from harness.serving.modes import serving_mode
 from harness.serving.modes.solo import why_not_solo
+from harness.serving.placement import place_on_cluster
 from harness.serving.resolved_launch import ResolvedLaunch, resolve
+
+_PP_DRAFTS_VARIABLE = "SGLANG_ENABLE_PP_SPEC"
 
 
 def reason_to_skip(
@@ -22,6 +30,9 @@ def reason_to_skip(
     if serving_mode(options).runs_tests_of_other_runners:
         if set(launch.runners) == {CPU}:
             return "a CPU test needs no rehearsal"
+        mtps = (server.variant.mtp for server in launch.servers)
+        if any(mtp and mtp.draft for mtp in mtps):
+            return "a separate draft model cannot be cut down; try --solo"
         return None
     if options.solo:
         return _reason_to_skip_solo(launch, options)
@@ -53,9 +64,31 @@ def _reason_to_skip_solo(launch: Launch, options: RunOptions) -> str | None:
 
 def check_possible(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> None:
     """Refuse what can be seen to fail without a GPU or a download."""
-    variant, options = resolved.launch.variant, resolved.options
+    variant = resolved.launch.variant
+    if isinstance(variant, Disaggregated):
+        _check_roles_fit(variant, resolved, runners[resolved.target])
+    for server in resolved.servers:
+        _check_server(server, runners)
+
+
+def _check_roles_fit(variant: Disaggregated, resolved: ResolvedLaunch, runner: Runner) -> None:
+    place_on_cluster(variant.roles, runner)
+    port_blocks(at_least=1 + len(variant.roles))
+    for server in resolved.launch.servers:
+        given = canonical(server.flags(resolved.target))
+        for flag in given.keys() & {MODE_FLAG, TRANSFER_FLAG, BOOTSTRAP_PORT_FLAG}:
+            raise InputError(f"{flag} cannot be given as a flag: Disaggregated sets it")
+
+
+def _check_server(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> None:
+    variant, options = resolved.launch.server_variant, resolved.options
     if runners[resolved.target].nodes_for(variant.ranks) > 1 and variant.replicas > 1:
         raise InputError("SGLang cannot spread replicas over nodes")
+    may_draft_in_stages = (
+        resolved.role == "prefill" or _PP_DRAFTS_VARIABLE in os.environ | resolved.env
+    )
+    if variant.pp > 1 and variant.mtp and not may_draft_in_stages:
+        raise InputError("SGLang combines pp with MTP only in a prefill server")
     check_user_settings(resolved.flags, resolved.env)
     resolved.given_fraction  # noqa: B018 (raises for a malformed value)
     if options.mode in ("real", "solo"):

@@ -22,6 +22,7 @@ from harness.core.outputs import write_json
 from harness.core.records import Attempt, Diagnosis, Fraction, timestamp
 from harness.core.registration import Launch
 from harness.diagnose.diagnosis import diagnose_failure
+from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
@@ -40,11 +41,16 @@ NOT_RECORDED = "<not recorded>"
 
 
 class Evidence:
-    def __init__(self, launch: Launch, options: RunOptions) -> None:
+    def __init__(
+        self, launch: Launch, options: RunOptions, files: AttemptFolder | None = None
+    ) -> None:
+        """Without `files`, it makes the folder of the launch's next attempt."""
+        self.roles: dict[str, Evidence] = {}
+        self._options = options
         self.host_rules = options.host_rules
         self._signatures, self._margin_gib = options.signatures, options.runner.margin_gib
         parent = folder_of_test(options.out, launch.file) / launch.variant.name
-        self._files = AttemptFolder.create(parent)
+        self._files = files or AttemptFolder.create(parent)
         self.folder = self._files.path
         self.attempt = Attempt(
             launch=launch.id,
@@ -60,6 +66,12 @@ class Evidence:
         self._free_gib = options.free_gib
         self.save()
 
+    def add_role(self, name: str, launch: Launch) -> "Evidence":
+        role = self.roles[name] = Evidence(launch, self._options, self._files.create_part(name))
+        role.attempt.role = name
+        self.attempt.roles.append(name)
+        return role
+
     def tune_command(self, start: Fraction | None = None) -> str:
         attempt, value = self.attempt, start.value if start else None
         return tune_command(attempt.launch, attempt.runner, attempt.mode == "solo", value)
@@ -69,14 +81,26 @@ class Evidence:
             return read_memory_lines(lines)
         return MemoryLog()
 
-    def record_launch(
-        self, plan: Plan, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]
+    def record_commands(
+        self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]
     ) -> None:
+        self.attempt.gpus = [gpu.uuid for lease in leases for gpu in lease.gpus]
+        self.attempt.commands = [process.argv for process in processes]
+        environment = _recorded_environment(processes[0])
+        self._files.write_text(COMMAND_FILE, f"#!/bin/bash\n{as_shell(processes)}\n")
+        self._files.write_json(ENVIRONMENT_FILE, {"format": 1, "variables": environment})
+        self.save()
+
+    def record_engine(self, plan: Plan, leases: Sequence[NodeLease]) -> None:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
         attempt.engine = plan.engine.source
+        self._files.write_json(VERSIONS_FILE, versions_of(plan.engine, leases))
+
+    def record_plan(self, plan: Plan, leases: Sequence[NodeLease]) -> None:
+        self.record_engine(plan, leases)
+        attempt = self.attempt
         attempt.fraction = plan.fraction
-        attempt.gpus = [gpu.uuid for lease in leases for gpu in lease.gpus]
         attempt.substitutions = list(plan.substitutions)
         attempt.solo = plan.solo
         if plan.solo and plan.gpu_count:
@@ -84,11 +108,6 @@ class Evidence:
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.memory = if_storable(predicted_memory(plan, self._free_gib))
         self.locked = plan.locked
-        attempt.commands = [process.argv for process in processes]
-        environment = _recorded_environment(processes[0])
-        self._files.write_text(COMMAND_FILE, f"#!/bin/bash\n{as_shell(processes)}\n")
-        self._files.write_json(ENVIRONMENT_FILE, {"format": 1, "variables": environment})
-        self._files.write_json(VERSIONS_FILE, versions_of(plan, leases))
         self.save()
 
     def record_memory(self, uses: Sequence[MemoryUse]) -> None:
@@ -151,19 +170,29 @@ class Evidence:
             self.record_failure(str(error))
             raise
         finally:
-            if self.attempt.state == "serving":
-                self.attempt.state = "stopped"
-            elif self.attempt.state != "failed":
-                self.attempt.state = "interrupted"
-            self.attempt.memory = self.measure_memory(self.attempt.diagnosis)
-            self.save()
+            self._finish()
+
+    def _finish(self, is_cut_short: bool = False) -> None:
+        """A role `is_cut_short` if another has failed, and then its memory proves nothing."""
+        attempt = self.attempt
+        if attempt.state == "serving" and not is_cut_short:
+            attempt.state = "stopped"
+        elif attempt.state != "failed":
+            attempt.state = "interrupted"
+        attempt.memory = self.measure_memory(attempt.diagnosis)
+        for role in self.roles.values():
+            role._finish(is_cut_short=attempt.state != "stopped")
+        headrooms = [role.attempt.least_headroom_gib for role in self.roles.values()]
+        if known := [gib for gib in headrooms if gib is not None]:
+            attempt.least_headroom_gib = min(known)
+        self.save()
 
 
-def versions_of(plan: Plan, leases: Sequence[NodeLease]) -> dict[str, object]:
+def versions_of(engine: Engine, leases: Sequence[NodeLease]) -> dict[str, object]:
     return {
         "format": 1,
         "moe-harness": version("moe-harness"),
-        "engine": plan.engine.versions,
+        "engine": engine.versions,
         "system": platform.platform(),
         "driver": leases[0].driver,
         "gpus": [gpu for lease in leases for gpu in lease.gpus],

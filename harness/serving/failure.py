@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from harness.core.disaggregated import ROUTER
 from harness.core.errors import HarnessError, NodeLostError, ServerError
-from harness.core.records import LOG_ALONE, Diagnosis, Fraction
+from harness.core.records import LOG_ALONE, Attempt, Diagnosis, Fraction
 from harness.diagnose.proposal import set_proposal
 from harness.diagnose.verdict import MEMORY_CATEGORIES
+from harness.engines.log_lines import FIRST_PHASE
 from harness.runtime.doctor.explain import notes_from_evidence
 from harness.runtime.watchdog.describe import describe_verdict
 from harness.runtime.watchdog.failure_analysis import Verdict
@@ -16,9 +18,15 @@ from harness.serving.proposal import propose
 BLIND_STEP = 0.03
 
 
-def fail_attempt(evidence: Evidence, verdict: Verdict, when: str) -> HarnessError:
-    """Record the watchdog's verdict, and return it as the error that tests fail with."""
-    attempt = evidence.attempt
+def fail_attempt(whole: Evidence, verdict: Verdict) -> HarnessError:
+    """Record the watchdog's verdict, and return it as the error that tests fail with.
+
+    A verdict that names a role is recorded for that role too.
+    """
+    evidence = whole.roles.get(verdict.diagnosis.role or "", whole)
+    attempt, when = evidence.attempt, "while serving"
+    if whole.attempt.startup_s is None:
+        when = f"during start-up ({_phase(attempt, whole.attempt)})"
     verdict.diagnosis.notes += notes_from_evidence(verdict.diagnosis, evidence.host_rules)
     is_about_fraction = verdict.diagnosis.category in ("gpu-oom", "kv-pool-too-small")
     can_be_tuned = is_about_fraction and attempt.mode in ("real", "solo")
@@ -29,10 +37,19 @@ def fail_attempt(evidence: Evidence, verdict: Verdict, when: str) -> HarnessErro
         message += f"\n--mem-fraction-static came from the {attempt.fraction.source}"
     if can_be_tuned:
         message += f"\nto measure a value: {evidence.tune_command(verdict.diagnosis.proposal)}"
-    evidence.record_failure(message, verdict)
+    if verdict.diagnosis.role == ROUTER and verdict.is_hang and not verdict.suspects:
+        message += "\neach server still answers by itself, so the transfer may be what is stuck"
+    for each in (evidence, whole):
+        each.record_failure(message, verdict)
     if verdict.has_lost_a_node:
-        return NodeLostError(attempt.error)
-    return ServerError(attempt.error)
+        return NodeLostError(whole.attempt.error)
+    return ServerError(whole.attempt.error)
+
+
+def _phase(attempt: Attempt, whole: Attempt) -> str:
+    if attempt.startup_s is None:
+        return next(reversed(attempt.phases_s), FIRST_PHASE)
+    return next(reversed(whole.phases_s), "waiting for the other roles")
 
 
 def _propose_fraction(evidence: Evidence, diagnosis: Diagnosis) -> None:

@@ -2,22 +2,19 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 from packaging.version import Version
 
 from harness.core.basis import Basis
 from harness.core.errors import InputError
-from harness.core.flags import Flags
 from harness.core.lock import LockEntry, lock_file, read_lock
 from harness.core.records import Fraction
 from harness.core.runner import Runner
 from harness.core.secrets import hide
-from harness.engines.command import layout_flags
 from harness.engines.installation import NEWEST
 from harness.engines.memory.deployment import deploy
-from harness.engines.memory.draft import draft_model
 from harness.engines.memory.flag_reader import canonical, is_neutral
 from harness.engines.memory.forecast import Forecast, make_forecast
 from harness.runtime.options import RunOptions
@@ -43,7 +40,7 @@ class Choice:
 def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice:
     """With no `version`, the plan is for the newest release and a lock may be of any."""
     options, given = resolved.options, resolved.given_fraction
-    if options.rehearse or options.runner.is_cpu or not options.derives_fraction:
+    if options.rehearse or options.runner.is_cpu:
         return Choice(given)
     try:
         forecast, why_not = forecast_of(resolved, version or NEWEST), ""
@@ -53,7 +50,9 @@ def choose_fraction(resolved: ResolvedLaunch, version: Version | None) -> Choice
     departure = None
     if forecast and not resolved.launch.is_discovered:
         departure = forecast.departure
-    fraction = _by_precedence(given, locked, departure)
+    fraction = given
+    if options.derives_fraction:
+        fraction = _by_precedence(given, locked, departure)
     if forecast:
         forecast = forecast.at(fraction.value)
     return Choice(fraction, forecast, why_not, changes, locked)
@@ -92,7 +91,7 @@ def locked_fraction(entry: LockEntry) -> Fraction:
 def basis_of(resolved: ResolvedLaunch, version: Version | None) -> Basis:
     model, machine = resolved.launch.model, machine_of(resolved.options)
     architecture = resolved.weights.known_architecture()
-    flags = canonical(_flags(resolved))
+    flags = canonical(resolved.flags_with_layout)
     variables = resolved.env
     words = [" ".join([name, *values]) for name, values in flags.items() if not is_neutral(name)]
     words += [
@@ -127,16 +126,10 @@ def forecast_of(resolved: ResolvedLaunch, version: Version) -> Forecast:
         raise InputError(f"the config of {resolved.launch.model.id} is neither shipped nor on disk")
     options = resolved.options
     machine = machine_of(options)
-    flags, env = _flags(resolved), os.environ | resolved.env
-    draft = None
-    if model := draft_model(flags):
-        draft = replace(resolved.weights, model=model).known_architecture()
+    flags, env = resolved.flags_with_layout, os.environ | resolved.env
+    draft = resolved.draft.known_architecture() if resolved.draft else None
     deployment = deploy(architecture, flags, env, machine, version, options.free_gib, draft)
     return make_forecast(deployment, machine.margin_gib)
-
-
-def _flags(resolved: ResolvedLaunch) -> Flags:
-    return layout_flags(resolved.launch.variant) | resolved.flags
 
 
 def machine_of(options: RunOptions) -> Runner:

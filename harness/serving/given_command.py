@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from harness.core.flags import Flags
 from harness.core.progress import ProgressFn
-from harness.diagnose.ranks import RankLayout
 from harness.engines.client import Client
 from harness.engines.command import HOST, fraction_flags
 from harness.engines.installation import Engine
@@ -21,8 +20,8 @@ from harness.serving.evidence import Evidence
 from harness.serving.job_spec import traits_of
 from harness.serving.modes.real import with_fraction
 from harness.serving.plan import Plan
-from harness.serving.readiness import is_listened_on
-from harness.serving.recorder import EvidenceRecorder
+from harness.serving.readiness import PassiveClient, is_listened_on
+from harness.serving.recorder import ServerRecorder
 from harness.serving.resolved_launch import ResolvedLaunch
 from harness.serving.start_up import start_up
 
@@ -60,13 +59,6 @@ class GivenCommand:
         return is_http and is_whole and server.role != "encoder" and ":" not in self.host
 
 
-class _PassiveClient(Client):
-    """A test may count its server's requests, or serve a model that generates nothing."""
-
-    def generate_first_token(self, timeout: float, **routing: int) -> None:
-        self.request("/health", timeout=timeout)
-
-
 @dataclass(frozen=True)
 class GivenServer:
     running: RunningJob
@@ -81,14 +73,14 @@ class GivenServer:
         watchdog.kills_on_verdict = False  # the test may have meant it to fail
         # Every rank's loop must answer this, and unlike a token it is safe after any request.
         watchdog.start_serving(
-            options.stall_s or options.runner.stall_timeout_s,
+            options.serving_stall_s,
             lambda: self.client.await_any_reply("/server_info"),
         )
 
 
 def plan_given(server: ServerCommand, resolved: ResolvedLaunch, engine: Engine) -> Plan:
     """Its `flags` are the test's. `added_flags` has all that the harness changes."""
-    variant = resolved.launch.variant
+    variant = resolved.launch.server_variant
     plan = Plan(
         engine=engine,
         spelling=Spelling({}),
@@ -134,8 +126,8 @@ def start_given(
         )
         spec = JobSpec(
             processes=lambda leases: [process],
-            stall_s=options.stall_s or options.runner.startup_stall_timeout_s,
-            within=within,
+            stall_s=options.starting_stall_s,
+            within=within.share(within.leases, evidence.folder),
             host_check=HostCheck(
                 traits=[trait for trait in traits_of(plan, options) if trait != "registered"],
                 python=str(engine.python),
@@ -143,12 +135,13 @@ def start_given(
                 env=process.env,
                 skipped_rules=_RULES_FOR_IDLE_GPUS,
             ),
-            server_layout=RankLayout(plan.variant.tp, plan.variant.replicas),
+            server_layout=plan.rank_layout,
         )
-        client = _PassiveClient(f"http://{given.host}:{given.port}", plan.api_key)
+        # A test may count its server's requests, or serve a model that generates nothing.
+        client = PassiveClient(f"http://{given.host}:{given.port}", plan.api_key)
         deadline = time.monotonic() + PORT_WAIT_S
         while is_listened_on(given.host, given.port) and time.monotonic() < deadline:
             time.sleep(0.1)
-        recorder = EvidenceRecorder(plan, evidence, client.url)
+        recorder = ServerRecorder(evidence, plan, client.url)
         with run_job(spec, options, evidence.folder, say, recorder) as running:
             yield GivenServer(running, client, resolved, evidence)

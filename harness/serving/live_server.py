@@ -30,14 +30,13 @@ class LiveServer(Client):
 
     def __init__(
         self,
-        url: str,
+        client: Client,
         resolved: ResolvedLaunch,
         evidence: Evidence,
         model_path: str,
         watchdog: Watchdog | None = None,
-        api_key: str | None = None,
     ) -> None:
-        super().__init__(url, api_key or resolved.api_key)
+        super().__init__(client.url, client.api_key, client.role)
         launch, options = resolved.launch, resolved.options
         self.model = launch.model
         self.variant = launch.variant
@@ -82,7 +81,7 @@ class LiveServer(Client):
     def check_alive(self, patience_s: float = 0) -> None:
         """Raise the watchdog's verdict, if it sees trouble now or within `patience_s`."""
         if self._watchdog and (verdict := self._watchdog.await_verdict(patience_s)):
-            raise fail_attempt(self._evidence, verdict, "while serving")
+            raise fail_attempt(self._evidence, verdict)
 
     def check_survived(self) -> None:
         """Like `check_alive`, for the last time. It asks the ranks, since a death shows late."""
@@ -90,7 +89,7 @@ class LiveServer(Client):
             return
         self.check_alive()
         try:
-            Client(self.url, self.api_key).info()  # if it hangs, the watchdog ends it
+            Client(self.url, self.api_key, self.role).info()  # if it hangs, the watchdog ends it
         except ServerError:
             self.check_alive(LAST_NOTICE_S)
         else:

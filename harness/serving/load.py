@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from harness.engines.server_info import layout_of, mode_of
+from harness.engines.server_info import is_router, layout_of, mode_of
 from harness.serving.live_server import LiveServer
 
 LONG_PROMPT_TOKENS = 16000
@@ -19,7 +19,9 @@ PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", 
 
 def fault_in_a_batch(server: LiveServer, tokens: int = NEW_TOKENS) -> str | None:
     """Sends two requests for each DP rank or replica."""
-    count = 2 * server.variant.dp * server.variant.replicas
+    count = 2 * server.variant.dp_ranks
+    if server.role == "prefill":  # by itself it gives only the first token
+        tokens = 1
     prompts = [f"{n}. {PROMPTS[n % len(PROMPTS)]}" for n in range(count)]
     lengths = [len(g.token_ids) for g in server.generate_batch(prompts, tokens, ignore_eos=True)]
     if lengths == [tokens] * count:
@@ -30,10 +32,20 @@ def fault_in_a_batch(server: LiveServer, tokens: int = NEW_TOKENS) -> str | None
 def apply_load(server: LiveServer) -> None:
     randomness = random.Random(0)
     sampling = {"temperature": 0, "max_new_tokens": NEW_TOKENS, "ignore_eos": True}
-    for requests, tokens in worst_case(server.info()):
+    for requests, tokens in _batches_for(server.info()):
         prompts = [random_prompt(randomness, tokens) for _ in range(requests)]
         server.request("/generate", {"input_ids": prompts, "sampling_params": sampling})
     server.check_alive(0.5)
+
+
+def _batches_for(info: Mapping[str, Any]) -> list[tuple[int, int]]:
+    """Behind a router: each role's worst case, with prompts that all the servers take."""
+    if not is_router(info):
+        return worst_case(info)
+    servers = [*info["prefill"], *info["decode"]]
+    longest = min(map(longest_prompt, servers))
+    batches = (batch for server in servers for batch in worst_case(server))
+    return list(dict.fromkeys((requests, min(tokens, longest)) for requests, tokens in batches))
 
 
 def random_prompt(randomness: random.Random, tokens: int) -> list[int]:
@@ -47,8 +59,7 @@ def longest_prompt(info: Mapping[str, Any]) -> int:
 
 def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:
     """A full prefill chunk on every DP rank at once, then the widest batches that it takes."""
-    layout = layout_of(info)
-    ranks = layout.dp * layout.replicas
+    ranks = layout_of(info).dp_ranks
     long_tokens = max(LONG_PROMPT_TOKENS, info.get("chunked_prefill_size") or 0)
     longest = longest_prompt(info)
     batches = [(ranks, min(long_tokens, longest))]

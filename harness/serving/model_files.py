@@ -1,4 +1,4 @@
-"""Put a launch's own model on disk, and name it in the plan."""
+"""Put a launch's model and its draft on disk, and name them in the plan."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,21 @@ from harness.serving.resolved_launch import ResolvedLaunch
 
 
 def with_model(plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
+    plan = _with_target(plan, resolved, say, dry_run)
+    mtp = plan.variant.mtp
+    if not (mtp and mtp.draft and (draft := resolved.draft)):
+        return plan
+    if folder := draft.on_disk() if dry_run else draft.fetch(say):
+        return with_draft_in(folder, plan)
+    return plan
+
+
+def with_draft_in(folder: Path, plan: Plan) -> Plan:
+    named = dict.fromkeys(plan.flags.keys() & command.DRAFT_MODEL_FLAGS, (str(folder),))
+    return replace(plan, flags=plan.flags | named)
+
+
+def _with_target(plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
     launch, weights = resolved.launch, resolved.weights
     if launch.model.id == TINY_MOE:
         if not dry_run:
@@ -41,6 +56,9 @@ def check_config(resolved: ResolvedLaunch) -> None:
     if resolved.launch.model.id != TINY_MOE:
         resolved.weights.check_local_folder()
         check_fits_model(resolved, resolved.weights.confirmed_architecture())
+    if (mtp := resolved.launch.variant.mtp) and mtp.draft and (draft := resolved.draft):
+        draft.check_local_folder()
+        draft.confirmed_architecture()
 
 
 def check_fits_model(resolved: ResolvedLaunch, architecture: Architecture) -> None:
@@ -48,7 +66,7 @@ def check_fits_model(resolved: ResolvedLaunch, architecture: Architecture) -> No
         return
     launch = resolved.launch
     has_draft_model = bool(resolved.flags.keys() & command.DRAFT_MODEL_FLAGS)
-    if objection := architecture.objection_to(launch.variant, has_draft_model):
+    if objection := architecture.objection_to(launch.server_variant, has_draft_model):
         raise InputError(f"{launch.model.id}: {objection}")
 
 

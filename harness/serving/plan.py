@@ -8,8 +8,10 @@ from harness.core.flags import Flags
 from harness.core.lock import LockEntry
 from harness.core.records import Fraction, SoloRecord
 from harness.core.variant import Variant
-from harness.engines import command, rehearsal_flags
+from harness.diagnose.ranks import RankLayout
+from harness.engines import command, disaggregation, rehearsal_flags
 from harness.engines.installation import Engine
+from harness.engines.memory.flag_reader import canonical
 from harness.engines.memory.forecast import Forecast
 from harness.engines.spelling import Spelling
 from harness.runtime.nodes.machines import NodeLease, ProcessSpec, cuda_env
@@ -43,6 +45,14 @@ class Plan:
         return not self.solo and 0 < self.gpu_count < self.variant.ranks
 
     @property
+    def rank_layout(self) -> RankLayout:
+        return RankLayout(self.variant.tp, self.variant.replicas, self.variant.pp)
+
+    @property
+    def port_blocks(self) -> int:
+        return 1
+
+    @property
     def remarks(self) -> list[str]:
         """The lines to show before the server starts."""
         mode = "solo" if self.solo else "rehearsal"
@@ -72,5 +82,8 @@ class Plan:
         flags |= command.address_flags(self.variant, lease.address, lease.ports, index)
         nodes = self.variant.tp if self.solo else len(leases)
         flags |= command.rendezvous_flags(self.variant, head.address, head.ports, index, nodes)
+        if disaggregation.role_in(canonical(flags)) == "prefill":
+            port = disaggregation.bootstrap_port(head.ports)
+            flags[disaggregation.BOOTSTRAP_PORT_FLAG] = (str(port),)
         argv = command.launch_argv(self.engine.python, flags, SCRIPT if self.solo else None)
         return ProcessSpec(argv, env, lease.node, cue, may_repeat_ranks=self.variant.replicas > 1)

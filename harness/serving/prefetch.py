@@ -1,5 +1,6 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ from harness.core.progress import ProgressFn
 from harness.core.registration import Launch
 from harness.core.runner import CPU, load_runners
 from harness.runtime.options import RunOptions
+from harness.runtime.provision.weights import Weights
 from harness.serving.planning import make_plan
 from harness.serving.resolved_launch import ResolvedLaunch, resolve
 
@@ -17,18 +19,25 @@ from harness.serving.resolved_launch import ResolvedLaunch, resolve
 def prefetch_all(
     launches: Sequence[Launch], options: RunOptions, say: ProgressFn
 ) -> Iterator[tuple[Model, Path | HarnessError]]:
-    """Each model once, with its folder or why it has none. One failure stops no other."""
-    distinct = {}
+    """Each model and draft once, with its folder or why it has none. One failure stops no other."""
+    fetches: dict[object, tuple[Model, Callable[[], Path]]] = {}
     # SGLang's own files name a model by its hub id, whatever folder the profile has for it.
     unmapped = replace(options, runner=msgspec.structs.replace(options.runner, models={}))
-    for launch in launches:
+    for launch in (server for whole in launches for server in whole.servers):
         resolved = resolve(launch, unmapped if launch.is_discovered else options)
-        distinct[launch.model.id, launch.model.revision, resolved.weights.is_dummy] = resolved
-    for resolved in distinct.values():
+        fetches[_key(resolved.weights)] = launch.model, partial(_prefetch, resolved, say)
+        # In SGLang's own files a draft comes as a launch of its own.
+        if (draft := resolved.draft) and not launch.is_discovered:
+            fetches.setdefault(_key(draft), (draft.model, partial(draft.fetch, say, refresh=True)))
+    for model, fetch in fetches.values():
         try:
-            yield resolved.launch.model, _prefetch(resolved, say)
+            yield model, fetch()
         except HarnessError as error:
-            yield resolved.launch.model, error
+            yield model, error
+
+
+def _key(weights: Weights) -> object:
+    return weights.model.id, weights.model.revision, weights.is_dummy
 
 
 def _prefetch(resolved: ResolvedLaunch, say: ProgressFn) -> Path:

@@ -1,6 +1,5 @@
 """Wait until the port belongs to this job's server, which has warmed up and generated a token."""
 
-import math
 import socket
 import threading
 import time
@@ -14,51 +13,72 @@ from harness.engines.log_lines import FIRST_PHASE, READY_LINE, later_phase, repo
 from harness.runtime.host.log_follower import LogFollower
 from harness.runtime.watchdog.job import Job
 
-POLL_INTERVAL_S = 0.1
 # A start that still advances may take this many times its limit.
 MAX_LIMITS = 4
 
 
-def wait_until_ready(
-    job: Job,
-    client: Client,
-    timeout_s: float,
-    on_phase: Callable[[str], None],
-    has_failed: Callable[[], object],
-    quiet_s: Callable[[], float] = lambda: math.inf,
-) -> str | None:
-    """Returns a problem that no log would show, or None once it is ready or `has_failed`."""
-    began, longest_s = time.monotonic(), MAX_LIMITS * timeout_s
-    follower, probe = LogFollower(job.logs[0]), _Probe(client, longest_s)
-    host, port = urlsplit(client.url).hostname or "", urlsplit(client.url).port or 80
-    taken = f"port {port} is taken by a process that is not this server"
-    phase, saw_ready_line = FIRST_PHASE, False
-    on_phase(phase)
-    try:
-        while not (probe.has_token and (saw_ready_line or probe.is_healthy)) and not has_failed():
-            time.sleep(POLL_INTERVAL_S)
-            for line in follower.new_lines():
-                saw_ready_line |= READY_LINE in line
-                if reports_lost_port(line, host, port):
-                    return taken
-                if later := later_phase(line, phase):
-                    on_phase(phase := later)
-            if not probe.ident and is_listened_on(host, port):
-                if job.listens_on(port):
-                    probe.start()
-                elif is_listened_on(host, port):  # again, since the server may just have died
-                    return taken
-            limit_s = timeout_s
-            if quiet_s() < timeout_s / 2:  # it is still advancing
-                limit_s = longest_s
-            if time.monotonic() - began > limit_s:
-                problem = f"the server was not ready in {limit_s:g} s ({phase})"
-                if probe.last_error:
-                    problem += f": {probe.last_error}"
-                return problem
-    finally:
-        probe.stop.set()
-    return None
+class PassiveClient(Client):
+    """For a server that must not be asked for a token, and is ready once it is healthy."""
+
+    def prove_ready(self, timeout: float) -> None:
+        self.request("/health", timeout=timeout)
+
+
+class Readiness:
+    """One server's start. It never blocks, so that several can be followed side by side."""
+
+    def __init__(
+        self, job: Job, client: Client, timeout_s: float, on_phase: Callable[[str], None]
+    ) -> None:
+        self._job, self._timeout_s, self._on_phase = job, timeout_s, on_phase
+        self._follower, self._probe = (
+            LogFollower(job.logs[0]),
+            _Probe(client, MAX_LIMITS * timeout_s),
+        )
+        self._host, self._port = (
+            urlsplit(client.url).hostname or "",
+            urlsplit(client.url).port or 80,
+        )
+        self._began, self._phase, self._saw_ready_line = time.monotonic(), FIRST_PHASE, False
+        on_phase(FIRST_PHASE)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._probe.has_token and (self._saw_ready_line or self._probe.is_healthy)
+
+    def look(self, quiet_s: float) -> str | None:
+        """Returns a problem that no log would show."""
+        if self._has_lost_its_port():
+            return f"port {self._port} is taken by a process that is not this server"
+        limit_s = self._timeout_s
+        if quiet_s < self._timeout_s / 2:  # it is still advancing
+            limit_s *= MAX_LIMITS
+        if time.monotonic() - self._began <= limit_s:
+            return None
+        problem = f"the server was not ready in {limit_s:g} s ({self._phase})"
+        if self._probe.last_error:
+            problem += f": {self._probe.last_error}"
+        return problem
+
+    def close(self) -> None:
+        self._probe.stop.set()
+
+    def _has_lost_its_port(self) -> bool:
+        """Reads the log on the way, and starts the probe once the port is the server's."""
+        host, port = self._host, self._port
+        for line in self._follower.new_lines():
+            self._saw_ready_line |= READY_LINE in line
+            if reports_lost_port(line, host, port):
+                return True
+            if later := later_phase(line, self._phase):
+                self._phase = later
+                self._on_phase(later)
+        if self._probe.ident or not is_listened_on(host, port):
+            return False
+        if not self._job.listens_on(port):
+            return is_listened_on(host, port)  # again, since the server may just have died
+        self._probe.start()
+        return False
 
 
 class _Probe(threading.Thread):
@@ -74,7 +94,7 @@ class _Probe(threading.Thread):
     def run(self) -> None:
         while not self.has_token and not self.stop.is_set():
             try:
-                self._client.generate_first_token(self._timeout_s)
+                self._client.prove_ready(self._timeout_s)
                 self.has_token = True
             except ServerError as error:
                 self.last_error = str(error)

@@ -1,4 +1,4 @@
-"""Write each step of a server's job into its evidence."""
+"""Write each step of a job into its evidence."""
 
 import os
 from collections.abc import Sequence
@@ -13,10 +13,8 @@ from harness.serving.plan import Plan
 
 
 @dataclass
-class EvidenceRecorder(JobObserver):
-    plan: Plan
+class JobRecorder(JobObserver):
     evidence: Evidence
-    url: str | None = None  # unless the lease decides it
 
     def on_allocated(self, allocation: Allocation) -> None:
         attempt = self.evidence.attempt
@@ -27,14 +25,14 @@ class EvidenceRecorder(JobObserver):
     def on_leased(self, leases: Sequence[NodeLease]) -> None:
         if leases[0].node:
             # In our own environment, so that every node and the tests' HTTP clients inherit it.
-            os.environ["no_proxy"] = no_proxy_with(leases[0].address)
+            os.environ["no_proxy"] = no_proxy_with(*(lease.address for lease in leases))
 
     def on_host_checked(self, warnings: list[str]) -> None:
         self.evidence.attempt.host_warnings = warnings
 
     def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
-        self.evidence.attempt.url = self.url or url_of(leases[0])
-        self.evidence.record_launch(self.plan, processes, leases)
+        self.evidence.attempt.url = leases[0].url
+        self.evidence.record_commands(processes, leases)
 
     def on_stopped(self, memory_use: Sequence[MemoryUse]) -> None:
         self.evidence.record_memory(memory_use)
@@ -43,5 +41,12 @@ class EvidenceRecorder(JobObserver):
         self.evidence.record_unreleased(unreleased)
 
 
-def url_of(lease: NodeLease) -> str:
-    return f"http://{lease.address}:{lease.first_port}"
+@dataclass
+class ServerRecorder(JobRecorder):
+    plan: Plan
+    url: str | None = None  # unless the lease decides it
+
+    def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
+        super().on_starting(processes, leases)
+        self.evidence.attempt.url = self.url or leases[0].url
+        self.evidence.record_plan(self.plan, leases)

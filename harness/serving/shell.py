@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.core.secrets import hide
 from harness.runtime.host.ports import port_blocks
 from harness.runtime.nodes.machines import NodeLease, ProcessSpec
 from harness.runtime.nodes.slurm import salloc_argv, srun_argv
 from harness.runtime.options import RunOptions
-from harness.serving.plan import Plan
+from harness.serving.disaggregated_plan import AnyPlan
 
 
 def as_shell(processes: Sequence[ProcessSpec]) -> str:
@@ -18,18 +19,25 @@ def as_shell(processes: Sequence[ProcessSpec]) -> str:
     return "\n".join(["trap 'kill $(jobs -pr)' INT TERM", *(f"{line} &" for line in lines), "wait"])
 
 
-def preview_shell(plan: Plan, options: RunOptions) -> str:
-    """With the lease that an idle machine would grant."""
-    port = port_blocks()[0].start
+def preview_shell(plan: AnyPlan, options: RunOptions) -> str:
+    leases = idle_leases(plan, options)
+    script = as_shell(plan.processes(leases))
     if not options.uses_slurm:
-        gpus = options.gpus[: plan.gpu_count]
-        if len(gpus) < plan.gpu_count:
-            gpus = []
-        return as_shell(plan.processes([NodeLease(gpus, port)]))
-    names = [f"NODE{index}" for index in range(plan.node_count)]
-    leases = [NodeLease([], port, node=name, address=name, interface=None) for name in names]
+        return script
     salloc = shlex.join(map(hide, salloc_argv(options.runner, plan.node_count)))
-    return f"# with {', '.join(names)} from: {salloc}\n{as_shell(plan.processes(leases))}"
+    return f"# with {', '.join(lease.address for lease in leases)} from: {salloc}\n{script}"
+
+
+def idle_leases(plan: AnyPlan, options: RunOptions) -> list[NodeLease]:
+    """Those that idle machines would grant."""
+    port, *others = (block.start for block in port_blocks(at_least=plan.port_blocks))
+    lease = NodeLease([], port, other_first_ports=others)
+    if options.uses_slurm:
+        names = (f"NODE{index}" for index in range(plan.node_count))
+        return [replace(lease, node=name, address=name, interface=None) for name in names]
+    if len(options.gpus) < plan.gpu_count:
+        return [lease]
+    return [replace(lease, gpus=options.gpus[: plan.gpu_count])]
 
 
 def _one_line(process: ProcessSpec) -> str:

@@ -41,7 +41,9 @@ def launches_to_prefetch(catalog: Catalog) -> Iterator[Launch]:
                     yield launch
                 if (draft := server.command.value(*DRAFT_MODEL_FLAGS)) and _is_named(draft):
                     # A draft model has its target's tokenizer.
-                    variant = replace(launch.variant, args=[f"--tokenizer-path={launch.model.id}"])
+                    variant = replace(
+                        launch.server_variant, args=[f"--tokenizer-path={launch.model.id}"]
+                    )
                     registration = replace(launch.registration, model=Model(draft))
                     yield replace(launch, registration=registration, variant=variant)
 

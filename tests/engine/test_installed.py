@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from smoke_suite import assert_smoke_suite_passed
-from support import REPO
+from support import REPO, SAME_TOKENS
 
 pytestmark = pytest.mark.engine
 
@@ -50,6 +50,17 @@ def test_the_wheel_runs_the_smoke_suite_and_two_workers_start_each_variant_once(
     assert_smoke_suite_passed(project, variants)
     project.run("report")
     assert "8 passed" in (project.root / "report.html").read_text()
+
+
+def test_the_wheel_serves_prefill_and_decode_apart(project, private_network, tmp_path_factory):
+    install(project, wheel, tmp_path_factory.mktemp("installed"))
+    variant = "Disaggregated(prefill=Variant(), decode=Variant())"
+    project.register(variant, SAME_TOKENS + "    checks.parity(server)\n")
+    project.run("run", "--runner=cpu", "--engine-arg=--api-key=a-key-for-every-role")
+
+    assert project.outcomes() == {"test_tokens[P-TP1_D-TP1]": "passed"}
+    assert project.attempts()[0]["ttft_ms"] > 0
+    assert not private_network.listening_ports()
 
 
 def test_an_install_from_git_finds_the_smoke_suite(project, tmp_path_factory):

@@ -45,7 +45,7 @@ def churn(leases, folder, seed):
     randomness = random.Random(seed)
     for _ in range(6):
         with leases.hold(GPUS, randomness.choice([1, 2, 4, 8]), "churn", str) as lease:
-            claims = [folder / str(name) for name in (*lease.gpu_uuids, lease.ports[0])]
+            claims = [folder / str(name) for name in (*lease.gpu_uuids, lease.port_blocks[0][0])]
             for claim in claims:
                 claim.touch(exist_ok=False)
             time.sleep(0.02)
@@ -122,16 +122,18 @@ def test_a_timeout_names_the_holder(leases):
 
 def test_a_port_in_use_without_a_lease_is_avoided(leases):
     with leases.hold([], 0, "a", str) as lease:
-        port = lease.ports[40]
+        port = lease.port_blocks[0][40]
     with socket.create_server(("127.0.0.1", port)), leases.hold([], 0, "b", str) as lease:
-        assert port not in lease.ports
+        assert port not in lease.port_blocks[0]
 
 
 def test_ports_that_are_busy_for_a_while_are_waited_for(leases, monkeypatch):
     with leases.hold([], 0, "a", str) as lease:
-        monkeypatch.setenv("MOE_HARNESS_PORTS", f"{lease.ports.start}-{lease.ports.stop}")
+        monkeypatch.setenv(
+            "MOE_HARNESS_PORTS", f"{lease.port_blocks[0].start}-{lease.port_blocks[0].stop}"
+        )
     with (
-        socket.create_server(("127.0.0.1", lease.ports[40])) as squatter,
+        socket.create_server(("127.0.0.1", lease.port_blocks[0][40])) as squatter,
         leases.hold([], 0, "b", lambda message: squatter.close()) as later,
     ):
-        assert (later.ports, squatter.fileno()) == (lease.ports, -1)
+        assert (later.port_blocks[0], squatter.fileno()) == (lease.port_blocks[0], -1)

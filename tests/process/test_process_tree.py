@@ -12,7 +12,7 @@ from harness.engines.client import Client
 from harness.runtime.host import local
 from harness.runtime.host.local import Command, ProcessTree
 from harness.runtime.watchdog.job import LocalJob
-from harness.serving.readiness import wait_until_ready
+from harness.serving.readiness import Readiness
 from support import is_running, wait_until
 
 
@@ -148,5 +148,5 @@ def test_a_strangers_server_on_our_port_is_not_readiness(tree, tmp_path):
     says_ready = "echo 'The server is fired up and ready to roll!'; sleep 600"
     with socket.create_server(("127.0.0.1", 0)) as stranger, tree("sh", "-c", says_ready) as ours:
         client = Client(f"http://127.0.0.1:{stranger.getsockname()[1]}")
-        problem = wait_until_ready(LocalJob(ours, [], tmp_path), client, 30, str, lambda: False)
+        problem = Readiness(LocalJob(ours, [], tmp_path), client, 30, str).look(quiet_s=0)
     assert problem.endswith("is taken by a process that is not this server")

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness.runtime.provision.cpu_engine import install_cpu_engine
-from support import GENERATES, WAITS, is_running, wait_until
+from support import GENERATES, SAME_TOKENS, WAITS, is_running, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.engine]
 
@@ -88,3 +88,23 @@ def test_ep_check_spans_the_nodes(slurm, project):
     hung = project.run(*args, "--inject=missing-rank:3", "--stall=4", "--json", code=1)
     (suspect,) = json.loads(hung.stdout)["suspects"]
     assert (suspect["rank"], suspect["node"]) == (3, "beta")
+
+
+@pytest.mark.slow
+def test_prefill_and_decode_get_a_node_each_and_a_key(slurm, project):
+    wants_key = "    assert requests.get(f'{server.url}/get_server_info').status_code == 401\n"
+    body = f"import requests{SAME_TOKENS}{wants_key}{WAITS}"
+    project.register("Disaggregated(prefill=Variant(), decode=Variant())", body)
+    harness = project.start("run", "--runner=two-nodes")
+    project.wait_for_servers(1, harness, timeout_s=START_S)
+    rank_on(slurm, "beta").send_signal(signal.SIGSTOP)
+    project.finish(harness, code=1)
+
+    passed, stopped = project.results().values()
+    assert passed["outcome"] == "passed"
+    assert (stopped["diagnosis"]["role"], stopped["diagnosis"]["facts"]["node"]) == (
+        "decode",
+        "beta",
+    )
+    nodes = {attempt["role"]: attempt["nodes"] for attempt in project.attempts()}
+    assert (nodes["prefill"], nodes["decode"], nodes["router"]) == (["alpha"], ["beta"], ["alpha"])

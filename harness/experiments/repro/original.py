@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +17,19 @@ from harness.core.attempt_folders import (
     AttemptFolder,
     folder_of_test,
 )
+from harness.core.disaggregated import ROUTER
 from harness.core.errors import InputError
 from harness.core.files import near, read_json, read_record
 from harness.core.flags import Flags, parse_flags
 from harness.core.ids import bisect_solo_command, file_of, is_launch_id
 from harness.core.model import Model
-from harness.core.records import Diagnosis, Fraction
+from harness.core.records import Attempt, Diagnosis, Fraction
 from harness.core.variant import Variant
 from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
+from harness.engines.disaggregation import BOOTSTRAP_PORT_FLAG
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.server_command import ServerCommand, read_server_command
 from harness.ep.outcome import EpOutcome
@@ -57,6 +59,7 @@ class Original:
     is_on_cluster: bool = False
     host: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    roles: "dict[str, Original]" = field(default_factory=dict)  # which then hold the flags
 
 
 class _Environment(msgspec.Struct, kw_only=True):
@@ -91,6 +94,10 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     attempt = AttemptFolder(folder).read_attempt()
     if not attempt.commands:
         raise InputError(f"{folder}: the harness started no server here, so it has none to replay")
+    if attempt.roles:
+        return _from_roles(folder, attempt, signatures)
+    if attempt.role == ROUTER:
+        raise InputError(f"a router cannot be replayed alone; name {near(folder.parent)}")
     if attempt.is_solo_regression:
         raise InputError(
             f"{near(folder)} failed only against main's history, which `run --solo --history` "
@@ -121,11 +128,29 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
         is_solo=attempt.mode == "solo",
         was_serving=attempt.startup_s is not None,
         launch_id=attempt.launch,
-        needs_its_file=command.role != "plain" or command.pp > 1,
+        needs_its_file=command.role in ("encoder", "router"),
         fraction=attempt.fraction,
         runner=attempt.runner,
         is_on_cluster=bool(attempt.nodes),
         host=describe_host(_optional_json(folder / VERSIONS_FILE)),
+    )
+
+
+def _from_roles(folder: Path, attempt: Attempt, signatures: Sequence[Signature]) -> Original:
+    names = [name for name in attempt.roles if name != ROUTER and name.isalnum()]
+    if ROUTER not in attempt.roles or not names:
+        raise InputError(f"{near(folder)} ended before all its roles started; name one's folder")
+    roles = {name: _from_evidence(folder / name, signatures) for name in names}
+    diagnosis = attempt.diagnosis or attempt.test_diagnosis
+    return replace(
+        roles[names[0]],
+        diagnosis=diagnosis or diagnose_files([folder], signatures).diagnosis,
+        flags={},
+        env={},
+        was_serving=attempt.startup_s is not None,
+        launch_id=attempt.launch,
+        host=describe_host(_optional_json(folder / VERSIONS_FILE)),
+        roles=roles,
     )
 
 
@@ -134,8 +159,6 @@ def _from_log(source: str, signatures: Sequence[Signature]) -> Original:
     dump = parse_dump(reading.launch)
     if not isinstance(path := dump.get("model_path"), str) or not path:
         raise InputError(f"{source}: no `server_args=` line, so the launch is unknown")
-    if count(dump, "pp_size") > 1:
-        raise InputError(f"{source}: pipeline parallelism cannot be replayed")
     revision = None
     if dump.get("revision"):
         revision = str(dump["revision"])
@@ -187,11 +210,11 @@ def _layout(settings: Mapping[str, Setting]) -> Variant:
     if dp == 1:
         replicas = count(settings, "dp_size")
     tp, ep = count(settings, "tp_size"), count(settings, "ep_size")
-    return Variant(tp=tp, dp=dp, ep=ep, replicas=replicas)
+    return Variant(tp=tp, dp=dp, ep=ep, pp=count(settings, "pp_size"), replicas=replicas)
 
 
 def _replayable(flags: Flags) -> Flags:
-    added = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key"}
+    added = {*OWNED_FLAGS, "--served-model-name", "--device", "--api-key", BOOTSTRAP_PORT_FLAG}
     if flags.get(DRAFT_REVISION_FLAG) == flags.get("--revision"):  # the harness pinned both
         added.add(DRAFT_REVISION_FLAG)
     return {name: values for name, values in flags.items() if name not in added}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from harness.core.disaggregated import ROLE_KINDS, AnyVariant, Disaggregated
 from harness.core.errors import InfrastructureError, InputError, ServerError
 from harness.core.flags import Flags, render_flags
 from harness.core.model import TINY_MOE, Model
@@ -16,6 +17,8 @@ from harness.core.progress import ProgressFn
 from harness.core.records import Diagnosis
 from harness.core.registration import Launch, Registration
 from harness.core.runner import Runner
+from harness.core.variant import Variant
+from harness.engines.disaggregation import role_in
 from harness.experiments.repro import workload
 from harness.experiments.repro.guard import variables_left_out, vet_env, vet_flags
 from harness.experiments.repro.hosts import describe_host, differences
@@ -23,13 +26,14 @@ from harness.experiments.repro.original import Original
 from harness.runtime.host.gpus import driver_version
 from harness.runtime.nodes.machines import NodeLease
 from harness.runtime.options import RunOptions
+from harness.serving.disaggregated_plan import labelled_plans
 from harness.serving.evidence import Evidence, versions_of
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.modes import serving_mode
-from harness.serving.planning import make_plan
+from harness.serving.planning import plan_launch
 from harness.serving.resolved_launch import resolve
-from harness.serving.shell import preview_shell
+from harness.serving.shell import idle_leases, preview_shell
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,14 @@ class Replay:
     def __init__(
         self, original: Original, options: RunOptions, model: str | None, allowed: Collection[str]
     ) -> None:
+        if options.solo and original.roles:
+            if original.diagnosis.role not in original.roles:
+                roles = " or ".join(original.roles)
+                raise InputError(f"--solo replays one role; name the attempt's folder for {roles}")
+            original = original.roles[original.diagnosis.role]
         self.original, self.tally = original, ReplayTally()
-        flags, self._withheld = vet_flags(original.flags, allowed)
+        self._withheld: Flags = {}
+        variant = self._variant_of(original, allowed)
         if options.runner.is_cpu and not original.is_cpu:
             # The flags are for a GPU. With a made-up runner the launch can be shown, but not run.
             options = replace(options, runner=Runner(name="gpu", gpus=1, gpu_name="GPU"))
@@ -71,30 +81,49 @@ class Replay:
         # An original without a fraction ran at SGLang's default, and so must its replay.
         self._options = replace(options, rehearse=rehearse, derives_fraction=False)
         if original.is_rehearsal:  # its flags are what ran, so they beat a rehearsal's own
+            flags, _ = vet_flags(original.flags, allowed)
             self._options = replace(self._options, engine_flags=flags | options.engine_flags)
         chosen = Model(model) if model else original.model
-        env = {}
-        if not original.is_cpu:
-            env = vet_env(original.env)
-        variant = replace(original.variant, args=render_flags(flags), env=env)
         registration = Registration(chosen, [variant], [options.runner.name], "repro")
         self._launch = Launch(f"repro/{Path(chosen.id).name or 'model'}.py", registration, variant)
         self._resolved = resolve(self._launch, self._options)
-        self._tests = workload.local_tests(original.launch_id, options.root)
+        self._tests = None
+        if not self._resolved.role:  # the tests need every role
+            self._tests = workload.local_tests(original.launch_id, options.root)
         self._file_part = None
         if not self._options.has_dummy_weights and not model and not options.free_gib:
             self._file_part = workload.local_file_part(original.launch_id, options.root)
         if original.needs_its_file and not self._file_part:
-            raise InputError(
-                f"{original.launch_id} has peers or pipeline stages, so only its file can replay it"
-            )
+            raise InputError(f"{original.launch_id} has peers, so only its file can replay it")
+
+    def _variant_of(self, original: Original, allowed: Collection[str]) -> AnyVariant:
+        if not original.roles:
+            return self._server_of(original, allowed)
+        prefill, decode = (
+            [
+                self._server_of(r, allowed)
+                for r in original.roles.values()
+                if role_in(r.flags) == kind
+            ]
+            for kind in ROLE_KINDS
+        )
+        # Each role's own flags name the transfer.
+        return Disaggregated(prefill=prefill, decode=decode)
+
+    def _server_of(self, original: Original, allowed: Collection[str]) -> Variant:
+        flags, withheld = vet_flags(original.flags, allowed)
+        self._withheld |= withheld
+        env = {}
+        if not original.is_cpu:
+            env = vet_env(original.env)
+        return replace(original.variant, args=render_flags(flags), env=env)
 
     def preview(self) -> Preview:
         options, notes = self._options, list(self.original.notes)
-        plan = make_plan(self._resolved, notes.append, dry_run=True)
+        plan = plan_launch(self._resolved, notes.append, dry_run=True)
         gpus = options.gpus[: plan.gpu_count]
         lease = NodeLease(gpus, 0, driver_version() if gpus else None)
-        here = describe_host(msgspec.to_builtins(versions_of(plan, [lease])))
+        here = describe_host(msgspec.to_builtins(versions_of(plan.engine, [lease])))
         if options.uses_slurm:
             here |= dict.fromkeys(("GPUs", "GPU memory", "driver", "system"), "up to Slurm")
         if self._file_part:
@@ -109,13 +138,21 @@ class Replay:
             work = "a long prompt, then wide batches"
         if options.solo and self.original.was_serving and self._tests:
             work = f"a long prompt, wide batches, and then {work}"
+        plans, leases = labelled_plans(plan), idle_leases(plan, options)
+        started = [process.whole_env() for process in plan.processes(leases)]
+        left_out: dict[str, str] = {}
+        for original in self.original.roles.values() or [self.original]:
+            # Its own replay is the process that lacks the fewest of its variables.
+            lacking = [variables_left_out(original.env, env) for env in started]
+            left_out.update(min(lacking, key=lambda variables: len(variables)))
+        notes += [label + change for label, each in plans.items() for change in each.substitutions]
         return Preview(
             preview_shell(plan, options),
             differences(self.original.host, here),
             self._withheld,
-            variables_left_out(self.original.env, plan.processes([lease])[0].whole_env()),
+            left_out,
             work,
-            [*notes, *plan.substitutions],
+            notes,
         )
 
     def check_possible(self) -> None:
@@ -147,6 +184,8 @@ class Replay:
 
     def _is_the_original(self, failure: Diagnosis) -> bool:
         original = self.original.diagnosis
+        if original.role and failure.role and original.role != failure.role:
+            return False
         is_same_kind = ("statement" in original.facts) == ("statement" in failure.facts)
         if original.fingerprint and is_same_kind:
             return failure.fingerprint == original.fingerprint

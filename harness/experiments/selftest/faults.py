@@ -15,7 +15,7 @@ VERDICT_TIMEOUT_S = 60
 
 def strike_last_rank(server: Server, signal: int) -> None:
     """Then goes on asking, so that only the watchdog's verdict ends the test in time."""
-    _signal_rank(server.variant.tp - 1, signal)
+    _signal_rank(server.variant.ranks - 1, signal)
     deadline = time.monotonic() + VERDICT_TIMEOUT_S
     while time.monotonic() < deadline:
         body = {"input_ids": [10, 11, 12], "sampling_params": {"max_new_tokens": 4}}

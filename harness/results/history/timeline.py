@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from harness.core.attempt_folders import MEMORY_TRACE, AttemptFolder
+from harness.core.attempt_folders import MEMORY_TRACE, AttemptFolder, failed_part
 from harness.core.errors import InputError
 from harness.core.memory_trace import read_trace
 from harness.results.history.records import Timeline
@@ -14,6 +14,7 @@ SLICES = 150
 def read_timeline(folder: Path) -> Timeline | None:
     """None without a readable trace: a CPU run has none, and evidence may have been pruned."""
     try:
+        folder = failed_part(folder)
         attempt = AttemptFolder(folder).read_attempt()
         readings = read_trace(folder / MEMORY_TRACE)
     except InputError:

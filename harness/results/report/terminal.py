@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from harness.core.disaggregated import ROUTER
 from harness.core.files import near
 from harness.core.ids import bisect_solo_command
 from harness.core.records import FAILURES, Attempt, Result, Run
@@ -81,17 +82,19 @@ def _row(name: str, results: Sequence[Result], run: Run) -> list[str]:
     elif worst.diagnosis and worst.diagnosis.category:
         verdict += f" ({worst.diagnosis.category})"
     attempts = [run.attempts[r.attempt] for r in results if r.attempt in run.attempts]
-    return [name, verdict, _tally(results), *_start_columns(attempts)]
+    return [name, verdict, _tally(results), *_start_columns(attempts, run)]
 
 
-def _start_columns(attempts: Sequence[Attempt]) -> list[str]:
+def _start_columns(attempts: Sequence[Attempt], run: Run) -> list[str]:
     if not attempts or not attempts[-1].commands:
         return ["", ""]
     attempt = attempts[-1]
     start: str = attempt.state
     if attempt.startup_s:
         start = f"{attempt.startup_s:.0f} s"
-    return [start, str(attempt.fraction)]
+    roles = (run.attempts.get(f"{attempt.folder}/{r}") for r in attempt.roles if r != ROUTER)
+    of_roles = [f"{role.role} {role.fraction}" for role in roles if role]
+    return [start, ", ".join(of_roles) or str(attempt.fraction)]
 
 
 def _tally(results: Sequence[Result]) -> str:

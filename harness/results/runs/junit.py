@@ -81,7 +81,8 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
         facts["solo"] = "; ".join(attempt.solo_account)
     if diagnosis := result.diagnosis:
         facts |= {"category": diagnosis.category, "fingerprint": diagnosis.fingerprint}
-        facts |= {"rank": diagnosis.rank, "advice": diagnosis.advice or None}
+        facts |= {"role": diagnosis.role, "rank": diagnosis.rank}
+        facts["advice"] = diagnosis.advice or None
     if result.flaky and result.outcome == "passed":
         facts["flaky"] = "true"
     facts |= {"outcome": result.outcome, "quarantine": result.quarantine}

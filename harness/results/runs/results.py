@@ -37,13 +37,20 @@ def failed_tests(run: Run) -> frozenset[str]:
 def save_results(run: Run, out: Path) -> Run:
     """Write the run as it would stand if it ended now, and return that."""
     for folder in {result.attempt for result in run.results if result.attempt}:
-        with suppress(OSError):
-            text = (out / folder / ATTEMPT_FILE).read_bytes()
-            run.attempts[folder] = replace(msgspec.json.decode(text, type=Attempt), folder=folder)
+        _load_attempt(run, out, folder)
     snapshot = _as_if_ended(run)
     out.mkdir(parents=True, exist_ok=True)
     write_with_reserve(out, lambda: write_results(snapshot, out))
     return snapshot
+
+
+def _load_attempt(run: Run, out: Path, folder: str) -> None:
+    """With those of its roles."""
+    with suppress(OSError):
+        attempt = msgspec.json.decode((out / folder / ATTEMPT_FILE).read_bytes(), type=Attempt)
+        run.attempts[folder] = replace(attempt, folder=folder)
+        for role in attempt.roles:
+            _load_attempt(run, out, f"{folder}/{role}")
 
 
 def write_results(run: Run, out: Path) -> None:

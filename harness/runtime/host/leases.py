@@ -26,7 +26,7 @@ LEASE_TIMEOUT_S = 4 * 3600.0
 @dataclass(frozen=True)
 class Lease:
     gpu_uuids: tuple[str, ...]
-    ports: range
+    port_blocks: tuple[range, ...]
     locks: tuple[Lock, ...]
 
 
@@ -37,23 +37,31 @@ class Leases:
 
     @contextmanager
     def hold(
-        self, candidates: Sequence[str], count: int, holder: str, say: ProgressFn
+        self,
+        candidates: Sequence[str],
+        count: int,
+        holder: str,
+        say: ProgressFn,
+        port_blocks: int = 1,
     ) -> Iterator[Lease]:
-        """Lease `count` of the candidate GPUs, best first, and a block of ports."""
+        """Lease `count` of the candidate GPUs, best first, and blocks of ports."""
         note = f"{holder} (pid {os.getpid()} on {socket.gethostname()})"
         with ExitStack() as held:
             try:
                 self._make_folder()
                 gpus = self._wait_for_gpus(candidates, count, say)
                 locks = [held.enter_context(lock) for lock in gpus.values()]
-                ports, port_lock = wait_for_ports(self.folder, self.timeout_s, say)
-                locks.append(held.enter_context(port_lock))
+                blocks = []
+                for _ in range(port_blocks):
+                    ports, port_lock = wait_for_ports(self.folder, self.timeout_s, say)
+                    blocks.append(ports)
+                    locks.append(held.enter_context(port_lock))
                 for lock in locks:
                     lock.sign(note)
             except OSError as error:
                 message = f"cannot use the lease folder {self.folder}: {error.strerror}"
                 raise InfrastructureError(message) from None
-            yield Lease(tuple(gpus), ports, tuple(locks))
+            yield Lease(tuple(gpus), tuple(blocks), tuple(locks))
 
     def _make_folder(self) -> None:
         with suppress(FileExistsError):

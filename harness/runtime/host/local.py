@@ -111,7 +111,7 @@ class ProcessTree:
 
     def __exit__(self, *exception: object) -> None:
         deadline = time.monotonic() + self._grace_s + KILL_TIMEOUT_S
-        self._signal(signal.SIGTERM)
+        self.terminate()
         try:
             with self._events:
                 self._supervisor.wait(deadline - time.monotonic())
@@ -121,6 +121,10 @@ class ProcessTree:
             raise
         finally:
             self._supervisor.release()
+
+    def terminate(self) -> None:
+        """Ask every process to end. Does not wait."""
+        self._signal(signal.SIGTERM)
 
     def kill(self) -> None:
         """End every process now, without a grace period. Does not wait."""

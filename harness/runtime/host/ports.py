@@ -17,16 +17,20 @@ PORTS_TIMEOUT_S = 75.0  # a closed connection keeps its port for 60 s
 _ADVICE = "MOE_HARNESS_PORTS widens the range"
 
 
-def port_blocks() -> list[range]:
+def port_blocks(at_least: int = 1) -> list[range]:
     text = os.environ.get("MOE_HARNESS_PORTS") or DEFAULT_PORTS
     first = last = 0
     if bounds := re.fullmatch(r"(\d{4,5})-(\d{4,5})", text):
         first, last = map(int, bounds.groups())
     # Aligned, so that runs with different ranges still lock the same blocks.
     starts = range(32, min(last, 65535) - PORTS_PER_LEASE + 1, PORTS_PER_LEASE)
-    if blocks := [range(start, start + PORTS_PER_LEASE) for start in starts if start >= first]:
+    blocks = [range(start, start + PORTS_PER_LEASE) for start in starts if start >= first]
+    if len(blocks) >= at_least:
         return blocks
-    raise InputError(f"MOE_HARNESS_PORTS={text}: give 128 ports or more, as in {DEFAULT_PORTS}")
+    needed = (at_least + 1) * PORTS_PER_LEASE
+    raise InputError(
+        f"MOE_HARNESS_PORTS={text}: give {needed} ports or more, as in {DEFAULT_PORTS}"
+    )
 
 
 def wait_for_ports(folder: Path, timeout_s: float, say: ProgressFn) -> tuple[range, Lock]:

@@ -11,7 +11,6 @@ import signal
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -19,38 +18,27 @@ from pathlib import Path
 
 import msgspec
 
-from harness.core.attempt_folders import (
-    FILLER_LOG,
-    MEMORY_TRACE,
-    SERVER_LOG,
-)
 from harness.core.errors import HarnessError
 from harness.core.secrets import learn_values
 from harness.runtime.doctor.gather import gather
 from harness.runtime.host.gpus import visible_gpus
-from harness.runtime.host.log_follower import LogFollower
 from harness.runtime.nodes import messages
 from harness.runtime.nodes.address import own_address
+from harness.runtime.nodes.agent_job import AgentJob
 from harness.runtime.nodes.local_machine import LocalMachine, occupy
-from harness.runtime.nodes.machines import NodeLease
-from harness.runtime.watchdog.flight_recorder import FlightRecorder
-from harness.runtime.watchdog.job import LocalJob
+from harness.runtime.nodes.machines import NodeLease, ProcessSpec
 
 TICK_S = 0.1
-WORK_SAMPLE_S = 1.0
 
 
 class Agent:
-    _job: LocalJob
-
     def __init__(self, node: str, folder: Path) -> None:
         self._node, self._folder = node, folder
         self._machine: LocalMachine | None = None
+        self._jobs: dict[str, AgentJob] = {}
         self._held, self._running = ExitStack(), ExitStack()
-        self._files = {n: LogFollower(folder / n) for n in (SERVER_LOG, MEMORY_TRACE, FILLER_LOG)}
-        self._sending, self._looking = threading.Lock(), threading.Lock()
-        self._is_serving = self._is_ending = False
-        self._sampled_at = 0.0
+        self._sending = threading.Lock()
+        self._is_ending = False
 
     def serve(self) -> None:
         requests = queue.SimpleQueue[messages.Request]()
@@ -70,39 +58,26 @@ class Agent:
         match request, self._machine:
             case messages.Occupy(), _:
                 return self._occupy(request)
-            case messages.Inspect(probe_request), None:
+            case messages.Inspect(probe_request, NodeLease() as lease), LocalMachine() as machine:
+                return machine.share([lease], self._folder).inspect(probe_request)
+            case messages.Inspect(probe_request), _:
                 return [gather(probe_request, self._node)]
-            case messages.Inspect(probe_request), LocalMachine() as machine:
-                return machine.inspect(probe_request)
-            case messages.Start(launcher), LocalMachine() as machine:
-                self._running.callback(self._send_output)
-                self._job = self._running.enter_context(machine.run([launcher]))
-                self._running.enter_context(_repeatedly(self._report))
-            case messages.Serve(), _:
-                self._is_serving = True
-            case messages.IsListening(port), _:
-                return self._job.listens_on(port)
-            case messages.Locate(), _:
-                with self._looking:
-                    return self._job.locate()
-            case messages.Observe(layout), _:
-                with self._looking:
-                    return self._job.observe(layout)
-            case messages.Examine(layout), _:
-                with self._looking:
-                    job_snapshot = self._job.examine(layout)
-                for dump in FlightRecorder(self._folder).dumps():
-                    self._send(messages.Output(dump.name, dump.read_bytes(), is_whole=True))
-                return job_snapshot
-            case messages.Kill(), _:
-                self._job.kill()
-            case messages.Stop(), LocalMachine() as machine:
-                self._running.close()
-                return machine.memory_use
+            case messages.Start(name, lease, launcher), LocalMachine() as machine:
+                self._start(name, machine.share([lease], self._folder / name), launcher)
+            case messages.JobRequest(name), _ if name in self._jobs:
+                return self._jobs[name].obey(request)
+            case messages.Stop(), _:  # of a job that could not start
+                return []
             case messages.Vacate(), LocalMachine() as machine:
                 self._held.close()
                 return [f"{self._node}: {held}" for held in machine.unreleased]
         return None
+
+    def _start(self, name: str, machine: LocalMachine, launcher: ProcessSpec) -> None:
+        machine.folder.mkdir()
+        running = self._running.enter_context(ExitStack())
+        job = self._jobs[name] = AgentJob(name, machine, launcher, running, self._send)
+        running.enter_context(_repeatedly(job.report))
 
     def _occupy(self, request: messages.Occupy) -> NodeLease:
         address, interface = own_address(*request.addresses)
@@ -117,24 +92,6 @@ class Agent:
         )
         self._machine = machine
         return machine.lease
-
-    def _report(self) -> None:
-        job, now = self._job, time.monotonic()
-        with self._looking:
-            is_due = now - self._sampled_at > WORK_SAMPLE_S
-            if is_due:
-                self._sampled_at = now
-            saw_work = is_due and job.saw_work(self._is_serving)
-            status = messages.NodeStatus(
-                now, job.census(), job.exit_codes().get(0), saw_work, job.next_xid()
-            )
-            self._send_output()  # first, so that an exit never arrives before its output
-            self._send(status)
-
-    def _send_output(self) -> None:
-        for name, follower in self._files.items():
-            while data := follower.new_bytes():
-                self._send(messages.Output(name, data))
 
     def _beat(self) -> None:
         self._send(messages.Heartbeat(self._is_ending))

@@ -24,13 +24,19 @@ from harness.runtime.nodes.machines import (
     ProcessSpec,
     file_of_node,
 )
-from harness.runtime.nodes.remote import RemoteNode
+from harness.runtime.nodes.remote import RemoteJob, RemoteNode
 from harness.runtime.nodes.slurm import Allocation
 
 
 class Cluster:
-    def __init__(self, allocation: Allocation, nodes: Sequence[RemoteNode], folder: Path) -> None:
-        self.leases: list[NodeLease] = []
+    def __init__(
+        self,
+        allocation: Allocation,
+        nodes: Sequence[RemoteNode],
+        folder: Path,
+        leases: Sequence[NodeLease] = (),
+    ) -> None:
+        self.leases = list(leases)
         self.memory_use: list[MemoryUse] = []
         self.unreleased: list[str] = []
         self._allocation, self._nodes, self._folder = allocation, nodes, folder
@@ -49,23 +55,34 @@ class Cluster:
             self.unreleased = [held for of_node in answers for held in of_node]
 
     def inspect(self, probe_request: ProbeRequest) -> list[Snapshot]:
+        held = {lease.node: lease for lease in self.leases}
         answers = [
-            node.ask(messages.Inspect(probe_request), list[Snapshot]) for node in self._nodes
+            node.ask(messages.Inspect(probe_request, held.get(node.name)), list[Snapshot])
+            for node in self._nodes
         ]
         return [snapshot for answer in answers for snapshot in answer()]
 
+    def share(self, leases: Sequence[NodeLease], folder: Path) -> "Cluster":
+        nodes = [node for lease in leases for node in self._nodes if node.name == lease.node]
+        return Cluster(self._allocation, nodes, folder, leases)
+
     @contextmanager
     def run(self, processes: Sequence[ProcessSpec]) -> Iterator[ClusterJob]:
-        nodes = self._nodes
+        nodes, name = self._nodes, self._folder.name
+        for index, node in enumerate(nodes):
+            node.jobs[name] = RemoteJob(self._folder, index)
         try:
-            starts = zip(nodes, map(messages.Start, processes), strict=True)
-            for answer in [node.ask(start, NoneType) for node, start in starts]:
+            answers = [
+                node.ask(messages.Start(name, lease, process), NoneType)
+                for node, lease, process in zip(nodes, self.leases, processes, strict=True)
+            ]
+            for answer in answers:
                 with suppress(NodeLostError):  # the watchdog reports it
                     answer()
             logs = [self._folder / file_of_node(SERVER_LOG, n) for n in range(len(nodes))]
-            yield ClusterJob(nodes, logs)
+            yield ClusterJob(name, nodes, logs)
         finally:
-            uses = ask_all(nodes, messages.Stop(), list[MemoryUse])
+            uses = ask_all(nodes, messages.Stop(name), list[MemoryUse])
             self.memory_use = [use for of_node in uses for use in of_node]
 
 

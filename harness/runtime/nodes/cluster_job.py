@@ -29,34 +29,38 @@ def ask_all(nodes: Sequence[RemoteNode], request: messages.Request, shape: type[
 
 
 class ClusterJob:
-    def __init__(self, nodes: Sequence[RemoteNode], logs: Sequence[Path]) -> None:
-        self.logs, self._nodes = logs, nodes
+    def __init__(self, name: str, nodes: Sequence[RemoteNode], logs: Sequence[Path]) -> None:
+        self.logs, self._name, self._nodes = logs, name, nodes
+        self._parts = [node.jobs[name] for node in nodes]
         self._is_serving, self._worked_at = False, 0.0
 
     def exit_codes(self) -> dict[int, int]:
-        codes = enumerate(node.exit_code for node in self._nodes)
+        codes = enumerate(part.exit_code for part in self._parts)
         return {index: code for index, code in codes if code is not None}
 
     def listens_on(self, port: int) -> bool:
-        return any(ask_all(self._nodes[:1], messages.IsListening(port), bool))
+        return any(ask_all(self._nodes[:1], messages.IsListening(self._name, port), bool))
+
+    def terminate(self) -> None:
+        self._tell_all(messages.Terminate(self._name))
 
     def kill(self) -> None:
-        self._tell_all(messages.Kill())
+        self._tell_all(messages.Kill(self._name))
 
     def census(self) -> Census:
-        censuses = [node.census for node in self._nodes]
+        censuses = [part.census for part in self._parts]
         dead = sorted((m for c in censuses for m in c.dead), key=lambda m: m.died_at or 0)
         return Census([member for census in censuses for member in census.living], dead)
 
     def saw_work(self, is_serving: bool) -> bool:
         if is_serving and not self._is_serving:
             self._is_serving = True
-            self._tell_all(messages.Serve())
-        before, self._worked_at = self._worked_at, max(node.worked_at for node in self._nodes)
+            self._tell_all(messages.Serve(self._name))
+        before, self._worked_at = self._worked_at, max(part.worked_at for part in self._parts)
         return self._worked_at > before
 
     def next_xid(self) -> str | None:
-        return next((node.xids.popleft() for node in self._nodes if node.xids), None)
+        return next((part.xids.popleft() for part in self._parts if part.xids), None)
 
     def lost_nodes(self, make_sure: bool = False) -> list[str]:
         asked_at = time.monotonic()
@@ -65,16 +69,16 @@ class ClusterJob:
         return [node.loss for node in self._nodes if node.loss]
 
     def locate(self) -> Places:
-        answers = ask_all(self._nodes, messages.Locate(), Places)
+        answers = ask_all(self._nodes, messages.Locate(self._name), Places)
         return {name: place for places in answers for name, place in places.items()}
 
     def observe(self, layout: RankLayout) -> list[RankState]:
-        answers = ask_all(self._nodes, messages.Observe(layout), list[RankState])
+        answers = ask_all(self._nodes, messages.Observe(self._name, layout), list[RankState])
         return [rank for ranks in answers for rank in ranks]
 
     def examine(self, layout: RankLayout) -> JobSnapshot:
         whole = JobSnapshot([], [], {})
-        for part in ask_all(self._nodes, messages.Examine(layout), JobSnapshot):
+        for part in ask_all(self._nodes, messages.Examine(self._name, layout), JobSnapshot):
             whole.ranks += part.ranks
             whole.gpus += part.gpus
             for group, counts in part.collectives.items():

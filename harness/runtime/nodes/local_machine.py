@@ -55,6 +55,10 @@ class LocalMachine:
         )
         return [gather(probe_request, self.lease.node)]
 
+    def share(self, leases: Sequence[NodeLease], folder: Path) -> "LocalMachine":
+        (lease,) = leases
+        return LocalMachine(self.runner, lease, self.locks, folder, self.say, self.free_gib)
+
     @contextmanager
     def run(self, processes: Sequence[ProcessSpec]) -> Iterator[LocalJob]:
         gpus, folder = self.lease.gpus, self.folder
@@ -126,12 +130,15 @@ def occupy(
     # Someone may be using a GPU without a lease.
     idle_first = [gpu.uuid for gpu in sorted(visible, key=lambda g: g.held_gib() > runner.idle_gib)]
     leases = Leases(Path(needs.lease_folder), needs.lease_timeout_s)
-    with leases.hold(idle_first, request.gpu_count, request.holder, say) as lease:
+    with leases.hold(
+        idle_first, request.gpu_count, request.holder, say, request.port_blocks
+    ) as lease:
         gpus = [gpu for gpu in visible if gpu.uuid in lease.gpu_uuids]
         if not request.may_share_gpus:
             wait_until_idle(gpus, runner.idle_gib, runner.release_timeout_s, say)
         before = MemoryLevel(gpus)
-        node = NodeLease(gpus, lease.ports.start, driver_version() if gpus else None)
+        first, *others = (block.start for block in lease.port_blocks)
+        node = NodeLease(gpus, first, driver_version() if gpus else None, other_first_ports=others)
         machine = LocalMachine(runner, node, lease.locks, folder, say, request.free_gib)
         awaits_release = request.awaits_release
         try:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Protocol
 
 from harness.core.attempt_folders import SERVER_LOG
@@ -22,6 +22,7 @@ class LeaseRequest:
     holder: str
     gpu_count: int  # on each node
     node_count: int = 1
+    port_blocks: int = 1  # on each node
     may_share_gpus: bool = False
     free_gib: float | None = None
     awaits_release: bool = True  # of the GPUs' memory, before the lease ends
@@ -47,6 +48,12 @@ class NodeLease:
     node: str | None = None  # Slurm's name for it; None for this machine
     address: str = HOST
     interface: str | None = "lo"  # that has the address
+    other_first_ports: Sequence[int] = ()  # of further blocks
+
+    @property
+    def url(self) -> str:
+        """Of the server that it is for."""
+        return f"http://{self.address}:{self.first_port}"
 
     @property
     def ports(self) -> range:
@@ -102,6 +109,9 @@ class Machines(Protocol):
         """A line for each node whose memory did not return in time, once it has been given up."""
 
     def inspect(self, probe_request: ProbeRequest) -> list[Snapshot]: ...
+
+    def share(self, leases: Sequence[NodeLease], folder: Path) -> "Machines":
+        """A part of what is held, for one of several jobs. Its files go into `folder`."""
 
     def run(self, processes: Sequence[ProcessSpec]) -> AbstractContextManager[Job]:
         """Leaving the context ends every process."""

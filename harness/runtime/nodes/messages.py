@@ -4,7 +4,7 @@ import msgspec
 
 from harness.diagnose.ranks import RankLayout
 from harness.runtime.doctor.probes.request import ProbeRequest
-from harness.runtime.nodes.machines import Needs, ProcessSpec
+from harness.runtime.nodes.machines import Needs, NodeLease, ProcessSpec
 from harness.runtime.watchdog.roster import Census
 
 # A site's prolog may print to the same stream.
@@ -23,37 +23,47 @@ class Occupy(_Message):
 
 class Inspect(_Message):
     probe_request: ProbeRequest
+    lease: NodeLease | None  # whose GPUs matter, once the node is held
 
 
-class Start(_Message):
+class JobRequest(_Message):
+    job: str  # a node may run several
+
+
+class Start(JobRequest):
+    lease: NodeLease
     launcher: ProcessSpec
 
 
-class Serve(_Message):
+class Serve(JobRequest):
     """The start-up is over."""
 
 
-class IsListening(_Message):
+class IsListening(JobRequest):
     port: int
 
 
-class Locate(_Message):
+class Locate(JobRequest):
     pass
 
 
-class Observe(_Message):
+class Observe(JobRequest):
     layout: RankLayout
 
 
-class Examine(_Message):
+class Examine(JobRequest):
     layout: RankLayout
 
 
-class Kill(_Message):
+class Terminate(JobRequest):
     pass
 
 
-class Stop(_Message):
+class Kill(JobRequest):
+    pass
+
+
+class Stop(JobRequest):
     pass
 
 
@@ -70,6 +80,7 @@ Request = (
     | Locate
     | Observe
     | Examine
+    | Terminate
     | Kill
     | Stop
     | Vacate
@@ -95,12 +106,14 @@ class NodeProgress(_Message):
 class Output(_Message):
     """More of a growing file, or all of another."""
 
+    job: str
     name: str
     data: bytes
     is_whole: bool = False
 
 
-class NodeStatus(_Message):
+class JobStatus(_Message):
+    job: str
     clock: float  # the node's monotonic time, which the census uses
     census: Census
     exit_code: int | None
@@ -108,7 +121,7 @@ class NodeStatus(_Message):
     xid: str | None
 
 
-News = Reply | Heartbeat | NodeProgress | Output | NodeStatus
+News = Reply | Heartbeat | NodeProgress | Output | JobStatus
 
 
 def as_line(message: Request | News) -> bytes:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -37,8 +38,37 @@ _ERRORS = {kind.__name__: kind for kind in (GpuBusyError, HostUnusableError)}
 _open: set["RemoteNode"] = set()
 
 
+@dataclass
+class RemoteJob:
+    """The latest news of one node's part of a job, whose files are copied into `folder`."""
+
+    folder: Path
+    index: int  # of the node among the job's
+    census: Census = field(default_factory=lambda: Census([], []))
+    exit_code: int | None = None
+    worked_at: float = 0
+    xids: deque[str] = field(default_factory=deque)
+
+    def take_output(self, output: messages.Output) -> None:
+        name = Path(output.name).name
+        with suppress(OSError):
+            if output.is_whole:
+                write_output(self.folder / name, output.data)
+            else:
+                append_to_log(self.folder / file_of_node(name, self.index), output.data)
+
+    def take_status(self, status: messages.JobStatus, now: float) -> None:
+        for member in (*status.census.living, *status.census.dead):
+            member.shift_clock(now - status.clock)
+        self.census, self.exit_code = status.census, status.exit_code
+        if status.saw_work:
+            self.worked_at = now
+        if status.xid:
+            self.xids.append(status.xid)
+
+
 class RemoteNode:
-    """Keeps the agent's latest news, and copies its files into `folder` as they grow."""
+    """Sends requests to the agent, and passes its news on to the jobs that it is about."""
 
     def __init__(
         self,
@@ -49,13 +79,11 @@ class RemoteNode:
         timeout_s: float,
         say: ProgressFn,
     ) -> None:
-        self.name, self._index, self._start = name, index, start
-        self._folder, self._timeout_s, self._say = folder, timeout_s, say
+        self.name, self._start, self._timeout_s, self._say = name, start, timeout_s, say
         self._errors = folder / file_of_node("srun.log", index)
         self.loss: str | None = None  # its name, and how it was lost
-        self.heard_at = self.worked_at = 0.0
-        self.census, self.xids = Census([], []), deque[str]()
-        self.exit_code: int | None = None
+        self.heard_at = 0.0
+        self.jobs: dict[str, RemoteJob] = {}
         self._asked, self._asking = deque[Future[messages.Reply]](), threading.Lock()
 
     def __enter__(self) -> Self:
@@ -146,20 +174,10 @@ class RemoteNode:
                 self._lose("Slurm has ended its step")
             case messages.NodeProgress(text):
                 self._say(f"{self.name}: {text}")
-            case messages.Output(name, data, is_whole=True):
-                with suppress(OSError):
-                    write_output(self._folder / Path(name).name, data)
-            case messages.Output(name, data):
-                with suppress(OSError):
-                    append_to_log(self._folder / file_of_node(Path(name).name, self._index), data)
-            case messages.NodeStatus():
-                for member in (*news.census.living, *news.census.dead):
-                    member.shift_clock(now - news.clock)
-                self.census, self.exit_code = news.census, news.exit_code
-                if news.saw_work:
-                    self.worked_at = now
-                if news.xid:
-                    self.xids.append(news.xid)
+            case messages.Output():
+                self.jobs[news.job].take_output(news)
+            case messages.JobStatus():
+                self.jobs[news.job].take_status(news, now)
 
     def _lose(self, why: str) -> None:
         self.loss = self.loss or f"{self.name} ({why})"

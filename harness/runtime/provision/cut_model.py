@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,20 +47,24 @@ class CutModel:
         return build_once(cached_path(f"rehearsal-{name}", *recipe), fill, say)
 
 
-def cut_model(model: Architecture, variant: Variant, keep_sparse_attention: bool) -> CutModel:
+def cut_model(
+    model: Architecture, variants: Sequence[Variant], keep_sparse_attention: bool
+) -> CutModel:
+    """It suits all the `variants`, since the roles of one launch must serve the same model."""
     config = {key: value for key, value in model.config.items() if not key.startswith("_")}
     needed = ("num_hidden_layers", "num_attention_heads", "hidden_size", "vocab_size")
     if missing := [key for key in needed if not config.get(key)]:
         raise InputError(f"cannot cut {model.source} for a rehearsal: it has no {missing[0]}")
 
-    sizes = _cut_sizes(model, variant)
+    sizes = _cut_sizes(model, variants)
+    layers = sizes["num_hidden_layers"]
     changes = [f"{key} {config[key]} -> {n}" for key, n in sizes.items() if n != config[key]]
     substitutions = []
     if changes:
         substitutions.append(f"model: {', '.join(changes)}")
     for key, value in config.items():
-        if isinstance(value, list) and len(value) == config["num_hidden_layers"] > LAYERS:
-            config[key] = value[:LAYERS]  # one entry a layer
+        if isinstance(value, list) and len(value) == config["num_hidden_layers"] > layers:
+            config[key] = value[:layers]  # one entry a layer
     config |= sizes
 
     if quantization := config.pop("quantization_config", None):
@@ -79,11 +84,12 @@ def cut_model(model: Architecture, variant: Variant, keep_sparse_attention: bool
     return CutModel(config, [*substitutions, "model: dummy weights and a toy tokenizer"])
 
 
-def _cut_sizes(model: Architecture, variant: Variant) -> dict[str, int]:
+def _cut_sizes(model: Architecture, variants: Sequence[Variant]) -> dict[str, int]:
+    layers = max(LAYERS, *(variant.pp for variant in variants))
     # Experts must still divide among EP ranks, and into routing groups of at least two.
-    step = math.lcm(variant.ep, 2 * (model.size("n_group") or 1))
+    step = math.lcm(*(variant.ep for variant in variants), 2 * (model.size("n_group") or 1))
     experts = math.ceil(max(EXPERTS, 2 * (model.size("num_experts_per_tok") or 1)) / step) * step
-    limits = LIMITS | {"num_hidden_layers": LAYERS} | dict.fromkeys(EXPERT_KEYS, experts)
+    limits = LIMITS | {"num_hidden_layers": layers} | dict.fromkeys(EXPERT_KEYS, experts)
     sizes = {key: min(n, limit) for key, limit in limits.items() if (n := model.size(key))}
 
     heads = model.size("num_attention_heads") or 1
@@ -91,9 +97,9 @@ def _cut_sizes(model: Architecture, variant: Variant) -> dict[str, int]:
     if not (model.size("head_dim") or model.size("kv_lora_rank")):
         del sizes["hidden_size"]  # the head size follows from these two
         return sizes
-    divisor = variant.tp
+    divisor = math.lcm(*(variant.tp for variant in variants))
     if kv_heads != heads:
-        divisor = math.lcm(variant.tp, kv_heads)
+        divisor = math.lcm(divisor, kv_heads)
     while heads > HEADS and heads % (2 * divisor) == 0:
         heads //= 2
     sizes["num_attention_heads"] = heads

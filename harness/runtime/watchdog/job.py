@@ -38,6 +38,9 @@ class Job(Protocol):
 
     def listens_on(self, port: int) -> bool: ...
 
+    def terminate(self) -> None:
+        """Ask every process to end, without waiting."""
+
     def kill(self) -> None: ...
 
     def census(self) -> Census: ...
@@ -81,6 +84,9 @@ class LocalJob:
 
     def listens_on(self, port: int) -> bool:
         return self._tree.listens_on(port)
+
+    def terminate(self) -> None:
+        self._tree.terminate()
 
     def kill(self) -> None:
         self._tree.kill()

@@ -106,7 +106,8 @@ class Monitor:
             return None
         if codes or self._crashed_at or any(member.is_vital for member in census.dead):
             return Sign("failure")
-        return next((_stopped(m) for m in _long_stopped(census) if m.is_vital), None)
+        stopped = (m for m in _long_stopped(census) if m.is_vital or m.is_command)
+        return next(map(_stopped, stopped), None)
 
     def _signs_if_quiet(self, census: Census) -> Iterator[tuple[float, Sign]]:
         """Each sign, with the time without progress that would confirm it."""

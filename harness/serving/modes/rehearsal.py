@@ -28,13 +28,14 @@ class RehearsalMode:
         architecture = resolved.weights.architecture()
         check_fits_model(resolved, architecture)
         on_gpu = plan.gpu_count > 0
-        model = cut_model(architecture, plan.variant, on_gpu and plan.engine.has_flashmla)
+        variants = [peer.server_variant for peer in launch.peers]
+        model = cut_model(architecture, variants, on_gpu and plan.engine.has_flashmla)
 
         added, env = rehearsal_flags.small_model_flags(plan.variant), dict(rehearsal_flags.ENV)
         dropped = set(rehearsal_flags.CHECKPOINT_FLAGS)
         if plan.shares_gpus and plan.variant.replicas > 1:  # SGLang keeps replicas on one node
             variant = replace(plan.variant, replicas=1)
-            plan = replace(plan, variant=variant, gpu_count=min(plan.gpu_count, variant.tp))
+            plan = replace(plan, variant=variant, gpu_count=min(plan.gpu_count, variant.ranks))
             dropped.add("--dp-size")
         if on_gpu:
             added |= rehearsal_flags.portable_gpu_flags(model.has_sparse_attention)

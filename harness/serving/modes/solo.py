@@ -9,7 +9,7 @@ import msgspec
 from harness.core.architecture import Architecture
 from harness.core.errors import InputError
 from harness.core.flags import Flags, parse_flags
-from harness.core.model import TINY_MOE, Model
+from harness.core.model import TINY_MOE
 from harness.core.progress import ProgressFn
 from harness.core.records import AssumedMemory, Fraction, SoloRecord
 from harness.engines import command, solo_flags
@@ -18,9 +18,13 @@ from harness.engines.memory.knowledge import card_of, release_of
 from harness.engines.memory.unseen import unseen_terms
 from harness.runtime.provision.dummy_model import dummy_model
 from harness.runtime.provision.solo_rank.settings import Settings
-from harness.runtime.provision.weights import Weights
 from harness.serving.fraction import PLANNER, forecast_of
-from harness.serving.model_files import check_fits_model, with_loadable_code, with_model
+from harness.serving.model_files import (
+    check_fits_model,
+    with_draft_in,
+    with_loadable_code,
+    with_model,
+)
 from harness.serving.modes.flag_changes import describe_flag_changes, describe_variables
 from harness.serving.modes.real import with_fraction
 from harness.serving.plan import Plan
@@ -64,7 +68,7 @@ class SoloMode:
 
 
 def why_not_solo(resolved: ResolvedLaunch) -> str | None:
-    return solo_flags.refusal(canonical(resolved.flags), os.environ | resolved.env)
+    return solo_flags.refusal(canonical(resolved.flags_with_layout), os.environ | resolved.env)
 
 
 def _with_dummy_model(
@@ -83,12 +87,9 @@ def _with_dummy_model(
         flags["--grammar-backend"] = ("none",)  # grammars need a true tokenizer
     if model.architecture.inferred:
         changes.append(f"model: its config is inferred. {model.architecture.inferred}")
-    for name in flags.keys() & command.DRAFT_MODEL_FLAGS:
-        revision = "".join(flags.get(command.DRAFT_REVISION_FLAG, ())) or None
-        draft = Model("".join(flags[name]), revision=revision)
-        files = Weights(draft, weights.runner, weights.root, needs_tokenizer=False)
-        flags[name] = (str(dummy_model(files, say).folder),)
     plan = replace(plan, flags=flags, substitutions=changes)
+    if resolved.draft:
+        plan = with_draft_in(dummy_model(resolved.draft, say).folder, plan)
     plan = with_loadable_code(plan, resolved.launch, model.folder, weights.is_in_hub_cache())
     return plan, model.architecture
 

@@ -78,6 +78,8 @@ def _describe(now: Metrics, past: PastValues) -> Iterator[str]:
             yield f"the GPU had {lost_gib:.2f} GiB less free than main's, so no pool is judged"
     yield f"the KV pool holds {now['kv_tokens']:,.0f} tokens"
     for name, step in STEP_TIMES.items():
+        if name not in now:
+            continue
         verdict = f"not judged: under {MIN_PAST_RUNS} passing solo runs in the history"
         if limit := time_limit_ms(past(name)):
             verdict = f"the limit from main's runs is {limit:.4g} ms"

@@ -62,7 +62,7 @@ def lost_to_others_gib(now: Metrics, past: PastValues) -> float:
 
 def slowdowns(now: Metrics, past: PastValues) -> Iterator[Regression]:
     for name, step in STEP_TIMES.items():
-        if (limit := time_limit_ms(values := past(name))) and now[name] > limit:
+        if name in now and (limit := time_limit_ms(values := past(name))) and now[name] > limit:
             mean = fmean(values)
             took = f"{step} took {now[name]:.4g} ms, which is {now[name] / mean - 1:.1%} more"
             usual = f"main's {mean:.4g} ± {stdev(values):.2g} in {len(values)} runs"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from harness.core.errors import ServerError
+from harness.engines.server_info import layout_of
 from harness.serving.live_server import LiveServer
 from harness.serving.load import longest_prompt, random_prompt
 
@@ -16,20 +17,23 @@ PREFILL_TOKENS = 8192  # on all DP ranks together
 
 
 def step_times_ms(server: LiveServer, seed: int) -> dict[str, float]:
-    """A new `seed` misses the prefix cache."""
-    randomness, longest = random.Random(f"step times {seed}"), longest_prompt(server.info())
-    tokens = min(PREFILL_TOKENS // server.variant.dp, longest)
-    # The fastest, since noise only adds time. One more, since the first may compile kernels.
-    prefill_s = min(
-        _prefill_s(server, random_prompt(randomness, tokens)) for _ in range(1 + REPEATS)
-    )
-    half = max(longest // 2, 2)  # of a context that is too short for both
-    prompt = random_prompt(randomness, min(DECODE_PROMPT_TOKENS, half))
-    decode_s = _decode_step_s(server, _request(prompt, min(DECODE_TOKENS, half)))
-    return {
-        "decode_step_ms": round(1000 * decode_s, 4),
-        "prefill_step_ms": round(1000 * prefill_s, 3),
-    }
+    """A new `seed` misses the prefix cache. A role by itself has only its own kind of step."""
+    info = server.info()
+    randomness, longest = random.Random(f"step times {seed}"), longest_prompt(info)
+    times_ms = {}
+    if server.role != "decode":
+        tokens = min(PREFILL_TOKENS // layout_of(info).dp, longest)
+        # The fastest, since noise only adds time. One more, since the first may compile kernels.
+        prefill_s = min(
+            _prefill_s(server, random_prompt(randomness, tokens)) for _ in range(1 + REPEATS)
+        )
+        times_ms["prefill_step_ms"] = round(1000 * prefill_s, 3)
+    if server.role != "prefill":
+        half = max(longest // 2, 2)  # of a context that is too short for both
+        prompt = random_prompt(randomness, min(DECODE_PROMPT_TOKENS, half))
+        decode_s = _decode_step_s(server, _request(prompt, min(DECODE_TOKENS, half)))
+        times_ms["decode_step_ms"] = round(1000 * decode_s, 4)
+    return times_ms
 
 
 def seconds_per_token(arrivals: Sequence[tuple[float, int]]) -> float:

@@ -101,19 +101,23 @@ def survey(
             if fetches_configs:
                 with suppress(HarnessError):  # a rule reports the config that is still missing
                     resolved.weights.confirmed_architecture()
-            cases.append(_case(resolved, runners, version, history))
+            cases += _cases(resolved, runners, version, history)
     return Suite(root, runners, launches, cases, locks, version)
 
 
-def _case(
+def _cases(
     resolved: ResolvedLaunch,
     runners: Mapping[str, Runner],
     version: Version | None,
     history: History | None,
-) -> AuditCase:
-    launch, options, flags = resolved.launch, resolved.options, resolved.flags
+) -> list[AuditCase]:
+    """One for each of its servers, or one for its refusal."""
+    runner = resolved.options.runner
     try:
         check_possible(resolved, runners)
     except InputError as error:
-        return AuditCase(launch, options.runner, flags, None, str(error))
-    return AuditCase(launch, options.runner, flags, outlook_of(resolved, version, history))
+        return [AuditCase(resolved.launch, runner, resolved.flags, None, str(error))]
+    return [
+        AuditCase(server.launch, runner, server.flags, outlook_of(server, version, history))
+        for server in resolved.servers
+    ]

@@ -73,9 +73,10 @@ class Context:
         if module.path not in self._launches:
             registration: Registration = marks[0].args[0]
             file = self.relative_name(module.path)
-            self._launches[module.path] = [
-                Launch(file, registration, variant) for variant in registration.variants
-            ]
+            launches = [Launch(file, registration, variant) for variant in registration.variants]
+            if self.option.moe_solo:  # which judges one role at a time
+                launches = [server for launch in launches for server in launch.servers]
+            self._launches[module.path] = launches
         return self._launches[module.path]
 
     def relative_name(self, path: Path) -> str:

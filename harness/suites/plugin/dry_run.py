@@ -3,7 +3,8 @@ import pytest
 from harness.core.errors import HarnessError
 from harness.core.registration import Launch
 from harness.core.secrets import hide
-from harness.serving.planning import make_plan
+from harness.serving.disaggregated_plan import labelled_plans
+from harness.serving.planning import plan_launch
 from harness.serving.resolved_launch import resolve
 from harness.serving.shell import preview_shell
 from harness.suites.plugin.context import Context
@@ -34,10 +35,11 @@ class DryRun:
     def _describe(self, launch: Launch) -> str:
         options = self._context.options
         notes = [f"{launch.id} on {options.runner.name}"]
-        plan = make_plan(resolve(launch, options), notes.append, dry_run=True)
-        notes += [f"mem-fraction-static: {plan.fraction}"]
-        notes += [f"warning: {warning}" for warning in plan.warnings]
-        notes += plan.remarks
+        plan = plan_launch(resolve(launch, options), notes.append, dry_run=True)
+        for label, each in labelled_plans(plan).items():
+            lines = [f"mem-fraction-static: {each.fraction}"]
+            lines += [f"warning: {warning}" for warning in each.warnings]
+            notes += [label + line for line in (*lines, *each.remarks)]
         script = preview_shell(plan, options)
         return "\n".join([*(_comment(hide(note)) for note in notes), script, ""])
 

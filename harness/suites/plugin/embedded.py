@@ -42,6 +42,7 @@ class Collected:
     context: Context
     tests: dict[Launch, list[str]]  # the pytest ids of each launch
     units: dict[Launch, list[str]]  # for any runner, with a file's serverless tests in its first
+    servers: list[Launch]  # the launches, with the chosen roles in place of a disaggregated one
     why_empty: str
     suites: set[str]  # of every file that was collected, chosen or not
 
@@ -73,13 +74,17 @@ def collect(args: Sequence[str]) -> Collected:
         sys.exit(code)
     tests: dict[Launch, list[str]] = {}
     units: dict[Launch, list[str]] = {}
+    servers: dict[Launch, None] = {}
     context = observer.session.config.stash[CONTEXT]
     runner = context.option.moe_runner
     for item in observer.session.items:
         if (launch := launch_of(item)) and (not runner or runner in launch.runners):
             tests.setdefault(launch, []).append(item.nodeid)
+            servers |= {s: None for s in launch.servers if session.selection.wants(item, s)}
         units.setdefault(launch or context.launches_of(item)[0], []).append(item.nodeid)
-    return Collected(context, tests, units, session.why_nothing_ran(), session.suites)
+    return Collected(
+        context, tests, units, list(servers), session.why_nothing_ran(), session.suites
+    )
 
 
 def _pytest(args: Sequence[str], observer: _Observer) -> int:

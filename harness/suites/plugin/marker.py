@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
+from harness.core.disaggregated import AnyVariant
 from harness.core.model import NO_MODEL, Model
 from harness.core.per_runner import PerRunner
 from harness.core.registration import DEFAULT_EST_TIME_S, Registration
@@ -18,7 +19,7 @@ NEEDS_REGISTRATION = "`server` needs `pytestmark = register(...)` in the test's 
 def register(
     model: Model,
     *,
-    variants: Sequence[Variant] = (Variant(),),
+    variants: Sequence[AnyVariant] = (Variant(),),
     runners: Sequence[str],
     suite: str | Sequence[str],
     est_time: PerRunner[float] = DEFAULT_EST_TIME_S,

@@ -55,8 +55,8 @@ class LaunchSelection:
             variants = self._variants.setdefault(item.path, set())
             for launch in self._context.launches_of(item):
                 self.suites.update(launch.registration.suites)
-                variants.add(launch.variant.name)
-        if unwanted := {item for item in items if not self._is_wanted(item)}:
+                variants.update(launch.names)
+        if unwanted := {item for item in items if not self.wants(item, launch_of(item))}:
             self._unregistered = sorted(
                 item.nodeid for item in unwanted if self._lacks_registration(item)
             )
@@ -91,28 +91,29 @@ class LaunchSelection:
     def _absolute(self, path: str) -> Path:
         return Path(os.path.normpath(self._folder / path))
 
-    def _is_wanted(self, item: pytest.Item) -> bool:
-        option, launch = self._option, launch_of(item)
+    def wants(self, item: pytest.Item, launch: Launch | None) -> bool:
+        """`launch` is the test's own, or a role of that."""
+        option = self._option
         if not (launches := self._context.launches_of(item)):
             is_filtered = option.moe_registered_only or option.moe_suite or option.moe_variant
             return not is_filtered
         suites = set(launches[0].registration.suites)
         if option.moe_suite and suites.isdisjoint(option.moe_suite.split(",")):
             return False
-        if option.moe_variant and not (launch and launch.variant.name in option.moe_variant):
+        if option.moe_variant and not (launch and {*launch.names} & {*option.moe_variant}):
             return False
         if option.moe_only_launch and (launch or launches[0]).id not in option.moe_only_launch:
             return False
         has_launch_ids = any(map(LAUNCH_ID.fullmatch, self._args))
-        return not has_launch_ids or any(self._covers(arg, item) for arg in self._args)
+        return not has_launch_ids or any(self._covers(arg, item, launch) for arg in self._args)
 
-    def _covers(self, arg: str, item: pytest.Item) -> bool:
-        match, launch = LAUNCH_ID.fullmatch(arg), launch_of(item)
+    def _covers(self, arg: str, item: pytest.Item, launch: Launch | None) -> bool:
+        match = LAUNCH_ID.fullmatch(arg)
         path, _, name = without_variant(arg).partition("::")
         if not item.path.is_relative_to(self._absolute(path)):
             return False
         if match:
-            return launch is not None and launch.variant.name == match["variant"]
+            return launch is not None and match["variant"] in launch.names
         own_name = item.nodeid.partition("::")[2]
         return not name or own_name == name or own_name.startswith((f"{name}[", f"{name}::"))
 

@@ -26,14 +26,14 @@ class RunSession:
         recorder: Recorder,
     ) -> None:
         self._context, self._option = context, context.option
-        self._selection, self._preflight, self._interrupts = selection, preflight, interrupts
+        self.selection, self._preflight, self._interrupts = selection, preflight, interrupts
         self._is_command = self._option.moe_registered_only
         self._exit_code: int | None = None
         self.recorder = recorder
 
     @property
     def suites(self) -> set[str]:
-        return self._selection.suites
+        return self.selection.suites
 
     def pytest_sessionstart(self) -> None:
         # With --only-launch, the command has done this, and may have added results since.
@@ -131,7 +131,7 @@ class RunSession:
         return "\n".join(parts)
 
     def why_nothing_ran(self) -> str:
-        chosen, suites = self._option.moe_suite or "", self._selection.suites
+        chosen, suites = self._option.moe_suite or "", self.selection.suites
         if self._preflight.manifest.launches:
             return "nothing ran: every selected test was skipped"
         for suite in filter(None, chosen.split(",")):

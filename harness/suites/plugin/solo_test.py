@@ -6,7 +6,9 @@ import pytest
 
 from harness.serving.server import Server, live_of
 from harness.serving.solo.check import check_solo
-from harness.suites.plugin.context import Context
+from harness.suites.plugin.context import Context, launch_of
+
+NEEDS_ALL_ROLES = "solo mode judges one role at a time, and the file's tests need them all"
 
 
 def test_memory_and_step_time(server: Server) -> None:
@@ -18,6 +20,12 @@ def test_memory_and_step_time(server: Server) -> None:
 class SoloTest:
     def __init__(self, context: Context) -> None:
         self._context = context
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            is_ours = getattr(item, "function", None) is test_memory_and_step_time
+            if (launch := launch_of(item)) and launch.role and not is_ours:
+                item.add_marker(pytest.mark.skip(reason=NEEDS_ALL_ROLES))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(

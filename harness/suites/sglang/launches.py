@@ -22,8 +22,8 @@ from harness.suites.sglang.environment import ci_variables
 from harness.suites.sglang.registration import FileRegistration
 
 _MTP_ALGORITHMS = ("EAGLE", "NEXTN")
-# A variant has no words for these, so they stay flags, for the planner to refuse.
-_KEPT_FLAGS = ("--pp-size", "--nnodes")
+# A variant has no word for this, so it stays a flag, for the planner to read.
+_NODES_FLAG = "--nnodes"
 _FRACTION_WORDS = re.compile(r"mem.?frac", re.IGNORECASE)
 
 
@@ -41,6 +41,7 @@ def as_launch(
         tp=command.tp,
         dp=command.dp,
         ep=ep,
+        pp=command.pp,
         replicas=command.replicas,
         mtp=_mtp_of(command),
         name=name,
@@ -70,10 +71,10 @@ def env_on(runner: Runner, own: Mapping[str, str], file: FileRegistration) -> di
 def why_not_alone(server: FoundServer) -> str | None:
     """Why the harness cannot start this server without its file."""
     command = server.command
-    if command.role != "plain":
+    if command.role in ("encoder", "router"):
         return f"a {command.role} server needs its peers"
-    if command.pp > 1 or command.size("--nnodes") > 1:
-        return "it has pipeline stages or several nodes"
+    if command.size(_NODES_FLAG) > 1:
+        return "it has several nodes"
     for text in (*command.words, *server.env.values()):
         if SCRATCH in text or UNKNOWN in text:
             return f"it needs a file or a value that its test makes as it runs: {text[:80]}"
@@ -115,7 +116,7 @@ def _own_flags(command: ServerCommand) -> Flags:
         (meaning,) = canonical({name: values})
         if meaning == FRACTION_FLAG:
             flags[FRACTION_FLAG] = values
-        elif meaning in _KEPT_FLAGS:
+        elif meaning == _NODES_FLAG:
             if values != ("1",):
                 flags[name] = values
         elif meaning not in OWNED_FLAGS:

@@ -7,6 +7,7 @@ from harness.core import secrets
 from harness.core.flags import render_flags
 from harness.core.registration import Launch
 from harness.engines.command import layout_flags
+from harness.serving.resolved_launch import declared_flags
 from harness.suites.sglang.parts import FilePart
 
 
@@ -34,18 +35,19 @@ def describe_servers(parts: Sequence[FilePart], runner: str | None) -> Iterator[
 
 
 def describe_registered(launch: Launch, runner: str | None) -> dict[str, Any]:
-    """Without a runner, with the values for its first."""
-    target = runner or launch.runners[0]
+    """One server. Without a runner, with the values for its first."""
+    target, variant = runner or launch.runners[0], launch.server_variant
+    flags = layout_flags(variant) | declared_flags(launch) | launch.flags(target)
     return {
         "id": launch.id,
         "file": launch.file,
         "model": launch.model.id,
-        "args": render_flags(layout_flags(launch.variant) | launch.flags(target)),
+        "args": render_flags(flags),
         "env": launch.env(target),
         "gpus": launch.variant.ranks,
-        "role": "plain",
+        "role": launch.role.kind if launch.role else "plain",
         "variant": launch.variant.name,
-        "part": launch.id,
+        "part": (launch.whole or launch).id,
         "runners": list(launch.runners),
         "engine": False,
     }

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from harness.core.lock import lock_file
+from harness.core.registration import Launch
 from harness.suites.audit.finding import AuditFinding
 from harness.suites.audit.suite import Suite
 
@@ -20,10 +21,11 @@ def orphaned_entries(suite: Suite) -> Iterator[AuditFinding]:
     files = {launch.file for launch in suite.launches}
     # All of each file's variants, since the audit may be of only some.
     registered = {
-        (f"{launch.file}[{variant.name}]", runner)
+        (server.id, runner)
         for launch in suite.launches
         for variant in launch.registration.variants
-        for runner in variant.runners or launch.registration.runners
+        for server in Launch(launch.file, launch.registration, variant).servers
+        for runner in server.runners
     }
     for runner, entries in suite.locks.items():
         subject = str(lock_file(suite.root, runner).relative_to(suite.root))

@@ -20,9 +20,10 @@ def outlying_fractions(suite: Suite) -> Iterator[AuditFinding]:
     for case in suite.cases:
         if not case.choice:
             continue
-        fraction, variant = case.choice.fraction, case.launch.variant
+        fraction, variant = case.choice.fraction, case.launch.server_variant
         if fraction.value and fraction.source in ("test", *LOCK_SOURCES):
-            shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp))
+            kind = case.launch.role.kind if case.launch.role else None
+            shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp), kind)
             by_shape[shape].append((case, fraction.value, fraction.source))
     for group in by_shape.values():
         for case, value, source in group:

@@ -161,6 +161,6 @@ class TakenServer:
                 continue
             verdict = watchdog.await_verdict(DEATH_NOTICE_S if codes else 0)
             if verdict and not self.is_excused:
-                fail_attempt(self.evidence, verdict, "while serving")
+                fail_attempt(self.evidence, verdict)
         if self.failure or self._must_kill:  # a broken server would only use up its grace period
             job.kill()

@@ -204,7 +204,7 @@ class PartServers:
         options, engine = self._settings.options, self._settings.engine
         if options.runner.is_cpu and CORE_BINDING_VARIABLE not in given.env:
             # Without it, SGLang takes only one rank for each NUMA node.
-            binding = {CORE_BINDING_VARIABLE: cpu_env(launch.variant)[CORE_BINDING_VARIABLE]}
+            binding = {CORE_BINDING_VARIABLE: cpu_env(launch.server_variant)[CORE_BINDING_VARIABLE]}
             started = replace(given, env=given.env | binding)
         else:
             started = given

@@ -18,6 +18,8 @@ for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
     parser.add_argument(flag, type=int, default=0)
 for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--speculative-algorithm"):
     parser.add_argument(flag)
+parser.add_argument("--disaggregation-mode")
+parser.add_argument("--host", default="127.0.0.1")
 parser.add_argument("--once")
 parser.add_argument("--weight-version")
 for flag in ("--with-ranks", "--log-requests"):
@@ -34,6 +36,7 @@ if solo.SETTINGS:
     free_gib, usage = solo.usage_at(args.mem_fraction_static, free_gib)
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+TRANSFER_FAILED = "Decode transfer failed for request rank=0 decode_req.req.rid='a' with exception"
 ONCE = {
     "oom": OOM,
     "port": "OSError: [Errno 98] Address already in use",
@@ -55,6 +58,14 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/flush_cache":
             print("Cache flushed successfully!")
             self.reply({})
+            return
+        if args.disaggregation_mode and "bootstrap_room" not in body:
+            self.reply({"error": {"message": "a request without a bootstrap room"}}, 400)
+            return
+        if args.fault in ("no-transfer", "stuck-transfer") and body["bootstrap_host"] != "2.2.2.2":
+            time.sleep(600 * (args.fault == "stuck-transfer"))
+            print(f"[2026-01-01 00:00:02 TP0] {TRANSFER_FAILED}")
+            self.reply({"error": {"message": TRANSFER_FAILED}}, 500)
             return
         if args.log_requests:
             print(f"[2026-01-01 00:00:02] Receive: obj=GenerateReqInput(text={body.get('text')!r})")
