@@ -20,6 +20,7 @@ from harness.engines.disaggregation import without_a_peer
 T = TypeVar("T")
 
 REQUEST_TIMEOUT_S = 600.0
+SLOWEST_TOKENS_PER_S = 5
 # Under coarse rounding, a healthy server may choose what another ranks sixth.
 TOP_TOKENS = 20
 MAX_COMPLAINT = 1000
@@ -182,7 +183,10 @@ class Client:
             raise self._failure(f"{method} {path} failed: {_root_cause(error)}") from None
 
     def _choice(self, path: str, body: Mapping[str, object], key: str) -> Any:
-        reply = self.request(path, {"model": "default", "temperature": 0, **body})
+        timeout = REQUEST_TIMEOUT_S
+        if isinstance(tokens := body["max_tokens"], int):  # a model may think for an hour
+            timeout += tokens / SLOWEST_TOKENS_PER_S
+        reply = self.request(path, {"model": "default", "temperature": 0, **body}, timeout)
         try:
             choice = reply["choices"][0]
             if choice.get("finish_reason") in ("abort", "error"):

@@ -18,6 +18,8 @@ PACKAGES = {
     "nixl": "nixl",
 }
 CPU_ENV = {"MC_FORCE_TCP": "1", "MOONCAKE_PROTOCOL": "tcp"}
+# The watchdog ends a hang, so the router need not cut a long reply short.
+_ROUTER_TIMEOUT_S = 86400
 # SGLang connects to no such host. It takes this value to mean that the transfer is left out.
 _NO_PEER = "2.2.2.2"
 
@@ -60,6 +62,7 @@ def router_argv(
     if wrapper:
         argv[1:] = [str(wrapper)]
     argv += ["--pd-disaggregation", "--mini-lb", "--host", host, "--port", str(port)]
+    argv += ["--request-timeout-secs", str(_ROUTER_TIMEOUT_S)]
     for url, bootstrap in prefills:
         argv += ["--prefill", url, str(bootstrap)]
     for url in decodes:

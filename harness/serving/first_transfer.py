@@ -30,13 +30,18 @@ def check_transfer(
     try:
         return _time_first_tokens(router)
     except ServerError as error:
-        verdict = watchdog.await_verdict(DEATH_NOTICE_S)
-        if not verdict:
-            add_note(evidence.folder, f"no transfer: {error}")
-            # Either side's log may hold the cause.
-            verdict = Verdict(diagnose_files([evidence.folder], signatures).diagnosis)
-            verdict.diagnosis.role = role_shown_by(verdict.diagnosis)
+        verdict = watchdog.await_verdict(DEATH_NOTICE_S) or _explain(error, evidence, signatures)
         raise fail_attempt(evidence, verdict) from None
+
+
+def _explain(error: ServerError, evidence: Evidence, signatures: Sequence[Signature]) -> Verdict:
+    """Either side's log may hold the cause, and says more than the router's reply."""
+    diagnosis = diagnose_files([evidence.folder], signatures).diagnosis
+    if not diagnosis.fingerprint:
+        add_note(evidence.folder, f"no transfer: {error}")
+        diagnosis = diagnose_files([evidence.folder], signatures).diagnosis
+    diagnosis.role = role_shown_by(diagnosis)
+    return Verdict(diagnosis)
 
 
 def _time_first_tokens(router: Client) -> float:

@@ -46,6 +46,7 @@ def test_an_oom_that_the_planner_missed_gives_one_value_everywhere(h200):
         (h200.root / "report.html").read_text(),
         h200.run("audit", "--history=main.db", code=1).stdout,
         describe_findings("tests", "url", findings),
+        h200.run("repro", h200.out / attempt["folder"], code=1, FAKE_FREE_GIB="35").stdout,
     ]
     assert list(map(proposed, texts)) == [{value}] * len(texts)
     tuned = h200.run("tune", ID, f"--start={value}", "--max-starts=1", "--json")
