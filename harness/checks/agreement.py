@@ -7,6 +7,7 @@ import pytest
 
 from harness.checks.generation import require_true_weights
 from harness.checks.noise import LEAST_MEASURABLE, assumed_noise, measure_noise
+from harness.core.disaggregated import ROUTER
 from harness.core.divergence import LEAST_LIMIT, NO_PARITY, compare
 from harness.core.errors import InputError
 from harness.core.per_runner import PerRunner
@@ -31,6 +32,9 @@ PROMPTS = (
 MAX_GAP = 1.0
 # Times the past mean, since any change of kernels gives different rounding errors.
 PAST_MULTIPLE = 2
+NO_PLAIN_VARIANT = (
+    "with no plain variant in the file, parity finds only gross faults of the transfer"
+)
 
 
 def parity(
@@ -40,7 +44,7 @@ def parity(
     prompts: Sequence[str] = PROMPTS,
     tokens: int = 16,
 ) -> None:
-    """Greedy tokens and log-probabilities agree with those of the file's first variant.
+    """Greedy tokens and log-probabilities agree with those of the file's first plain variant.
 
     Without a `tolerance`, the limit follows from that one's rounding noise and from the history.
     If that one has not run in this process, the verdict waits for the run's end or for `merge`.
@@ -63,6 +67,8 @@ def parity(
     if live.launch_id == record.baseline:
         check_results.baselines[record.baseline, probe] = record
         fault = _take_noise(live, record)
+        if live.role == ROUTER:
+            check_results.notes.append(NO_PLAIN_VARIANT)
     else:
         if record.follows_noise:
             record.usual_limit = _usual_limit(check_results.past_values("parity_logprob_error"))
@@ -87,7 +93,7 @@ def _take_noise(live: LiveServer, record: Parity) -> str | None:
     if usual and usual > PAST_MULTIPLE * LEAST_MEASURABLE:
         limit = min(usual, MAX_GAP)
     if noise is not None and not noise <= limit:
-        if not record.follows_noise:
+        if not record.follows_noise and live.role != ROUTER:
             return None
         found = f"decode's log-probabilities differ by {noise:.3g} on average, over {limit:.3g}"
         if limit != MAX_GAP:

@@ -70,7 +70,9 @@ def standard_for(
         reference = _fraction("reference", server.for_runner(reference))
     if floor is not None:
         floor = _fraction("floor", server.for_runner(floor))
-    return Standard(reference, floor, _fraction("false_alarm_rate", rate))
+    if _fraction("false_alarm_rate", rate) == 1:
+        raise InputError("a false_alarm_rate of 1 would fail every run")
+    return Standard(reference, floor, rate)
 
 
 def record_accuracy(server: Server, name: str, score: Score) -> None:

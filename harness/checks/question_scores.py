@@ -86,6 +86,8 @@ def _score(where: str, value: object) -> float:
     number = float(value)
     if math.isnan(number):
         raise InputError(f"{where} is NaN: score a missing answer as 0, or leave it out")
+    if math.isclose(number, 1):  # as a sum of shares may be
+        return 1.0
     if 1 < number <= 100:
         raise InputError(f"{where} is {value}, which is over 1: divide percentages by 100")
     if not 0 <= number <= 1:

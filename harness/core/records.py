@@ -150,6 +150,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     variant: str
     model: str
     revision: str | None = None
+    draft: str | None = None  # as the test's MTP names it, like the next
+    draft_revision: str | None = None
     runner: str
     mode: Mode
     folder: str = ""  # relative to the run's output folder

@@ -25,6 +25,7 @@ SLOWEST_TOKENS_PER_S = 5
 TOP_TOKENS = 20
 MAX_COMPLAINT = 1000
 MAX_AT_ONCE = 64
+_OWN_MACHINE = (HOST, "localhost", "0.0.0.0", "::", "::1")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Client:
             return [self]
         info = self.info()
         return [
-            Client(f"http://{each['host']}:{each['port']}", self.api_key, kind)
+            Client(f"http://{self._reachable(each['host'])}:{each['port']}", self.api_key, kind)
             for kind in ROLE_KINDS
             for each in info[kind]
         ]
@@ -123,7 +124,7 @@ class Client:
             self.request("/health_generate")
             return
         for replica in range(replicas):  # one healthy replica would answer for all
-            self.generate_first_token(routed_dp_rank=replica)
+            self.generate_first_token(REQUEST_TIMEOUT_S, routed_dp_rank=replica)
 
     def prove_ready(self, timeout: float) -> None:
         self.generate_first_token(timeout)
@@ -135,7 +136,7 @@ class Client:
 
     def generate_first_token(
         self,
-        timeout: float = REQUEST_TIMEOUT_S,
+        timeout: float,
         prompt: Sequence[int] = (10, 11, 12),
         **routing: int,
     ) -> None:
@@ -144,6 +145,12 @@ class Client:
         body = {"input_ids": list(prompt), "sampling_params": parameters, **routing}
         if not self._generation(self.request("/generate", body, timeout)).token_ids:
             raise self._failure("POST /generate returned no token")
+
+    def _reachable(self, host: str) -> str:
+        """A server that names no address of its own is on the router's machine."""
+        if host in _OWN_MACHINE:
+            return urlsplit(self.url).netloc.rpartition(":")[0] or urlsplit(self.url).netloc
+        return host
 
     def _with_logprobs(
         self, prompts: Mapping[str, object], tokens: int, read: Callable[[Generation], T]

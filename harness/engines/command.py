@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.version import Version
+
 from harness.core.errors import InputError
 from harness.core.flags import Flags, parse_flags, render_flags
 from harness.core.variant import Variant
@@ -30,6 +32,7 @@ SHARED_MEMORY = (
     "/dev/shm/cuda.shm.*",
     "/dev/shm/nccl-*",
 )
+_LAST_WITHOUT_DRAFTS_IN_STAGES = (0, 5, 17)  # as far as is known
 
 # If the user gave these, the server would no longer match its lease or its variant's name.
 _ADVICE_ON_OWNED_FLAGS = {
@@ -53,6 +56,22 @@ def check_user_settings(flags: Flags, env: Mapping[str, str]) -> None:
             raise InputError(f"{min(owned)} cannot be given as a flag: {advice}")
     if "CUDA_VISIBLE_DEVICES" in env:
         raise InputError("CUDA_VISIBLE_DEVICES cannot be in env: the harness leases the GPUs")
+
+
+def check_stages_can_draft(
+    variant: Variant, role: str | None, env: Mapping[str, str], version: Version
+) -> None:
+    if variant.pp == 1 or not variant.mtp:
+        return
+    if version.release <= _LAST_WITHOUT_DRAFTS_IN_STAGES:
+        raise InputError(f"SGLang {version} cannot combine pp with MTP")
+    if role != "prefill" and not is_on(env.get("SGLANG_ENABLE_PP_SPEC", "")):
+        raise InputError("SGLang combines pp with MTP only in a prefill server")
+
+
+def is_on(value: str) -> bool:
+    """As SGLang reads a variable."""
+    return value.lower() in ("1", "true", "yes", "y")
 
 
 def layout_flags(variant: Variant) -> Flags:

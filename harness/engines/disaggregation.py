@@ -10,6 +10,7 @@ from harness.core.flags import Flags
 MODE_FLAG = "--disaggregation-mode"
 TRANSFER_FLAG = "--disaggregation-transfer-backend"
 BOOTSTRAP_PORT_FLAG = "--disaggregation-bootstrap-port"
+NICS_FLAG = "--disaggregation-ib-device"
 ROUTER_MODULE = "sglang_router"
 # What pip calls the modules that the engine's Python needs. A transfer's module has its name.
 PACKAGES = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness.core.disaggregated import AnyVariant, Disaggregated
+from harness.core.disaggregated import ROLE_KINDS, AnyVariant, Disaggregated
 from harness.core.records import Mode
 from harness.core.variant import MTP, Variant
 from harness.engines.solo_flags import WEIGHT_VERSION
@@ -16,7 +16,7 @@ def is_router(info: Mapping[str, Any]) -> bool:
 def whole_layout_of(info: Mapping[str, Any]) -> AnyVariant:
     if not is_router(info):
         return layout_of(info)
-    prefill, decode = ([layout_of(each) for each in info[kind]] for kind in ("prefill", "decode"))
+    prefill, decode = ([layout_of(each) for each in info[kind]] for kind in ROLE_KINDS)
     return Disaggregated(prefill=prefill, decode=decode)
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from harness.core.architecture import Architecture
 from harness.core.flags import Flags, parse_flags
-from harness.engines.command import FP4_EXPERTS_VARIABLE
+from harness.engines.command import FP4_EXPERTS_VARIABLE, is_on
 
 # It tells a solo server from a rehearsal in /server_info.
 WEIGHT_VERSION = "moe-harness-solo"
@@ -56,7 +56,7 @@ def refusal(flags: Flags, env: Mapping[str, str]) -> str | None:
         if (backend := "".join(flags.get(name, ()))) not in ("", "none", mirrored):
             return f"solo mode cannot mirror {name} {backend}: the size of its buffers is unknown"
     for name, reason in _REFUSED_VARIABLES.items():
-        if env.get(name, "").lower() in ("1", "true", "yes", "y"):
+        if is_on(env.get(name, "")):
             return f"solo mode cannot mirror {name}: {reason}"
     return None
 

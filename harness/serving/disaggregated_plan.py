@@ -40,7 +40,7 @@ class DisaggregatedPlan:
 
     @property
     def port_blocks(self) -> int:
-        """The router's and each server's. No two share a number, even on different nodes."""
+        """One for the router and one for each server, on every node."""
         return 1 + len(self.roles)
 
     def leases_of(self, role: str, leases: Sequence[NodeLease]) -> list[NodeLease]:

@@ -8,8 +8,9 @@ from harness.core.errors import InfrastructureError, InputError
 from harness.core.lock import lock_file, read_lock
 from harness.core.registration import Launch
 from harness.core.runner import CPU, Runner
-from harness.engines.command import check_user_settings
+from harness.engines.command import check_stages_can_draft, check_user_settings
 from harness.engines.disaggregation import BOOTSTRAP_PORT_FLAG, MODE_FLAG, TRANSFER_FLAG
+from harness.engines.installation import NEWEST
 from harness.engines.memory.flag_reader import canonical
 from harness.runtime.host.ports import port_blocks
 from harness.runtime.nodes.slurm import check_installed
@@ -19,8 +20,6 @@ from harness.serving.modes import serving_mode
 from harness.serving.modes.solo import why_not_solo
 from harness.serving.placement import place_on_cluster
 from harness.serving.resolved_launch import ResolvedLaunch, resolve
-
-_PP_DRAFTS_VARIABLE = "SGLANG_ENABLE_PP_SPEC"
 
 
 def reason_to_skip(
@@ -75,7 +74,7 @@ def _check_roles_fit(variant: Disaggregated, resolved: ResolvedLaunch, runner: R
     place_on_cluster(variant.roles, runner)
     port_blocks(at_least=1 + len(variant.roles))
     for server in resolved.launch.servers:
-        given = canonical(server.flags(resolved.target))
+        given = canonical(server.flags(resolved.target) | resolved.options.engine_flags)
         for flag in given.keys() & {MODE_FLAG, TRANSFER_FLAG, BOOTSTRAP_PORT_FLAG}:
             raise InputError(f"{flag} cannot be given as a flag: Disaggregated sets it")
 
@@ -84,11 +83,8 @@ def _check_server(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> No
     variant, options = resolved.launch.server_variant, resolved.options
     if runners[resolved.target].nodes_for(variant.ranks) > 1 and variant.replicas > 1:
         raise InputError("SGLang cannot spread replicas over nodes")
-    may_draft_in_stages = (
-        resolved.role == "prefill" or _PP_DRAFTS_VARIABLE in os.environ | resolved.env
-    )
-    if variant.pp > 1 and variant.mtp and not may_draft_in_stages:
-        raise InputError("SGLang combines pp with MTP only in a prefill server")
+    env, version = os.environ | resolved.env, options.engine_version or NEWEST
+    check_stages_can_draft(variant, resolved.role, env, version)
     check_user_settings(resolved.flags, resolved.env)
     resolved.given_fraction  # noqa: B018 (raises for a malformed value)
     if options.mode in ("real", "solo"):

@@ -34,8 +34,9 @@ from harness.serving.shell import as_shell
 
 # Other variables are listed without their values, since a secret can have any name.
 _RECORDED_VARIABLES = re.compile(
-    r"(CUDA|CUBLAS|NVIDIA|NCCL|NVSHMEM|UCX|GLOO|OMP|MKL|TORCH\w*|PYTORCH|TRITON|FLASHINFER|SGL\w*"
-    r"|DEEPEP|EP|DG|HF|TRANSFORMERS|TOKENIZERS|MOE_HARNESS|SLURM|LD|LC)_\w+|PYTHON\w+|PATH|LANG|CI"
+    r"(CUDA|CUBLAS|NVIDIA|NCCL|NVSHMEM|UCX|MC|MOONCAKE|GLOO|OMP|MKL|TORCH\w*|PYTORCH|TRITON"
+    r"|FLASHINFER|SGL\w*|DEEPEP|EP|DG|HF|TRANSFORMERS|TOKENIZERS|MOE_HARNESS|SLURM|LD|LC)_\w+"
+    r"|PYTHON\w+|PATH|LANG|CI"
 )
 NOT_RECORDED = "<not recorded>"
 
@@ -61,6 +62,9 @@ class Evidence:
             folder=self.folder.relative_to(options.out).as_posix(),
             started_at=timestamp(),
         )
+        mtp = None if launch.is_disaggregated else launch.variant.mtp
+        if mtp and (draft := mtp.draft_model):
+            self.attempt.draft, self.attempt.draft_revision = draft.id, draft.revision
         self.forecast: Forecast | None = None
         self.locked: LockEntry | None = None
         self._free_gib = options.free_gib
@@ -70,6 +74,7 @@ class Evidence:
         role = self.roles[name] = Evidence(launch, self._options, self._files.create_part(name))
         role.attempt.role = name
         self.attempt.roles.append(name)
+        self.save()
         return role
 
     def tune_command(self, start: Fraction | None = None) -> str:

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
 
-from harness.core.disaggregated import ROUTER
+from harness.core.disaggregated import ROUTER, Disaggregated
 from harness.core.errors import InputError, ServerError
 from harness.core.registration import Launch
 from harness.engines.client import Client
@@ -34,6 +34,9 @@ class ExternalServer:
         """Results are filed under the variant's name, so the server must be that variant."""
         if (layout := whole_layout_of(self._info).layout) != launch.variant.layout:
             return f"the server at {self._url} runs {layout}"
+        transfer = self._info.get("disaggregation_transfer_backend")
+        if isinstance(launch.variant, Disaggregated) and transfer != launch.variant.transfer:
+            return f"the servers at {self._url} transfer with {transfer}"
         names = [self._info.get(key) or "" for key in ("served_model_name", "model_path")]
         wanted = PurePath(launch.model.id).name.lower()
         if compare_model and wanted not in (PurePath(name).name.lower() for name in names):

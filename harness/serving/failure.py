@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from harness.core.disaggregated import ROUTER
 from harness.core.errors import HarnessError, NodeLostError, ServerError
 from harness.core.records import LOG_ALONE, Attempt, Diagnosis, Fraction
 from harness.diagnose.proposal import set_proposal
@@ -37,8 +36,6 @@ def fail_attempt(whole: Evidence, verdict: Verdict) -> HarnessError:
         message += f"\n--mem-fraction-static came from the {attempt.fraction.source}"
     if can_be_tuned:
         message += f"\nto measure a value: {evidence.tune_command(verdict.diagnosis.proposal)}"
-    if verdict.diagnosis.role == ROUTER and verdict.is_hang and not verdict.suspects:
-        message += "\neach server still answers by itself, so the transfer may be what is stuck"
     for each in (evidence, whole):
         each.record_failure(message, verdict)
     if verdict.has_lost_a_node:

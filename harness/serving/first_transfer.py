@@ -10,6 +10,7 @@ from harness.core.errors import ServerError
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.client import Client
+from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.failure_analysis import Verdict, add_note
 from harness.runtime.watchdog.watchdog import Watchdog
 from harness.serving.evidence import Evidence
@@ -20,17 +21,19 @@ PROMPT_TOKENS = 256
 # For each pair of servers, since the router picks one at random. The first requests connect them.
 REQUESTS = 5
 # For a server that has refused a request because it is about to die.
-DEATH_NOTICE_S = 2
+CRASH_NOTICE_S = 2
 
 
 def check_transfer(
-    router: Client, watchdog: Watchdog, evidence: Evidence, signatures: Sequence[Signature]
+    router: Client, watchdog: Watchdog, evidence: Evidence, options: RunOptions
 ) -> float:
     """Returns the time to the first token, in milliseconds."""
     try:
-        return _time_first_tokens(router)
+        return _time_first_tokens(router, options.starting_stall_s)
     except ServerError as error:
-        verdict = watchdog.await_verdict(DEATH_NOTICE_S) or _explain(error, evidence, signatures)
+        verdict = watchdog.await_verdict(CRASH_NOTICE_S) or _explain(
+            error, evidence, options.signatures
+        )
         raise fail_attempt(evidence, verdict) from None
 
 
@@ -44,12 +47,12 @@ def _explain(error: ServerError, evidence: Evidence, signatures: Sequence[Signat
     return Verdict(diagnosis)
 
 
-def _time_first_tokens(router: Client) -> float:
+def _time_first_tokens(router: Client, timeout_s: float) -> float:
     info, randomness = router.info(), random.Random(0)
     tokens = min(PROMPT_TOKENS, *map(longest_prompt, [*info["prefill"], *info["decode"]]))
     times_s = []
     for _ in range(REQUESTS * len(info["prefill"]) * len(info["decode"])):
         prompt, began = random_prompt(randomness, tokens), time.perf_counter()
-        router.generate_first_token(prompt=prompt)
+        router.generate_first_token(timeout_s, prompt)
         times_s.append(time.perf_counter() - began)
     return round(1000 * median(times_s), 2)

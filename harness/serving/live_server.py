@@ -113,5 +113,7 @@ class LiveServer(Client):
 
 
 def _first_here(launch: Launch, runner: str) -> Launch:
-    siblings = (replace(launch, variant=variant) for variant in launch.registration.variants)
+    """A plain variant if there is one, since a corrupted transfer would pass for rounding noise."""
+    siblings = [replace(launch, variant=variant) for variant in launch.registration.variants]
+    siblings.sort(key=lambda sibling: sibling.is_disaggregated)
     return next((sibling for sibling in siblings if runner in sibling.runners), launch)

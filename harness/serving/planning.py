@@ -64,6 +64,9 @@ def make_plan(
     engine = find_engine(options, say, dry_run)
     if engine.version.release > NEWEST.release:
         say(f"SGLang {engine.version} is newer than {NEWEST}, the last whose flags are known")
+    command.check_stages_can_draft(
+        variant, resolved.role, os.environ | resolved.env, engine.version
+    )
     if will_start:
         _check_modules(engine, resolved)
     spelling = Spelling.load(options.root, engine.version)

@@ -25,9 +25,6 @@ from harness.serving.recorder import JobRecorder, ServerRecorder
 from harness.serving.resolved_launch import ResolvedLaunch
 from harness.serving.start_up import StartUp, as_they_get_ready
 
-# A server that hangs also stalls the router, and must get its own verdict first.
-ROUTER_STALLS = 1.5
-
 
 @contextmanager
 def serve_roles(
@@ -44,7 +41,7 @@ def serve_roles(
         starts = [*map(jobs.start_server, resolved.servers), jobs.start_router()]
         stack.callback(jobs.group.terminate)
 
-        # Every rank's loop must answer this. Unlike a token, it does not count as progress.
+        # Every rank's loop must answer this. A token could wait for long behind another role's work.
         for start in as_they_get_ready(starts, evidence):
             path = "/health" if start is starts[-1] else "/server_info"
             probe = partial(start.client.await_any_reply, path)
@@ -52,11 +49,8 @@ def serve_roles(
 
         watchdog = starts[-1].watchdog
         client = Client(held.machines.leases[0].url, plan.first.api_key, ROUTER)
-        watchdog.counts_peers_progress = True
-        stall_s = ROUTER_STALLS * options.serving_stall_s
-        watchdog.start_serving(stall_s, partial(client.generate_first_token, 2 * stall_s))
         attempt.phases_s["first transfer"] = round(time.monotonic() - began, 2)
-        attempt.ttft_ms = check_transfer(client, watchdog, evidence, options.signatures)
+        attempt.ttft_ms = check_transfer(client, watchdog, evidence, options)
         attempt.state, attempt.startup_s = "serving", round(time.monotonic() - began, 2)
         evidence.save()
         say(

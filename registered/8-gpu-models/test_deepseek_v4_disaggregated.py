@@ -12,7 +12,7 @@ pytestmark = register(
         ],
         env={"SGLANG_DSV4_FP4_EXPERTS": "0"},
     ),
-    # The plain variant comes first, so that parity judges the transfer against it.
+    # Parity judges the transfer against the plain variant.
     variants=[Variant(tp=4), Disaggregated(prefill=Variant(tp=4), decode=Variant(tp=4, dp=4))],
     runners=["8-gpu-h200", "8-gpu-gb300"],
     suite=["nightly-8-gpu-common", "nightly-8-gpu-gb300"],

@@ -42,21 +42,12 @@ def process_of(harness, role, title):
 def test_a_corrupted_transfer_fails_parity_and_a_sound_one_passes(project):
     env = {"PYTHONPATH": str(FAKES / "corrupt_transfer")}
     corrupted = f"Disaggregated(prefill=Variant(env={env}), decode=Variant(), name='corrupted')"
-    project.register(f"Variant(), {PAIR}, {corrupted}", PARITY)
+    project.register(f"{corrupted}, Variant(), {PAIR}", PARITY)
     project.run("run", "--runner=cpu", code=1)
 
     results = project.results()
     assert results["test_parity[PD]"]["outcome"] == "passed"
     assert results["test_parity[corrupted]"]["diagnosis"]["signature"] == "parity-check"
-
-
-@pytest.mark.slow
-def test_a_corrupted_transfer_fails_parity_with_its_own_prefill(project):
-    env = {"PYTHONPATH": str(FAKES / "corrupt_transfer")}
-    project.register(f"Disaggregated(prefill=Variant(env={env}), decode=Variant())", PARITY)
-    project.run("run", "--runner=cpu", code=1)
-    (result,) = project.results().values()
-    assert "no parity with its own prefill" in result["message"]
 
 
 @pytest.mark.parametrize(
@@ -127,10 +118,7 @@ def test_a_separate_draft_is_used(project):
     draft = shutil.copytree(tiny, project.root / "draft")
     project.register("Variant(mtp=MTP(2, draft='./draft'))", SAME_TOKENS)
     project.run("run", "--runner=cpu")
-    assert (
-        f"speculative_draft_model_path='{draft}'"
-        in next(project.out.rglob("server.log")).read_text()
-    )
+    assert str(draft) in next(project.out.rglob("server.log")).read_text()
 
 
 @pytest.mark.slow

@@ -111,11 +111,11 @@ def test_a_launch_is_not_ready_until_a_token_has_come_through(box):
     assert "during start-up (first transfer)" in report
 
 
-def test_a_transfer_that_hangs_is_a_stall_although_each_server_answers(box):
+def test_a_first_transfer_that_hangs_fails_although_each_server_answers(box):
     box.register(pair("", "args=['--fault=stuck-transfer']"))
     report = box.run("run", "--stall=2", code=1).stdout
-    assert only_diagnosis(box)["category"] == "stall"
-    assert "the transfer may be what is stuck" in report
+    assert only_diagnosis(box)["category"] == "kv-transfer"
+    assert "no token came through the router" in report
 
 
 def test_a_hung_server_gets_the_verdict_and_not_the_router(box):
@@ -125,8 +125,8 @@ def test_a_hung_server_gets_the_verdict_and_not_the_router(box):
     assert (diagnosis["category"], diagnosis["role"]) == ("stall", "decode")
 
 
-def test_an_idle_launch_outlives_the_stall_time(box):
-    box.register(pair(), "def test_idles(server):\n    time.sleep(6)\n")
+def test_a_silent_request_may_outlast_the_stall_time(box):
+    box.register(pair(), "def test_thinks(server):\n    server.generate('ponder')\n")
     box.run("run", "--stall=2")
 
 
@@ -140,14 +140,18 @@ def test_a_killed_harness_leaves_no_role_behind(box):
 
 
 def test_repro_replays_all_the_roles_and_the_tests(box):
-    box.register(pair("tp=2", "tp=4, dp=4"), "def test_oom(server):\n    server.generate('oom')\n")
+    box.register(
+        pair("tp=2", "tp=4, dp=4, env={'UCX_TLS': 'rc,cuda_copy'}"),
+        "def test_oom(server):\n    server.generate('oom')\n",
+    )
     box.run("run", code=1)
     folder = box.out / box.attempts()[0]["folder"]
     assert "reproduced: the same fingerprint" in box.run("repro", folder, code=1).stdout
     assert sorted(start["gpus"] for start in box.starts()[2:]) == ["0,1", "2,3,4,5"]
 
-    alone = box.run("repro", folder / "decode", "--dry-run").stdout
+    alone = box.run("repro", "registered/test_a.py[PD.decode]", "--dry-run").stdout
     assert alone.count("sglang.launch_server") == 1
+    assert "UCX_TLS=rc,cuda_copy" in alone.partition("sglang.launch_server")[0]
     assert "cannot be replayed alone" in box.refusal("repro", folder / "router")
 
 
@@ -167,8 +171,9 @@ def test_tune_locks_each_role_and_a_run_uses_both_entries(box):
 def test_solo_mode_runs_one_role_at_a_time(h200):
     h200.use_fake_solo_rank()
     h200.runners = ["8-gpu-h200"]
-    h200.register(pair("tp=4", "tp=4"))
+    h200.register(pair("tp=4, args=['--disaggregation-ib-device=mlx5_0']", "tp=4"))
     h200.run("run", "--solo", "--runner=8-gpu-h200", LAUNCH)
+    assert "mlx5_0" not in h200.starts()[0]["argv"]
     assert h200.outcomes() == {
         "test_memory_and_step_time[PD.prefill]": "passed",
         "test_generates[PD.prefill]": "skipped",
@@ -218,6 +223,26 @@ def test_what_cannot_work_is_refused(box, variant, complaint):
     assert complaint in box.refusal("run")
 
 
+def test_options_cannot_ask_for_what_would_fail_either(box):
+    box.register(pair("pp=2, mtp=MTP()"))
+    box.run("run", "--dry-run")
+    assert "cannot combine pp with MTP" in box.refusal("run", "--engine-version=0.5.17")
+    assert "sets it" in box.refusal("run", "--engine-arg=--disaggregation-mode=decode")
+
+
+def test_a_running_router_serves_only_the_variant_that_it_is(box):
+    box.register(pair(), WAITS)
+    harness = box.start("run", "--out=first")
+    box.wait_for_servers(1, harness)
+    (waiting,) = box.root.glob("waiting-*")
+    other = "Disaggregated(prefill=Variant(), decode=Variant(), transfer='nixl', name='NIXL')"
+    file = box.register(f"{pair()}, {other}, Variant()", name="test_b")
+    box.run("run", file, f"--server-url=127.0.0.1:{waiting.name.removeprefix('waiting-')}")
+    assert list(box.outcomes().values()) == ["passed", "skipped", "skipped"]
+    box.write("go", "")
+    box.finish(harness)
+
+
 def test_stages_take_a_gpu_each(box):
     box.register("Variant(tp=2, pp=2)")
     box.run("run")
@@ -238,3 +263,7 @@ def test_a_draft_is_found_before_the_start_and_prefetched(box):
     argv = " ".join(box.starts()[0]["argv"])
     assert f"--speculative-draft-model-path {draft}" in argv
     assert "--speculative-algorithm EAGLE3" in argv
+    replay = box.run("repro", "registered/test_a.py[TP1+MTP]", "--dry-run").stdout
+    command = next(line for line in replay.splitlines() if "sglang.launch_server" in line)
+    assert f"--speculative-draft-model-path {draft}" in command
+    assert "--speculative-algorithm EAGLE3" in command

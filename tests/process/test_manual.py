@@ -80,6 +80,11 @@ def test_its_commands_run_and_print_what_is_shown(reader, page):
         write_launching(reader.root, THEIR_GLM, "8-gpu-models/test_glm_51_fp8.py")
     if page in ("README.md", "solo.md"):
         reader.use_fake_solo_rank()
+    if page == "disaggregation.md":
+        source = blocks(page, "python")[0].partition("def test_")[0] + GENERATES
+        reader.write("registered/test_apart.py", source)
+        models = '[models]\n"sgl-project/DeepSeek-V4-Flash-FP8" = "model"'
+        reader.write("runners/8-gpu-h200.toml", models)
     shell(reader, BEFORE.get(page, ""))
     for command, shown in commands(page):
         assert parse(shlex.split(command, comments=True)[1:]).execute

@@ -24,11 +24,11 @@ from harness.core.flags import Flags, parse_flags
 from harness.core.ids import bisect_solo_command, file_of, is_launch_id
 from harness.core.model import Model
 from harness.core.records import Attempt, Diagnosis, Fraction
-from harness.core.variant import Variant
+from harness.core.variant import MTP, Variant
 from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
-from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS
+from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS, draft_flags
 from harness.engines.disaggregation import BOOTSTRAP_PORT_FLAG
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.server_command import ServerCommand, read_server_command
@@ -45,7 +45,7 @@ class Original:
 
     diagnosis: Diagnosis
     model: Model
-    variant: Variant  # the layout alone; MTP is among the flags
+    variant: Variant  # the layout and any draft; MTP's sizes are among the flags
     flags: Flags
     env: dict[str, str] = field(default_factory=dict)
     is_cpu: bool
@@ -69,19 +69,22 @@ class _Environment(msgspec.Struct, kw_only=True):
 
 def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Original:
     """`source` may also be a launch's id, for its attempts in `out`."""
-    path = Path(source)
+    path, pattern = Path(source), "attempt-*"
     if is_launch_id(source) and not path.exists():
         file = file_of(source)
         path = folder_of_test(out, file) / source.removeprefix(file).strip("[]")
-        if not any(path.glob("attempt-*")):
+        whole, _, role = path.name.rpartition(".")
+        if whole and role.isalnum() and not path.exists():  # a role that ran with its peers
+            path, pattern = path.with_name(whole), f"attempt-*/{role}"
+        if not any(path.glob(pattern)):
             raise InputError(f"{near(out)} holds no attempt of {source}; name its folder, or --out")
     if AttemptFolder(path).has(ATTEMPT_FILE):
         return _from_evidence(path, signatures)
     if AttemptFolder(path).has(EP_FILE):  # not run for the user, since it may name a program
         command = read_record(path / EP_FILE, EpOutcome).command
         raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
-    numbered = (p for p in path.glob("attempt-*") if AttemptFolder(p).has(ATTEMPT_FILE))
-    if attempts := sorted(numbered, key=lambda p: (len(p.name), p.name)):
+    numbered = (p for p in path.glob(pattern) if AttemptFolder(p).has(ATTEMPT_FILE))
+    if attempts := sorted(numbered, key=lambda p: (len(str(p)), p)):
         originals = [_from_evidence(folder, signatures) for folder in attempts]
         failures = [original for original in originals if original.diagnosis.fingerprint]
         if failures:
@@ -117,11 +120,16 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     if (recorded := folder / ENVIRONMENT_FILE).is_file():
         env = read_record(recorded, _Environment).variables
     has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
+    variant, replayable = _layout(numbers), _replayable(flags)
+    if attempt.draft:  # it is found again as the target is, and not by its folder there
+        mtp = MTP(draft=Model(attempt.draft, revision=attempt.draft_revision))
+        variant = replace(variant, mtp=mtp)
+        replayable = {k: v for k, v in replayable.items() if k not in draft_flags(variant)}
     return Original(
         diagnosis=diagnosis or diagnose_files([folder], signatures).diagnosis,
         model=Model(attempt.model, revision=attempt.revision if has_snapshot else None),
-        variant=_layout(numbers),
-        flags=_replayable(flags),
+        variant=variant,
+        flags=replayable,
         env=env,
         is_cpu=flags.get("--device") == ("cpu",),
         is_rehearsal=attempt.mode == "rehearsal",

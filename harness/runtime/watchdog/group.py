@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 from harness.runtime.watchdog.failure_analysis import Verdict
 from harness.runtime.watchdog.job import Job
-from harness.runtime.watchdog.monitor import Monitor, Sign
+from harness.runtime.watchdog.monitor import Sign
 
 
 @dataclass(eq=False)
 class WatchedJob:
     job: Job
-    monitor: Monitor
     role: str | None
     looked_at: float = 0  # when the last finished look began
 
@@ -28,10 +27,6 @@ class WatchdogGroup:
     decided: threading.Event = field(default_factory=threading.Event)
     stop: threading.Event = field(default_factory=threading.Event)
     _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    @property
-    def worked_at(self) -> float:
-        return max(member.monitor.worked_at for member in self.members)
 
     def has_looked_since(self, moment: float) -> bool:
         return self.stop.is_set() or all(member.looked_at > moment for member in self.members)

@@ -41,14 +41,13 @@ class Watchdog:
         role: str | None = None,
     ) -> None:
         self.kills_on_verdict = True  # else its owner ends the job
-        self.counts_peers_progress = False  # for a job that only passes work on to its group
         self._job, self._layout = job, server_layout or RankLayout()
         self._analysis = FailureAnalysis(job, folder, signatures, server_layout)
         is_server = server_layout is not None
         self._monitor = Monitor(
             job, signatures, stall_s, is_server, patience_s, self._analysis.note
         )
-        self._group, self._member = group or WatchdogGroup(), WatchedJob(job, self._monitor, role)
+        self._group, self._member = group or WatchdogGroup(), WatchedJob(job, role)
         self._group.members.append(self._member)
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -147,8 +146,6 @@ class Watchdog:
 
     def _look(self) -> None:
         began = time.monotonic()
-        if self.counts_peers_progress and self._group.worked_at > self.worked_at:
-            self.note_progress()
         sign = self._monitor.look()
         if self._group.stop.is_set():  # it may have seen our own teardown
             return

@@ -13,6 +13,7 @@ from harness.core.model import TINY_MOE
 from harness.core.progress import ProgressFn
 from harness.core.records import AssumedMemory, Fraction, SoloRecord
 from harness.engines import command, solo_flags
+from harness.engines.disaggregation import NICS_FLAG
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.memory.knowledge import card_of, release_of
 from harness.engines.memory.unseen import unseen_terms
@@ -119,6 +120,7 @@ def _uses_deepep(flags: Flags) -> bool:
 def _lone_rank_flags(plan: Plan) -> Flags:
     variant, dropped = plan.variant, {*solo_flags.REPLACED_FLAGS, *solo_flags.LOADER_FLAGS}
     added = solo_flags.lone_rank_flags(variant.tp, on_gpu=plan.gpu_count > 0)
+    dropped.add(NICS_FLAG)  # it transfers nothing, and SGLang refuses a NIC that is not here
     if variant.replicas > 1:  # they share nothing, so one stands for all
         dropped.add("--dp-size")
     if _uses_deepep(plan.flags):  # which gives every rank experts of its own

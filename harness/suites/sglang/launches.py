@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from harness.core.disaggregated import ROLE_KINDS
 from harness.core.errors import InputError
 from harness.core.files import near
 from harness.core.flags import Flags, render_flags
@@ -14,6 +15,7 @@ from harness.core.registration import Launch, Registration
 from harness.core.runner import Runner
 from harness.core.variant import MTP, Variant
 from harness.engines.command import DRAFT_MODEL_FLAGS, FRACTION_FLAG, OWNED_FLAGS
+from harness.engines.disaggregation import NICS_FLAG
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.server_command import ServerCommand
 from harness.suites.sglang.discovery.findings import FoundServer
@@ -68,10 +70,11 @@ def env_on(runner: Runner, own: Mapping[str, str], file: FileRegistration) -> di
     return inherited | dict(own)
 
 
-def why_not_alone(server: FoundServer) -> str | None:
+def why_not_alone(server: FoundServer, is_rehearsal: bool = False) -> str | None:
     """Why the harness cannot start this server without its file."""
     command = server.command
-    if command.role in ("encoder", "router"):
+    can_run_alone = command.role in ROLE_KINDS and not is_rehearsal
+    if command.role != "plain" and not can_run_alone:
         return f"a {command.role} server needs its peers"
     if command.size(_NODES_FLAG) > 1:
         return "it has several nodes"
@@ -119,7 +122,7 @@ def _own_flags(command: ServerCommand) -> Flags:
         elif meaning == _NODES_FLAG:
             if values != ("1",):
                 flags[name] = values
-        elif meaning not in OWNED_FLAGS:
+        elif meaning not in (*OWNED_FLAGS, NICS_FLAG):  # discovery saw no real NIC
             flags[name] = values
     return flags
 

@@ -79,12 +79,10 @@ def run_stand_in_checks(
 
 
 def _launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Launch:
-    if reason := why_not_alone(server):
+    if reason := why_not_alone(server, options.rehearse):
         raise InputError(reason)
     if options.solo:
         return _solo_launch_of(server, unit, options)
-    if server.command.role != "plain":
-        raise InputError(f"a {server.command.role} server needs its peers")
     if server.command.value(*DRAFT_MODEL_FLAGS):
         raise InputError("a separate draft model cannot be cut down")
     return as_launch(server.name, server.command, server.env, unit.registration, server.runners)

@@ -23,7 +23,7 @@ def outlying_fractions(suite: Suite) -> Iterator[AuditFinding]:
         fraction, variant = case.choice.fraction, case.launch.server_variant
         if fraction.value and fraction.source in ("test", *LOCK_SOURCES):
             kind = case.launch.role.kind if case.launch.role else None
-            shape = (case.runner.name, variant.tp, variant.dp, bool(variant.mtp), kind)
+            shape = (case.runner.name, variant.tp, variant.dp, variant.pp, bool(variant.mtp), kind)
             by_shape[shape].append((case, fraction.value, fraction.source))
     for group in by_shape.values():
         for case, value, source in group:

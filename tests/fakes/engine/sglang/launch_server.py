@@ -19,6 +19,7 @@ for flag in ("--port", "--tp-size", "--attn-dp-size", "--node-rank"):
 for flag in ("--fault", "--model-path", "--api-key", "--load-format", "--speculative-algorithm"):
     parser.add_argument(flag)
 parser.add_argument("--disaggregation-mode")
+parser.add_argument("--disaggregation-transfer-backend")
 parser.add_argument("--host", default="127.0.0.1")
 parser.add_argument("--once")
 parser.add_argument("--weight-version")
@@ -71,6 +72,8 @@ class Handler(BaseHTTPRequestHandler):
             print(f"[2026-01-01 00:00:02] Receive: obj=GenerateReqInput(text={body.get('text')!r})")
         if (prompt := body.get("text", [""])[0]).startswith("say "):
             print(prompt.removeprefix("say "))
+        if prompt == "ponder":
+            time.sleep(5)
         if prompt == "refuse":
             self.reply({"error": {"message": "temperature must be non-negative"}}, 400)
             return
