@@ -35,7 +35,7 @@ class Disaggregated:
 
     def __post_init__(self) -> None:
         for kind in ROLE_KINDS:
-            servers = self.variants_of(kind)
+            servers = _servers(self, kind)
             if not servers or not all(isinstance(server, Variant) for server in servers):
                 given = getattr(self, kind)
                 raise InputError(f"{kind} takes a Variant or a list of them, not {given!r}")
@@ -51,38 +51,15 @@ class Disaggregated:
             name += f"_{self.transfer.upper()}"
         check_name(name)
         object.__setattr__(self, "name", name)
-        self.roles  # noqa: B018 (raises if a role's name gets too long)
-
-    def variants_of(self, kind: RoleKind) -> list[Variant]:
-        given = getattr(self, kind)
-        if isinstance(given, list | tuple):
-            return list(given)
-        return [given]
-
-    @property
-    def roles(self) -> list[Role]:
-        """The prefill servers first. Each variant is named for its role, as in NAME.decode."""
-        roles = []
-        for kind in ROLE_KINDS:
-            servers = self.variants_of(kind)
-            for number, server in enumerate(servers, start=1):
-                name = f"{kind}{number}" if len(servers) > 1 else kind
-                variant = replace(server, name=f"{self.name}.{name}", runners=self.runners)
-                roles.append(Role(name, kind, variant, self.transfer))
-        return roles
+        roles_of(self)  # which raises if a role's name gets too long
 
     @property
     def ranks(self) -> int:
-        return sum(role.variant.ranks for role in self.roles)
-
-    @property
-    def dp_ranks(self) -> int:
-        """Of the role that runs the most batches side by side."""
-        return max(sum(each.dp_ranks for each in self.variants_of(kind)) for kind in ROLE_KINDS)
+        return sum(role.variant.ranks for role in roles_of(self))
 
     @property
     def mtp(self) -> MTP | None:
-        return next((server.mtp for server in self.variants_of("decode") if server.mtp), None)
+        return next((server.mtp for server in _servers(self, "decode") if server.mtp), None)
 
     @property
     def layout(self) -> str:
@@ -92,7 +69,7 @@ class Disaggregated:
     def _joined(self, attribute: str) -> str:
         parts = []
         for kind in ROLE_KINDS:
-            labels = (getattr(server, attribute) for server in self.variants_of(kind))
+            labels = (getattr(server, attribute) for server in _servers(self, kind))
             for label, alike in groupby(labels):
                 count = len(list(alike))
                 times = f"{count}x" if count > 1 else ""
@@ -101,3 +78,29 @@ class Disaggregated:
 
 
 AnyVariant = Variant | Disaggregated
+
+
+def roles_of(whole: Disaggregated) -> list[Role]:
+    """The prefill servers first. Each variant is named for its role, as in NAME.decode."""
+    roles = []
+    for kind in ROLE_KINDS:
+        servers = _servers(whole, kind)
+        for number, server in enumerate(servers, start=1):
+            name = f"{kind}{number}" if len(servers) > 1 else kind
+            variant = replace(server, name=f"{whole.name}.{name}", runners=whole.runners)
+            roles.append(Role(name, kind, variant, whole.transfer))
+    return roles
+
+
+def count_dp_ranks(variant: AnyVariant) -> int:
+    """How many batches it runs side by side, in the role that runs the most."""
+    if isinstance(variant, Variant):
+        return variant.dp * variant.replicas
+    return max(sum(map(count_dp_ranks, _servers(variant, kind))) for kind in ROLE_KINDS)
+
+
+def _servers(whole: Disaggregated, kind: RoleKind) -> list[Variant]:
+    given = getattr(whole, kind)
+    if isinstance(given, list | tuple):
+        return list(given)
+    return [given]

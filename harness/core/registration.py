@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.core.disaggregated import AnyVariant, Disaggregated, Role
+from harness.core.disaggregated import AnyVariant, Disaggregated, Role, roles_of
 from harness.core.errors import InputError
 from harness.core.flags import Flags, overlay, parse_flags
 from harness.core.model import NO_MODEL, Model
@@ -105,7 +105,7 @@ class Launch:
             return [self]
         return [
             Launch(self.file, self.registration, role.variant, role=role, whole=self)
-            for role in self.variant.roles
+            for role in roles_of(self.variant)
         ]
 
     @property
@@ -163,5 +163,5 @@ class Launch:
 
 def _names_in(variant: AnyVariant) -> list[str]:
     if isinstance(variant, Disaggregated):
-        return [variant.name, *(role.variant.name for role in variant.roles)]
+        return [variant.name, *(role.variant.name for role in roles_of(variant))]
     return [variant.name]

@@ -29,14 +29,16 @@ class MTP:
             check_count("draft_tokens", self.draft_tokens)
         if not isinstance(self.algorithm, str) or not self.algorithm.isidentifier():
             raise InputError(f"algorithm takes a name such as EAGLE3, not {self.algorithm!r}")
-        if (draft := self.draft_model) and (draft.args or draft.env):
+        if (draft := draft_of(self)) and (draft.args or draft.env):
             raise InputError("a draft takes no args or env; give them to the variant")
 
-    @property
-    def draft_model(self) -> Model | None:
-        if self.draft is None or isinstance(self.draft, Model):
-            return self.draft
-        return Model(self.draft)
+
+def draft_of(mtp: MTP | None) -> Model | None:
+    if not mtp or mtp.draft is None:
+        return None
+    if isinstance(mtp.draft, Model):
+        return mtp.draft
+    return Model(mtp.draft)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +81,6 @@ class Variant:
     @property
     def ranks(self) -> int:
         return self.tp * self.pp * self.replicas
-
-    @property
-    def dp_ranks(self) -> int:
-        """How many batches it runs side by side."""
-        return self.dp * self.replicas
 
     @property
     def layout(self) -> str:

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from harness.core.errors import InputError
 from harness.core.flags import Flags, parse_flags, render_flags
-from harness.core.variant import Variant
+from harness.core.variant import Variant, draft_of
 from harness.engines.flag_names import meanings_of
 
 HOST = "127.0.0.1"
@@ -93,7 +93,7 @@ def layout_flags(variant: Variant) -> Flags:
 
 
 def draft_flags(variant: Variant) -> Flags:
-    if not (variant.mtp and (draft := variant.mtp.draft_model)):
+    if not (draft := draft_of(variant.mtp)):
         return {}
     flags: Flags = {DRAFT_MODEL_FLAGS[0]: (draft.id,)}
     if draft.revision:

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from harness.core.disaggregated import Disaggregated
+from harness.core.disaggregated import Disaggregated, roles_of
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.lock import lock_file, read_lock
 from harness.core.registration import Launch
 from harness.core.runner import CPU, Runner
+from harness.core.variant import draft_of
 from harness.engines.command import check_stages_can_draft, check_user_settings
 from harness.engines.disaggregation import BOOTSTRAP_PORT_FLAG, MODE_FLAG, TRANSFER_FLAG
 from harness.engines.installation import NEWEST
@@ -29,8 +30,7 @@ def reason_to_skip(
     if serving_mode(options).runs_tests_of_other_runners:
         if set(launch.runners) == {CPU}:
             return "a CPU test needs no rehearsal"
-        mtps = (server.variant.mtp for server in launch.servers)
-        if any(mtp and mtp.draft for mtp in mtps):
+        if any(draft_of(server.variant.mtp) for server in launch.servers):
             return "a separate draft model cannot be cut down; try --solo"
         return None
     if options.solo:
@@ -71,8 +71,9 @@ def check_possible(resolved: ResolvedLaunch, runners: Mapping[str, Runner]) -> N
 
 
 def _check_roles_fit(variant: Disaggregated, resolved: ResolvedLaunch, runner: Runner) -> None:
-    place_on_cluster(variant.roles, runner)
-    port_blocks(at_least=1 + len(variant.roles))
+    roles = roles_of(variant)
+    place_on_cluster(roles, runner)
+    port_blocks(at_least=1 + len(roles))
     for server in resolved.launch.servers:
         given = canonical(server.flags(resolved.target) | resolved.options.engine_flags)
         for flag in given.keys() & {MODE_FLAG, TRANSFER_FLAG, BOOTSTRAP_PORT_FLAG}:

@@ -21,6 +21,7 @@ from harness.core.memory_record import MemoryRecord
 from harness.core.outputs import write_json
 from harness.core.records import Attempt, Diagnosis, Fraction, timestamp
 from harness.core.registration import Launch
+from harness.core.variant import draft_of
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
@@ -62,8 +63,7 @@ class Evidence:
             folder=self.folder.relative_to(options.out).as_posix(),
             started_at=timestamp(),
         )
-        mtp = None if launch.is_disaggregated else launch.variant.mtp
-        if mtp and (draft := mtp.draft_model):
+        if draft := draft_of(launch.variant.mtp):
             self.attempt.draft, self.attempt.draft_revision = draft.id, draft.revision
         self.forecast: Forecast | None = None
         self.locked: LockEntry | None = None

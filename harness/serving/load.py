@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from harness.core.disaggregated import count_dp_ranks
 from harness.engines.server_info import is_router, layout_of, mode_of
 from harness.serving.live_server import LiveServer
 
@@ -19,7 +20,7 @@ PROMPTS = ("The capital of France is", "1 2 3 4 1 2 3 4 1 2", "def add(a, b):", 
 
 def fault_in_a_batch(server: LiveServer, tokens: int = NEW_TOKENS) -> str | None:
     """Sends two requests for each DP rank or replica."""
-    count = 2 * server.variant.dp_ranks
+    count = 2 * count_dp_ranks(server.variant)
     if server.role == "prefill":  # by itself it gives only the first token
         tokens = 1
     prompts = [f"{n}. {PROMPTS[n % len(PROMPTS)]}" for n in range(count)]
@@ -59,7 +60,7 @@ def longest_prompt(info: Mapping[str, Any]) -> int:
 
 def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:
     """A full prefill chunk on every DP rank at once, then the widest batches that it takes."""
-    ranks = layout_of(info).dp_ranks
+    ranks = count_dp_ranks(layout_of(info))
     long_tokens = max(LONG_PROMPT_TOKENS, info.get("chunked_prefill_size") or 0)
     longest = longest_prompt(info)
     batches = [(ranks, min(long_tokens, longest))]

@@ -8,22 +8,28 @@ from harness.core.errors import InputError
 from harness.core.model import TINY_MOE
 from harness.core.progress import ProgressFn
 from harness.core.registration import Launch
+from harness.core.variant import draft_of
 from harness.engines import command
 from harness.engines.memory.flag_reader import canonical
 from harness.runtime.provision.remote_code import fails_from_folder
 from harness.runtime.provision.tiny_moe import make_tiny_moe, tiny_moe_folder
+from harness.runtime.provision.weights import Weights
 from harness.serving.plan import Plan
 from harness.serving.resolved_launch import ResolvedLaunch
 
 
 def with_model(plan: Plan, resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool) -> Plan:
     plan = _with_target(plan, resolved, say, dry_run)
-    mtp = plan.variant.mtp
-    if not (mtp and mtp.draft and (draft := resolved.draft)):
+    if not (draft := _declared_draft(resolved)):
         return plan
     if folder := draft.on_disk() if dry_run else draft.fetch(say):
         return with_draft_in(folder, plan)
     return plan
+
+
+def _declared_draft(resolved: ResolvedLaunch) -> Weights | None:
+    """One that is given only as a flag is SGLang's to find."""
+    return resolved.draft if draft_of(resolved.launch.variant.mtp) else None
 
 
 def with_draft_in(folder: Path, plan: Plan) -> Plan:
@@ -56,7 +62,7 @@ def check_config(resolved: ResolvedLaunch) -> None:
     if resolved.launch.model.id != TINY_MOE:
         resolved.weights.check_local_folder()
         check_fits_model(resolved, resolved.weights.confirmed_architecture())
-    if (mtp := resolved.launch.variant.mtp) and mtp.draft and (draft := resolved.draft):
+    if draft := _declared_draft(resolved):
         draft.check_local_folder()
         draft.confirmed_architecture()
 

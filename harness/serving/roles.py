@@ -41,7 +41,7 @@ def serve_roles(
         starts = [*map(jobs.start_server, resolved.servers), jobs.start_router()]
         stack.callback(jobs.group.terminate)
 
-        # Every rank's loop must answer this. A token could wait for long behind another role's work.
+        # Every rank's loop must answer this. A token could wait long for another role's work.
         for start in as_they_get_ready(starts, evidence):
             path = "/health" if start is starts[-1] else "/server_info"
             probe = partial(start.client.await_any_reply, path)

@@ -17,6 +17,7 @@ def server(tokens=(1, 2, 3), text="", drafts=0, variant=None, has_true_weights=T
         variant=variant or Variant(),
         has_true_weights=has_true_weights,
         mode="rehearsal",
+        role=None,
         check_results=CheckResults(),
         for_runner=lambda value: value,
     )

@@ -87,10 +87,11 @@ class Rounding(LiveServer):
 def judge(scripted, tmp_path):
     """Runs the check on a baseline and then on a variant. Returns the first failure's message."""
 
-    def run(noise, shift, past=(), settings=Rounding.settings, **options):
+    def run(noise, shift, past=(), settings=Rounding.settings, role=None, **options):
         server = scripted.as_fixture(tmp_path)
         live = live_of(server)
         live.__class__, live.noise, live.settings = Rounding, noise, settings
+        live.role = role
         live.check_results.past_values = lambda metric: dict(past).get(metric, [])
         try:
             checks.parity(server, **options)
@@ -112,6 +113,7 @@ def judge(scripted, tmp_path):
         (0.01, 0.05, {"tolerance": 0.1}, ""),
         (2, 0, {}, "no parity with its own prefill"),
         (2, 0, {"tolerance": 0.1}, ""),
+        (2, 0, {"tolerance": 0.1, "role": "router"}, "no parity with its own prefill"),
         (0, 0.05, {}, ""),
         (0, 0.3, {}, "a rounding noise of 0.06"),
         (0, 0.3, {"settings": {"quantization": "modelopt_fp4"}}, ""),

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import Disaggregated, Variant
+from harness.core.disaggregated import roles_of
 from harness.core.errors import InputError
 from harness.core.runner import Runner
 from harness.serving.placement import place_on_cluster
@@ -13,7 +14,7 @@ def place(prefill, decode, nodes, gpus=4):
         prefill=[Variant(tp=tp) for tp in prefill], decode=[Variant(tp=tp) for tp in decode]
     )
     runner = Runner(name="rack", gpus=gpus, nodes=nodes, gpu_name="GPU")
-    return variant.roles, place_on_cluster(variant.roles, runner)
+    return roles_of(variant), place_on_cluster(roles_of(variant), runner)
 
 
 @pytest.mark.parametrize(

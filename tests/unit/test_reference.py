@@ -45,6 +45,7 @@ def test_the_public_names_are_those_that_are_listed(scripted, tmp_path):
     samples = {
         "Model": harness.Model("a/b"),
         "Variant": harness.Variant(),
+        "Disaggregated": harness.Disaggregated(prefill=harness.Variant(), decode=harness.Variant()),
         "MTP": harness.MTP(),
         "Server": scripted.as_fixture(tmp_path),
         "ExpertParallel": ExpertParallel(options, tmp_path, None, print),
@@ -56,6 +57,7 @@ def test_the_public_names_are_those_that_are_listed(scripted, tmp_path):
 def test_every_variable_is_listed():
     source = "".join(path.read_text() for path in REPO.glob("harness/**/*.py"))
     between_our_processes = {"MOE_HARNESS_TREE", "MOE_HARNESS_BISECT_JOB", "MOE_HARNESS_SOLO"}
+    between_our_processes.add("MOE_HARNESS_ROUTER_API_KEY")
     used = set(re.findall(r'"(MOE_HARNESS_\w+)"', source)) - between_our_processes
     assert {row[0].strip(" `") for row in rows("reference.md", "Variables")} == used
 

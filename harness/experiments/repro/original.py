@@ -85,7 +85,8 @@ def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Or
         raise InputError(f"{path} holds an expert-parallel check, with no server; run: {command}")
     numbered = (p for p in path.glob(pattern) if AttemptFolder(p).has(ATTEMPT_FILE))
     if attempts := sorted(numbered, key=lambda p: (len(str(p)), p)):
-        originals = [_from_evidence(folder, signatures) for folder in attempts]
+        started = [folder for folder in attempts if AttemptFolder(folder).read_attempt().commands]
+        originals = [_from_evidence(folder, signatures) for folder in started or attempts]
         failures = [original for original in originals if original.diagnosis.fingerprint]
         if failures:
             return failures[-1]
