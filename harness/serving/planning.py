@@ -29,9 +29,6 @@ def plan_launch(
     launch, options = resolved.launch, resolved.options
     if not launch.is_disaggregated:
         return make_plan(resolved, say, dry_run, will_start=will_start)
-    if options.solo:
-        ids = ", ".join(server.id for server in launch.servers)
-        raise InputError(f"solo mode judges one role at a time: {ids}")
     if api_key := _api_key(resolved.servers):  # the router has one key for all
         options = replace(options, engine_flags=options.engine_flags | {"--api-key": (api_key,)})
     roles, plans = [], {}

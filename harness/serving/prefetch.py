@@ -26,8 +26,7 @@ def prefetch_all(
     for launch in (server for whole in launches for server in whole.servers):
         resolved = resolve(launch, unmapped if launch.is_discovered else options)
         fetches[_key(resolved.weights)] = launch.model, partial(_prefetch, resolved, say)
-        # In SGLang's own files a draft comes as a launch of its own.
-        if (draft := resolved.draft) and not launch.is_discovered:
+        if draft := resolved.draft:
             fetches.setdefault(_key(draft), (draft.model, partial(draft.fetch, say, refresh=True)))
     for model, fetch in fetches.values():
         try:

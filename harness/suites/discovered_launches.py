@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from harness.core.errors import InputError
-from harness.core.model import Model
 from harness.core.registration import Launch
 from harness.engines.command import DRAFT_MODEL_FLAGS
 from harness.suites.catalog import Catalog
@@ -30,22 +29,17 @@ def launches_to_tune(catalog: Catalog) -> tuple[list[Launch], list[str]]:
 
 
 def launches_to_prefetch(catalog: Catalog) -> Iterator[Launch]:
-    """One for each model, and one for each draft model."""
+    """Without the models and drafts that a test makes as it runs."""
     for part in catalog.sglang_parts:
         for server in part.servers:
             if catalog.args.moe_runner and not server.is_for(catalog.args.moe_runner):
                 continue
             with suppress(InputError):  # a router
                 launch = launch_on(catalog.options.runner, server, part.registration)
+                if not _is_named(server.command.value(*DRAFT_MODEL_FLAGS) or ""):
+                    launch = replace(launch, variant=replace(launch.server_variant, args=()))
                 if _is_named(launch.model.id):
                     yield launch
-                if (draft := server.command.value(*DRAFT_MODEL_FLAGS)) and _is_named(draft):
-                    # A draft model has its target's tokenizer.
-                    variant = replace(
-                        launch.server_variant, args=[f"--tokenizer-path={launch.model.id}"]
-                    )
-                    registration = replace(launch.registration, model=Model(draft))
-                    yield replace(launch, registration=registration, variant=variant)
 
 
 def _to_tune(server: FoundServer, part: FilePart, catalog: Catalog) -> Launch:

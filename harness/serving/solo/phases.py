@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from harness.core.errors import InputError
 from harness.core.records import SoloRecord
+from harness.engines.memory_lines import read_memory_lines
+from harness.serving.logged_sizes import weights_and_pools_gib
 
-_FREE = re.compile(r"avail mem=(\d+\.\d+)")
-_USAGE = re.compile(r"mem usage=(-?\d+\.\d+)")
-_LOAD_BEGIN, _LOAD_END, _POOL_END = "Load weight begin", "Load weight end", "Memory pool end"
-_CAPTURE_END = re.compile(r"Capture .*graph end", re.IGNORECASE)
+_GRAPHS = re.compile(r"Capture .*graph end.*mem usage=(-?\d+\.\d+)", re.IGNORECASE)
 
 
 def memory_by_phase(
@@ -41,25 +40,18 @@ def memory_by_phase(
     return {name: round(gib, 2) for name, gib in values.items()}
 
 
-def _read_log(lines: Iterable[str]) -> tuple[float, float, float, float]:
+def _read_log(log: Iterable[str]) -> tuple[float, float, float, float]:
     """The memory that was free before the weights, and what weights, pools and graphs took."""
-    before_load, weights, pools, graphs = None, list[float](), list[float](), list[float]()
-    previous = 0.0
-    for line in lines:
-        if not (free := _FREE.search(line)):
-            continue
-        usage = _USAGE.search(line)
-        if _LOAD_BEGIN in line and before_load is None:
-            before_load = float(free[1])
-        elif _LOAD_END in line and usage:
-            weights.append(float(usage[1]))
-        elif _POOL_END in line:
-            pools.append(previous - float(free[1]))
-        elif _CAPTURE_END.search(line) and usage:
-            graphs.append(float(usage[1]))
-        previous = float(free[1])
-    for words, found in ((_LOAD_BEGIN, before_load), (_LOAD_END, weights), (_POOL_END, pools)):
-        if not found:
-            raise InputError(f"solo mode cannot mirror this release, which logs no `{words}`")
-    assert before_load
-    return before_load, sum(weights), sum(pools), sum(graphs)
+    lines = list(log)
+    before_load = read_memory_lines(lines).free_before_load_gib
+    weights, pools = weights_and_pools_gib(lines)
+    if before_load is None or weights is None or pools is None:
+        found = {
+            "Load weight begin": before_load,
+            "Load weight end": weights,
+            "Memory pool end": pools,
+        }
+        words = next(words for words, gib in found.items() if gib is None)
+        raise InputError(f"solo mode cannot mirror this release, which logs no `{words}`")
+    graphs = sum(float(match[1]) for match in map(_GRAPHS.search, lines) if match)
+    return before_load, weights, pools, graphs
