@@ -29,7 +29,8 @@ def test_list_describes_each_launch(box):
 
 
 @pytest.mark.parametrize(
-    ("runner", "launches"), [("8-gpu-h200", 8), ("8-gpu-b200", 8), ("4-gpu-gb300", 6)]
+    ("runner", "launches"),
+    [("8-gpu-h200", 11), ("8-gpu-b200", 8), ("8-gpu-gb300", 5), ("4-gpu-gb300", 6)],
 )
 def test_every_registered_test_of_this_project_can_be_planned(runner, launches):
     script = Project(REPO).run("run", "--dry-run", "--runner", runner).stdout

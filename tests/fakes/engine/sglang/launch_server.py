@@ -60,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
             print("Cache flushed successfully!")
             self.reply({})
             return
-        if args.disaggregation_mode and "bootstrap_room" not in body:
+        if args.disaggregation_transfer_backend and "bootstrap_room" not in body:
             self.reply({"error": {"message": "a request without a bootstrap room"}}, 400)
             return
         if args.fault in ("no-transfer", "stuck-transfer") and body["bootstrap_host"] != "2.2.2.2":
