@@ -66,6 +66,7 @@ def as_they_get_ready(
                 if problem := start.readiness.look(watchdog.quiet_s):
                     watchdog.report(problem)
                 if verdict := watchdog.await_verdict():
+                    on_tick()  # its owner may have ended the server on purpose
                     raise fail_attempt(evidence, verdict)
                 if start.readiness.is_ready:
                     waiting.remove(start)

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from forecasts import QWEN_30G
+from sglang_files import write_launching
 from support import WAITS, descendants, is_running, wait_until, write_model
 
 LAUNCH = "registered/test_a.py[PD]"
@@ -267,3 +268,24 @@ def test_a_draft_is_found_before_the_start_and_prefetched(box):
     command = next(line for line in replay.splitlines() if "sglang.launch_server" in line)
     assert f"--speculative-draft-model-path {draft}" in command
     assert "--speculative-algorithm EAGLE3" in command
+
+
+def test_the_roles_in_one_of_sglangs_files_run_solo_and_one_without_its_package_fails_alone(h200):
+    body = """
+        class TestPd(unittest.TestCase):
+            def test_it(self):
+                role = ["--disaggregation-ib-device=mlx5_0", "--disaggregation-mode"]
+                popen_launch_server("../model", other_args=[*role, "prefill"])
+
+        class TestNixl(unittest.TestCase):
+            def test_it(self):
+                role = ["--disaggregation-transfer-backend=nixl", "--disaggregation-mode=decode"]
+                popen_launch_server("../model", other_args=role)
+    """
+    h200.use_fake_solo_rank()
+    file = write_launching(h200.root, body)
+    h200.run("run", file, "--solo", "--runner=8-gpu-h200", "--continue-on-error", code=1)
+    by_outcome = {result["outcome"]: result for result in h200.results().values()}
+    assert "needs nixl" in by_outcome["failed"]["message"]
+    assert "prefill_step_ms" in by_outcome["passed"]["metrics"]
+    assert "mlx5_0" not in h200.starts()[0]["argv"]
