@@ -18,6 +18,8 @@ PACKAGES = {
     "mooncake": "mooncake-transfer-engine",
     "nixl": "nixl",
 }
+# Not all that begin with MC_, since MinIO's client keeps credentials in such variables.
+MOONCAKE_VARIABLES = r"MC_(FORCE_\w+|GID_INDEX|INTRANODE_NVLINK)|MOONCAKE_PROTOCOL"
 CPU_ENV = {"MC_FORCE_TCP": "1", "MOONCAKE_PROTOCOL": "tcp"}
 # The watchdog ends a hang, so the router need not cut a long reply short.
 _ROUTER_TIMEOUT_S = 86400

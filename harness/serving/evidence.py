@@ -23,6 +23,7 @@ from harness.core.records import Attempt, Diagnosis, Fraction, timestamp
 from harness.core.registration import Launch
 from harness.core.variant import draft_of
 from harness.diagnose.diagnosis import diagnose_failure
+from harness.engines.disaggregation import MOONCAKE_VARIABLES
 from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
@@ -35,9 +36,9 @@ from harness.serving.shell import as_shell
 
 # Other variables are listed without their values, since a secret can have any name.
 _RECORDED_VARIABLES = re.compile(
-    r"(CUDA|CUBLAS|NVIDIA|NCCL|NVSHMEM|UCX|MC|MOONCAKE|GLOO|OMP|MKL|TORCH\w*|PYTORCH|TRITON"
+    r"(CUDA|CUBLAS|NVIDIA|NCCL|NVSHMEM|UCX|GLOO|OMP|MKL|TORCH\w*|PYTORCH|TRITON"
     r"|FLASHINFER|SGL\w*|DEEPEP|EP|DG|HF|TRANSFORMERS|TOKENIZERS|MOE_HARNESS|SLURM|LD|LC)_\w+"
-    r"|PYTHON\w+|PATH|LANG|CI"
+    rf"|PYTHON\w+|PATH|LANG|CI|{MOONCAKE_VARIABLES}"
 )
 NOT_RECORDED = "<not recorded>"
 

@@ -289,3 +289,10 @@ def test_the_roles_in_one_of_sglangs_files_run_solo_and_one_without_its_package_
     assert "needs nixl" in by_outcome["failed"]["message"]
     assert "prefill_step_ms" in by_outcome["passed"]["metrics"]
     assert "mlx5_0" not in h200.starts()[0]["argv"]
+
+
+def test_mooncakes_settings_are_recorded_and_those_of_minios_client_are_not(box):
+    box.register(pair())
+    box.run("run", MC_GID_INDEX="3", MC_ENC_C="store/bucket=c2VjcmV0IG9mIE1pbklP")
+    variables = json.loads(next(box.out.rglob("decode/environment.json")).read_text())["variables"]
+    assert (variables["MC_GID_INDEX"], variables["MC_ENC_C"]) == ("3", "<not recorded>")

@@ -11,6 +11,7 @@ from harness.core.files import convert, read_toml
 from harness.core.flags import Flags
 from harness.core.secret_places import HIDDEN
 from harness.engines.command import OWNED_FLAGS
+from harness.engines.disaggregation import MOONCAKE_VARIABLES
 from harness.serving.evidence import NOT_RECORDED
 
 _FLAG = re.compile(r"--[a-z0-9-]+")
@@ -19,7 +20,7 @@ _NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 _TUNING_VARIABLE = re.compile(
     r"(SGLANG|SGL|NCCL|TORCH_NCCL|NVSHMEM|DEEPEP|EP|PYTORCH)_\w+"
     r"|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING|DEVICE_MAX_CONNECTIONS)"
-    r"|MC_(FORCE_\w+|GID_INDEX|INTRANODE_NVLINK)|MOONCAKE_PROTOCOL|UCX_(TLS|IB_GID_INDEX)"
+    rf"|{MOONCAKE_VARIABLES}|UCX_(TLS|IB_GID_INDEX)"
 )
 # They say where a launch ran, not how.
 _PLACEMENT_VARIABLE = re.compile(
