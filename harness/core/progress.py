@@ -20,7 +20,7 @@ class Progress:
             os.write(self._fd, line.encode())
 
     def about(self, subject: str) -> ProgressFn:
-        return lambda message: self.say(f"{subject}  {message}")
+        return prefixed(self.say, f"{subject}  ")
 
     def close(self) -> None:
         os.close(self._fd)

@@ -13,6 +13,13 @@ def is_router(info: Mapping[str, Any]) -> bool:
     return "prefill" in info
 
 
+def servers_in(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Those behind a router. Any other server stands for itself."""
+    if not is_router(info):
+        return [info]
+    return [server for kind in ROLE_KINDS for server in info[kind]]
+
+
 def whole_layout_of(info: Mapping[str, Any]) -> AnyVariant:
     if not is_router(info):
         return layout_of(info)

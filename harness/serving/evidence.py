@@ -51,7 +51,6 @@ class Evidence:
         self.roles: dict[str, Evidence] = {}
         self._options = options
         self.host_rules = options.host_rules
-        self._signatures, self._margin_gib = options.signatures, options.runner.margin_gib
         parent = folder_of_test(options.out, launch.file) / launch.variant.name
         self._files = files or AttemptFolder.create(parent)
         self.folder = self._files.path
@@ -68,7 +67,6 @@ class Evidence:
             self.attempt.draft, self.attempt.draft_revision = draft.id, draft.revision
         self.forecast: Forecast | None = None
         self.locked: LockEntry | None = None
-        self._free_gib = options.free_gib
         self.save()
 
     def add_role(self, name: str, launch: Launch) -> "Evidence":
@@ -112,7 +110,7 @@ class Evidence:
         if plan.solo and plan.gpu_count:
             attempt.assumed_gib = plan.solo.assumed_gib()
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
-        attempt.memory = if_storable(predicted_memory(plan, self._free_gib))
+        attempt.memory = if_storable(predicted_memory(plan, self._options.free_gib))
         self.locked = plan.locked
         self.save()
 
@@ -128,10 +126,11 @@ class Evidence:
         if (solo := attempt.solo) and solo.usable_gib and attempt.startup_s:
             used_gib = solo.usable_gib - fullest.least_free_gib
             attempt.measured_gib = round(used_gib - solo.assumed_gib(), 2)
-        if attempt.least_headroom_gib < self._margin_gib and attempt.state == "serving":
+        margin_gib = self._options.runner.margin_gib
+        if attempt.least_headroom_gib < margin_gib and attempt.state == "serving":
             attempt.warnings.append(
                 f"{fullest.gpu} had only {fullest.least_free_gib:.2f} GiB free, under the margin "
-                f"of {self._margin_gib:g} GiB; lower the fraction, or run {self.tune_command()}"
+                f"of {margin_gib:g} GiB; lower the fraction, or run {self.tune_command()}"
             )
 
     def measure_memory(self, failure: Diagnosis | None) -> MemoryRecord | None:
@@ -153,7 +152,7 @@ class Evidence:
             return
         if not verdict:
             add_note(self.folder, f"Exception: {message}")
-            verdict = Verdict(diagnose_failure(message, self._signatures))
+            verdict = Verdict(diagnose_failure(message, self._options.signatures))
         attempt.state, attempt.error = "failed", message
         attempt.diagnosis, attempt.suspects = verdict.diagnosis, verdict.suspects
         self.save()

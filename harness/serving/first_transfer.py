@@ -49,7 +49,7 @@ def _explain(error: ServerError, evidence: Evidence, signatures: Sequence[Signat
 
 def _time_first_tokens(router: Client, timeout_s: float) -> float:
     info, randomness = router.info(), random.Random(0)
-    tokens = min(PROMPT_TOKENS, *map(longest_prompt, [*info["prefill"], *info["decode"]]))
+    tokens = min(PROMPT_TOKENS, longest_prompt(info))
     times_s = []
     for _ in range(REQUESTS * len(info["prefill"]) * len(info["decode"])):
         prompt, began = random_prompt(randomness, tokens), time.perf_counter()

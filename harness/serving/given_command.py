@@ -142,6 +142,6 @@ def start_given(
         deadline = time.monotonic() + PORT_WAIT_S
         while is_listened_on(given.host, given.port) and time.monotonic() < deadline:
             time.sleep(0.1)
-        recorder = ServerRecorder(evidence, plan, client.url)
+        recorder = ServerRecorder(evidence, plan, url=client.url)
         with run_job(spec, options, evidence.folder, say, recorder) as running:
             yield GivenServer(running, client, resolved, evidence)

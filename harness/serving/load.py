@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.core.disaggregated import count_dp_ranks
-from harness.engines.server_info import is_router, layout_of, mode_of
+from harness.engines.server_info import is_router, layout_of, mode_of, servers_in
 from harness.serving.live_server import LiveServer
 
 LONG_PROMPT_TOKENS = 16000
@@ -43,9 +43,8 @@ def _batches_for(info: Mapping[str, Any]) -> list[tuple[int, int]]:
     """Behind a router: each role's worst case, with prompts that all the servers take."""
     if not is_router(info):
         return worst_case(info)
-    servers = [*info["prefill"], *info["decode"]]
-    longest = min(map(longest_prompt, servers))
-    batches = (batch for server in servers for batch in worst_case(server))
+    longest = longest_prompt(info)
+    batches = (batch for server in servers_in(info) for batch in worst_case(server))
     return list(dict.fromkeys((requests, min(tokens, longest)) for requests, tokens in batches))
 
 
@@ -55,7 +54,9 @@ def random_prompt(randomness: random.Random, tokens: int) -> list[int]:
 
 
 def longest_prompt(info: Mapping[str, Any]) -> int:
-    return max((info.get("max_req_input_len") or sys.maxsize) - 2 * NEW_TOKENS, 1)
+    """Behind a router, the longest that every server takes."""
+    limit = min(server.get("max_req_input_len") or sys.maxsize for server in servers_in(info))
+    return max(limit - 2 * NEW_TOKENS, 1)
 
 
 def worst_case(info: Mapping[str, Any]) -> list[tuple[int, int]]:

@@ -31,14 +31,10 @@ class Readiness:
         self, job: Job, client: Client, timeout_s: float, on_phase: Callable[[str], None]
     ) -> None:
         self._job, self._timeout_s, self._on_phase = job, timeout_s, on_phase
-        self._follower, self._probe = (
-            LogFollower(job.logs[0]),
-            _Probe(client, MAX_LIMITS * timeout_s),
-        )
-        self._host, self._port = (
-            urlsplit(client.url).hostname or "",
-            urlsplit(client.url).port or 80,
-        )
+        self._follower = LogFollower(job.logs[0])
+        self._probe = _Probe(client, MAX_LIMITS * timeout_s)
+        address = urlsplit(client.url)
+        self._host, self._port = address.hostname or "", address.port or 80
         self._began, self._phase, self._saw_ready_line = time.monotonic(), FIRST_PHASE, False
         on_phase(FIRST_PHASE)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.engines.command import no_proxy_with
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
@@ -15,6 +15,7 @@ from harness.serving.plan import Plan
 @dataclass
 class JobRecorder(JobObserver):
     evidence: Evidence
+    url: str | None = field(default=None, kw_only=True)  # unless the lease decides it
 
     def on_allocated(self, allocation: Allocation) -> None:
         attempt = self.evidence.attempt
@@ -31,7 +32,7 @@ class JobRecorder(JobObserver):
         self.evidence.attempt.host_warnings = warnings
 
     def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
-        self.evidence.attempt.url = leases[0].url
+        self.evidence.attempt.url = self.url or leases[0].url
         self.evidence.record_commands(processes, leases)
 
     def on_stopped(self, memory_use: Sequence[MemoryUse]) -> None:
@@ -44,9 +45,7 @@ class JobRecorder(JobObserver):
 @dataclass
 class ServerRecorder(JobRecorder):
     plan: Plan
-    url: str | None = None  # unless the lease decides it
 
     def on_starting(self, processes: Sequence[ProcessSpec], leases: Sequence[NodeLease]) -> None:
         super().on_starting(processes, leases)
-        self.evidence.attempt.url = self.url or leases[0].url
         self.evidence.record_plan(self.plan, leases)

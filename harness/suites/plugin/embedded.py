@@ -83,7 +83,7 @@ def collect(args: Sequence[str]) -> Collected:
             servers |= {s: None for s in launch.servers if session.selection.wants(item, s)}
         units.setdefault(launch or context.launches_of(item)[0], []).append(item.nodeid)
     return Collected(
-        context, tests, units, list(servers), session.why_nothing_ran(), session.suites
+        context, tests, units, list(servers), session.why_nothing_ran(), session.selection.suites
     )
 
 

@@ -31,10 +31,6 @@ class RunSession:
         self._exit_code: int | None = None
         self.recorder = recorder
 
-    @property
-    def suites(self) -> set[str]:
-        return self.selection.suites
-
     def pytest_sessionstart(self) -> None:
         # With --only-launch, the command has done this, and may have added results since.
         if self._context.owns_results and not self._option.moe_only_launch:

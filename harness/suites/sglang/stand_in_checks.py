@@ -7,7 +7,7 @@ from functools import partial
 
 from harness.core.check_results import CheckResults
 from harness.core.errors import InputError, ServerError
-from harness.core.progress import ProgressFn
+from harness.core.progress import ProgressFn, prefixed
 from harness.core.records import Result
 from harness.core.registration import Launch
 from harness.diagnose.diagnosis import diagnose_failure
@@ -108,10 +108,7 @@ def _serve_and_check(
     say: ProgressFn,
 ) -> list[str]:
     """Returns a solo run's regressions. The attempt's record has any other failure."""
-
-    def say_of_launch(message: str) -> None:
-        say(f"[{launch.variant.name}]  {message}")
-
+    say_of_launch = prefixed(say, f"[{launch.variant.name}]  ")
     regressions = []
     with suppress(ServerError), serve(resolve(launch, options), evidence, say_of_launch) as server:
         say_of_launch("checking the peak load, and then a batch")

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from harness.core import secrets
 from harness.core.attempt_folders import SERVER_LOG
 from harness.core.errors import InfrastructureError, InputError
-from harness.core.progress import ProgressFn
+from harness.core.progress import ProgressFn, prefixed
 from harness.core.registration import Launch
 from harness.engines.command import CORE_BINDING_VARIABLE, cpu_env
 from harness.engines.installation import Engine
@@ -211,10 +211,7 @@ class PartServers:
         if not self._living():
             self._memory_before = MemoryLevel(self._file_job.leases[0].gpus)
         evidence, resolved = Evidence(launch, options), resolve(launch, options)
-
-        def say(message: str) -> None:
-            self._say(f"[{launch.variant.name}]  {message}")
-
+        say = prefixed(self._say, f"[{launch.variant.name}]  ")
         machines = self._file_job.machines
         start = partial(start_given, started, resolved, engine, evidence, machines, say)
         self.servers.append(server := TakenServer(given, evidence, start, say))
