@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,8 @@ from harness.core.secrets import hide, hide_within
 
 # Text is appended only to notes. After anything else, such as JSON, it would spoil the file.
 _NOTES_SUFFIXES = ("", ".md", ".markdown", ".txt", ".log")
+# What file systems without them answer, such as FAT and some network mounts.
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path] = ()) -> None:
@@ -60,16 +63,24 @@ def write_output(
         _append(path, content)
         return
     target = path.resolve()
-    draft = target.with_name(f".{target.name[:200]}.{uuid.uuid4().hex}")
-    try:
+    with _draft_beside(target, named=path) as draft:
         draft.write_bytes(content)
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def create_file(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Raises FileExistsError if anything has the name, even a link that leads nowhere."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _draft_beside(path, named=path) as draft:
+        _write_new(draft, content, mode)
+        try:
+            os.link(draft, path)  # unlike a rename, it replaces nothing
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            _write_new(path, content, mode)
 
 
 def write_text(path: Path, text: str, append: bool = False) -> None:
@@ -94,6 +105,29 @@ def delete_folder(path: Path) -> None:
     if not is_ours(path, Kind.FOLDER):
         raise InputError(f"{path} is not a folder that moe-harness made, so it is not deleted")
     shutil.rmtree(path)
+
+
+@contextmanager
+def _draft_beside(target: Path, named: Path) -> Iterator[Path]:
+    """An error names the user's path, and not the draft."""
+    draft = target.with_name(f".{target.name[:200]}.{uuid.uuid4().hex}")
+    try:
+        yield draft
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(named)) from None
+    finally:
+        with suppress(OSError):  # a read-only file system refuses this even for a missing file
+            draft.unlink()
+
+
+def _write_new(path: Path, content: bytes, mode: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def _check_not_read(path: Path, inputs: Iterable[Path]) -> None:

@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from harness.core.runner import CPU, Runner
@@ -10,15 +11,25 @@ def detect_runner(
     """The largest one-node profile that these GPUs can fill, or one made up to describe them."""
     if not gpu_names:
         return runners[CPU]
-    # A lost GPU counts, or the machine would pass for a smaller one and skip its tests.
-    names = [name.casefold() for name in (*gpu_names, *[gpu_names[0]] * lost_count)]
+    counts = count_cards(gpu_names, lost_count)
     machines = (runner for runner in runners.values() if runner.nodes == 1)
-    fitting = [r for r in machines if 0 < r.gpus <= names.count(r.gpu_name.casefold())]
+    fitting = [r for r in machines if 0 < r.gpus <= counts[r.gpu_name.casefold()]]
     if fitting:
         # Reversed, so that the project's profile wins a tie with a shipped one.
         return max(reversed(fitting), key=lambda runner: runner.gpus)
-    model = "-".join(re.findall(r"[a-z0-9]+", names[0].removeprefix("nvidia")))
-    return Runner(name=f"{len(names)}-gpu-{model}", gpus=len(names), gpu_name=gpu_names[0])
+    commonest = max(gpu_names, key=lambda name: counts[name.casefold()])
+    return made_up_runner(commonest, counts[commonest.casefold()])
+
+
+def count_cards(gpu_names: Sequence[str], lost_count: int) -> Counter[str]:
+    """By name in lower case."""
+    # A lost GPU counts, or the machine would pass for a smaller one and skip its tests.
+    return Counter(name.casefold() for name in (*gpu_names, *[gpu_names[0]] * lost_count))
+
+
+def made_up_runner(gpu_name: str, count: int) -> Runner:
+    model = "-".join(re.findall(r"[a-z0-9]+", gpu_name.casefold().removeprefix("nvidia")))
+    return Runner(name=f"{count}-gpu-{model}", gpus=count, gpu_name=gpu_name)
 
 
 def widest_runner_like(machine: Runner, runners: Mapping[str, Runner]) -> Runner:

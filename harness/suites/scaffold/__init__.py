@@ -1,0 +1,1 @@
+"""What `init` adds to a folder to make it a project."""
