@@ -2,6 +2,7 @@
 
 GPUs are granted in order of arrival: a request may not take a GPU that an earlier one is
 waiting for. So an 8-GPU test waits for the small tests that are running, and for no later one.
+A reservation is a ticket that stays in the queue, so no later request may take its GPUs.
 """
 
 import json
@@ -31,6 +32,16 @@ class Lease:
 
 
 @dataclass(frozen=True)
+class _Ticket:
+    number: int
+    lock: Lock
+
+
+# This process's own, by lease folder: the ticket and its GPUs.
+_reservations: dict[Path, tuple[_Ticket, Sequence[str]]] = {}
+
+
+@dataclass(frozen=True)
 class Leases:
     folder: Path
     timeout_s: float
@@ -47,9 +58,8 @@ class Leases:
         """Lease `count` of the candidate GPUs, best first, and blocks of ports."""
         note = f"{holder} (pid {os.getpid()} on {socket.gethostname()})"
         with ExitStack() as held:
-            try:
-                self._make_folder()
-                gpus = self._wait_for_gpus(candidates, count, say)
+            with self._using_folder():
+                gpus = self._lease_gpus(candidates, count, say)
                 locks = [held.enter_context(lock) for lock in gpus.values()]
                 blocks = []
                 for _ in range(port_blocks):
@@ -58,10 +68,31 @@ class Leases:
                     locks.append(held.enter_context(port_lock))
                 for lock in locks:
                     lock.sign(note)
-            except OSError as error:
-                message = f"cannot use the lease folder {self.folder}: {error.strerror}"
-                raise InfrastructureError(message) from None
             yield Lease(tuple(gpus), tuple(blocks), tuple(locks))
+
+    @contextmanager
+    def reserve(self, candidates: Sequence[str], count: int, say: ProgressFn) -> Iterator[None]:
+        """Meanwhile this process's leases are on the same `count` GPUs, and no other's are."""
+        with ExitStack() as held:
+            with self._using_folder():
+                ticket = held.enter_context(self._ticket(candidates))
+                gpus = self._wait_for_gpus(ticket, candidates, count, say)
+                for lock in gpus.values():  # the ticket keeps later requests off them
+                    lock.release()
+                with self._queue_lock(time.monotonic() + self.timeout_s):
+                    ticket.lock.sign(json.dumps(list(gpus)))
+            _reservations[self.folder] = ticket, list(gpus)
+            held.callback(_reservations.pop, self.folder)
+            yield
+
+    @contextmanager
+    def _using_folder(self) -> Iterator[None]:
+        try:
+            self._make_folder()
+            yield
+        except OSError as error:
+            message = f"cannot use the lease folder {self.folder}: {error.strerror}"
+            raise InfrastructureError(message) from None
 
     def _make_folder(self) -> None:
         with suppress(FileExistsError):
@@ -69,33 +100,40 @@ class Leases:
             # For every user. Not sticky: Linux would refuse O_CREAT on another user's lock.
             self.folder.chmod(0o777)
 
-    def _wait_for_gpus(
+    def _lease_gpus(
         self, candidates: Sequence[str], count: int, say: ProgressFn
     ) -> dict[str, Lock]:
         if not count:
             return {}
-        deadline = time.monotonic() + self.timeout_s
-        with self._ticket(candidates, deadline) as number:
-            announced = False
-            while True:
-                with self._queue_lock(deadline):
-                    waiting = self._waiting()
-                    spoken_for = {gpu for n in waiting if n < number for gpu in waiting[n]}
-                    if taken := self._take([c for c in candidates if c not in spoken_for], count):
-                        return taken
-                    holders = self._holders(candidates)
-                if time.monotonic() > deadline:
-                    raise InfrastructureError(
-                        f"no lease on {count} GPU(s) within {self.timeout_s:g} s; {holders}"
-                    )
-                if not announced:
-                    say(f"waiting for {count} GPU(s); {holders}")
-                    announced = True
-                time.sleep(POLL_INTERVAL_S)
+        if self.folder in _reservations:
+            ticket, reserved = _reservations[self.folder]
+            return self._wait_for_gpus(ticket, reserved, count, say)
+        with self._ticket(candidates) as ticket:
+            return self._wait_for_gpus(ticket, candidates, count, say)
+
+    def _wait_for_gpus(
+        self, ticket: _Ticket, candidates: Sequence[str], count: int, say: ProgressFn
+    ) -> dict[str, Lock]:
+        deadline, announced = time.monotonic() + self.timeout_s, False
+        while True:
+            with self._queue_lock(deadline):
+                waiting = self._waiting()
+                spoken_for = {gpu for n in waiting if n < ticket.number for gpu in waiting[n]}
+                if taken := self._take([c for c in candidates if c not in spoken_for], count):
+                    return taken
+                holders = self._holders(candidates)
+            if time.monotonic() > deadline:
+                raise InfrastructureError(
+                    f"no lease on {count} GPU(s) within {self.timeout_s:g} s; {holders}"
+                )
+            if not announced:
+                say(f"waiting for {count} GPU(s); {holders}")
+                announced = True
+            time.sleep(POLL_INTERVAL_S)
 
     @contextmanager
-    def _ticket(self, candidates: Sequence[str], deadline: float) -> Iterator[int]:
-        with self._queue_lock(deadline), ExitStack() as undo:
+    def _ticket(self, candidates: Sequence[str]) -> Iterator[_Ticket]:
+        with self._queue_lock(time.monotonic() + self.timeout_s), ExitStack() as undo:
             number = max(self._waiting(), default=0) + 1
             while (self.folder / f"ticket-{number}").exists():  # someone else's file
                 number += 1
@@ -105,7 +143,7 @@ class Leases:
             ticket.sign(json.dumps(list(candidates)))
             undo.pop_all()
         with ticket:
-            yield number
+            yield _Ticket(number, ticket)
 
     def _queue_lock(self, deadline: float) -> Lock:
         """Held for a moment around every look at tickets and GPU locks."""

@@ -119,6 +119,11 @@ def without_lease(
     return LocalMachine(runner, NodeLease(gpus, first_port=0), (), folder, say)
 
 
+def idle_first(gpus: Sequence[Gpu], runner: Runner) -> list[str]:
+    """Their UUIDs. Someone may be using a GPU without a lease."""
+    return [gpu.uuid for gpu in sorted(gpus, key=lambda gpu: gpu.held_gib() > runner.idle_gib)]
+
+
 @contextmanager
 def occupy(
     needs: Needs, visible: Sequence[Gpu], folder: Path, say: ProgressFn
@@ -127,11 +132,9 @@ def occupy(
     request, runner = needs.request, needs.runner
     if len(visible) < request.gpu_count:
         raise InfrastructureError(f"needs {request.gpu_count} GPU(s), and sees {len(visible)}")
-    # Someone may be using a GPU without a lease.
-    idle_first = [gpu.uuid for gpu in sorted(visible, key=lambda g: g.held_gib() > runner.idle_gib)]
     leases = Leases(Path(needs.lease_folder), needs.lease_timeout_s)
     with leases.hold(
-        idle_first, request.gpu_count, request.holder, say, request.port_blocks
+        idle_first(visible, runner), request.gpu_count, request.holder, say, request.port_blocks
     ) as lease:
         gpus = [gpu for gpu in visible if gpu.uuid in lease.gpu_uuids]
         if not request.may_share_gpus:

@@ -87,6 +87,21 @@ def allocate(
         yield _describe(job, runner, count, round(time.monotonic() - started, 2))
 
 
+@contextmanager
+def keep_nodes(
+    runner: Runner, count: int, folder: Path, timeout_s: float, say: ProgressFn
+) -> Iterator[None]:
+    """Meanwhile this process runs in one job, so each of its launches gets the same nodes."""
+    with allocate(runner, count, folder, timeout_s, say) as allocation:
+        is_our_own = "SLURM_JOB_ID" not in os.environ
+        os.environ["SLURM_JOB_ID"] = allocation.id
+        try:
+            yield
+        finally:
+            if is_our_own:
+                del os.environ["SLURM_JOB_ID"]
+
+
 def _wait_in_queue(tree: ProcessTree, timeout_s: float, say: ProgressFn) -> tuple[str, str]:
     follower, deadline = LogFollower(tree.commands[0].log), time.monotonic() + timeout_s
     lines: list[str] = []
