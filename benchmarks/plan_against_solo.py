@@ -19,7 +19,7 @@ from solo_launches import PLANNED, RUNNER, Launch, enter_project, file_of
 
 from harness.core.flags import render_flags
 from harness.engines.command import fraction_flags, layout_flags
-from harness.serving.logged_sizes import weights_and_pools_gib
+from harness.engines.logged_sizes import weights_and_pools_gib
 
 PREDICTIONS = Path(__file__).resolve().with_name("solo-predictions.json")
 HARNESS = (sys.executable, "-m", "harness")

@@ -14,6 +14,7 @@ from harness.bot.refusal import quoted
 from harness.results.history.records import Series
 from harness.results.history.trends import Alert
 from harness.results.report.alerts import explain
+from harness.results.report.markup import linked
 from harness.results.runs.visible import visible
 
 LABEL = "nightly-alert"
@@ -100,5 +101,10 @@ def _describe(key: str, alerts: Sequence[Alert]) -> tuple[str, str]:
             )
         if alert.last_good_commit and alert.last_good_commit != alert.first_commit:
             lines.append(f"- Commits: {quoted(f'{alert.last_good_commit}..{alert.first_commit}')}")
+        if alert.changes:
+            lines.append("- Changed since the last pass, the likeliest cause first:")
+            lines += (f"  - {quoted(str(change), 300)}" for change in alert.changes)
+        if links := linked(alert.links):
+            lines.append(f"- See: {links}")
     lines += ["", "The nightly rewrites this text, and closes the issue when the alert ends."]
     return title[:MAX_TITLE], "\n".join(lines)

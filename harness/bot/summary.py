@@ -3,21 +3,28 @@
 The results were written by the pull request's own code, so all their text is quoted.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from harness.bot.markers import marked, marker
 from harness.bot.payloads import ApiJob
 from harness.bot.refusal import quoted
+from harness.core.links import Links
 from harness.core.records import FAILURES, Result, Run
-from harness.results.report.markup import table
+from harness.results.changes.ranking import LIKELIEST
+from harness.results.report.markup import linked, table
 
 MARKER = marker("results")
 # GitHub takes 65,536 characters in a comment.
 MAX_COMMENT = 60_000
 MAX_TABLE = 18_000
 MAX_LISTED = 10
+
+_OWN_PAGE = r"/(actions/runs/\d+(/attempts/\d+)?|compare/[0-9a-f]+\.\.\.[0-9a-f]+)"
 
 
 class Section(NamedTuple):
@@ -65,7 +72,7 @@ def describe_findings(name: str, url: str, findings: Findings) -> str:
     blocks = [f"### [{name}]({url})", f"**{verdict}:** {findings.tally}."]
     failures = [(run, r) for run in findings.runs for r in run.results if r.outcome in FAILURES]
     failures.sort(key=lambda failure: failure[1].outcome == "quarantined")
-    if rows := list(_rows_that_fit(failures)):
+    if rows := list(_rows_that_fit(failures, url.partition("/actions/runs/")[0])):
         blocks.append(table(["Test", "Runner", "Cause", "On main"], rows))
     if left_out := len(failures) - len(rows):
         blocks.append(f"And {left_out} more, in the run's summary.")
@@ -76,17 +83,26 @@ def describe_findings(name: str, url: str, findings: Findings) -> str:
     return "\n\n".join(blocks)
 
 
-def _rows_that_fit(failures: Sequence[tuple[Run, Result]]) -> Iterator[list[str]]:
+def _rows_that_fit(failures: Sequence[tuple[Run, Result]], repository: str) -> Iterator[list[str]]:
     size = 0
     for run, result in failures:
-        main = "not known"
-        if result.status_on_main:
-            main = quoted(result.status_on_main)
         runner = f"{run.runner} (solo)" if run.mode == "solo" else run.runner
-        row = [quoted(result.id), quoted(runner, 40), _cause(result), main]
+        row = [quoted(result.id), quoted(runner, 40), _cause(result), _on_main(result, repository)]
         if (size := size + len(table(row, []))) > MAX_TABLE:
             return
         yield row
+
+
+def _on_main(result: Result, repository: str) -> str:
+    if not result.status_on_main:
+        return "not known"
+    lines = [quoted(result.status_on_main)]
+    lines += (f"changed: {quoted(str(change))}" for change in result.changes[:LIKELIEST])
+    # The pull request must not make the bot link to a page of its own choosing.
+    own = re.compile(re.escape(repository) + _OWN_PAGE, re.ASCII)
+    urls = astuple(result.links or Links())
+    lines.append(linked(Links(*(url if own.fullmatch(url or "") else None for url in urls))))
+    return "<br>".join(filter(None, lines))
 
 
 def _cause(result: Result) -> str:

@@ -1,6 +1,7 @@
 """Keep results over time, and find what has changed."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runner", type=arguments.name, metavar="NAME", help="default: the one in the file"
     )
     add.add_argument("--at", metavar="ISO_TIME", help="default: the file's timestamp")
+    add.add_argument("--url", help="of the CI run (default: the one in the file, or this job's)")
     modes = ("real", "rehearsal", "solo", "cpu")
     add.add_argument("--mode", choices=modes, help="for files that name none (default: real)")
     trends.add_argument("--now", metavar="ISO_TIME", help="default: the latest result's time")
@@ -44,14 +46,25 @@ def execute(args: argparse.Namespace) -> int:
 
 def _add(args: argparse.Namespace) -> int:
     """Add results. Adding them again changes nothing."""
+    from harness.core.links import checked_url, this_run_url
     from harness.results.history.junit import ImportOrigin, JunitReader
     from harness.results.history.store import open_history
 
     at = _time_if_given(args.at)
-    reader = JunitReader(ImportOrigin(args.commit, args.runner, at, args.mode))
+    url = None if args.url is None else checked_url(args.url, "--url")
+    this_run = this_run_url()
+    if not os.environ.get("GITHUB_SHA", args.commit).startswith(args.commit):
+        this_run = None  # this job only adds the results of another commit
+    origin = ImportOrigin(args.commit, args.runner, at, args.mode, url=url, default_url=this_run)
+    reader = JunitReader(origin)
     entries = [entry for path in args.paths for entry in reader.read(Path(path))]
     with open_history(args.db, write=True) as history:
         added = history.add(entries)
+    if lost := reader.lost_evidence:
+        reader.warnings.append(
+            f"the evidence of {len(lost)} attempt(s) is gone, so alerts cannot say what changed "
+            f"there; one was {min(lost)}"
+        )
     for warning in reader.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if args.json:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
+import msgspec
+
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.files import read_record
 from harness.core.outputs import make_folder, write_json, write_text
@@ -18,11 +20,21 @@ COMMAND_FILE = "command.sh"
 ENVIRONMENT_FILE = "environment.json"
 VERSIONS_FILE = "versions.json"
 SNAPSHOT_FILE = "host.json"
+USAGE_FILE = "usage.json"
 NOTES_FILE = "harness.log"
 SERVER_LOG = "server.log"
 OUTPUT_LOG = "output.log"
 FILLER_LOG = "ballast.log"
 MEMORY_TRACE = "nvml.csv"
+
+NOT_RECORDED = "<not recorded>"
+
+
+class RecordedVariables(msgspec.Struct, kw_only=True):
+    """environment.json."""
+
+    format: int = 1
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)

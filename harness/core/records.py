@@ -5,7 +5,10 @@ from typing import Literal
 
 import msgspec
 
+from harness.core.change import Change
+from harness.core.links import Links
 from harness.core.memory_record import MemoryRecord
+from harness.core.usage import Usage
 
 METRIC_PREFIX = "metric:"  # of a JUnit property
 LAUNCH_METRICS = ("startup_s", "ttft_ms", "least_headroom_gib", "measured_gib", "assumed_gib")
@@ -172,6 +175,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     substitutions: list[str] = []
     solo: SoloRecord | None = None
     gpus: list[str] = []  # UUIDs
+    machine: str | None = None  # of a solo run: the lowest UUID among the machine's GPUs
     nodes: list[str] = []  # under Slurm
     slurm_job: str | None = None
     queued_s: float | None = None
@@ -246,13 +250,19 @@ class Result(msgspec.Struct, kw_only=True):
     # Why there is no verdict: the run ended before the test did, or its shard left no results.
     incomplete: Literal["unfinished", "lost"] | None = None
     seconds: float = 0
+    call_seconds: float | None = None  # without its server's start and end
     attempt: str | None = None  # Attempt.folder
+    leases: list[str] = []  # the folder of each try that may have held GPUs for it
+    url: str | None = None  # of its CI run
     engine: EngineSource | None = None
     diagnosis: Diagnosis | None = None
     flaky: bool = False  # it passed, but only on a second start or in a rerun
     metrics: dict[str, float] = {}
     notes: list[str] = []
     status_on_main: str | None = msgspec.field(default=None, name="precedent")
+    is_known: bool = False  # main's latest run failed in the same way
+    changes: list[Change] = []  # the likeliest, since main's last pass
+    links: Links | None = None
     quarantine: str | None = None  # the entry in force
     parities: list[Parity] = []
 
@@ -299,6 +309,7 @@ class Run(msgspec.Struct, kw_only=True):
     finished: bool = False
     results: list[Result] = []
     attempts: dict[str, Attempt] = {}  # by folder
+    leases: dict[str, Usage] = {}  # the same
     selection: Selection | None = None  # where SGLang's files, a shard or a rerun need it
     plan: ShardPlan | None = None  # if it is a shard, or was merged from shards
     units: list[str] = []  # the launches and files that a shard or a rerun was given

@@ -44,6 +44,7 @@ class Installation:
     sglang_folder: str | None
     has_flashmla: bool
     missing_modules: Sequence[str]  # of those that were asked for
+    other_versions: Mapping[str, str] = field(default_factory=dict)  # of every other package
 
     @property
     def has_sglang(self) -> bool:
@@ -110,7 +111,9 @@ def look_into(
         for name in modules
         if name in facts["missing"] or (name in SGLANG and not facts["sglang"])
     ]
-    return Installation(executable, facts["versions"], facts["sglang"], facts["flashmla"], missing)
+    return Installation(
+        executable, facts["versions"], facts["sglang"], facts["flashmla"], missing, facts["others"]
+    )
 
 
 @functools.cache

@@ -37,6 +37,13 @@ _LINE_PREFIX = (
     r"(\x1b\[[\d;]*m|\[[^\]'\"\r\n]{0,200}\]:? *|(ERROR|CRITICAL|RuntimeError):? +)*+"
 )
 _CRASH_REPORT = re.compile(f"{_LINE_PREFIX}({'|'.join(_CRASH_REPORTS)})".encode())
+# A bar that any of the others follows has ended too.
+_ACTIVITY = re.compile(
+    rb"Capture [^\r\n]{0,40}(?i:cuda graph) (?P<capture>begin|end)"
+    rb"|(?P<tuning>Running FlashInfer autotune)|(?P<tuned>FlashInfer autotune completed)"
+    rb"|(?:DeepGEMM warmup|Compiling num tokens)[^\r\n:]{0,40}: +(?P<percent>\d+)%"
+    rb"|Capturing |" + BATCH_LINE.encode()
+)
 _PHASE_PATTERNS = {phase: re.compile(pattern) for phase, pattern in PHASES.items()}
 
 
@@ -48,6 +55,25 @@ def reports_lost_port(line: str, host: str, port: int) -> bool:
     """SGLang 1.0 says so first, but would load the whole model before it tried the port again."""
     address = re.escape(f"{host}:{port}")
     return bool(re.match(rf"{_LINE_PREFIX}Could not reserve {address} .*already in use", line))
+
+
+class Activity:
+    """Whether a server is capturing graphs or compiling, as far as its output says."""
+
+    def __init__(self) -> None:
+        self.is_capturing = self._is_tuning = self._shows_compiling_bar = False
+
+    @property
+    def is_compiling(self) -> bool:
+        return self._is_tuning or self._shows_compiling_bar
+
+    def read(self, output: bytes) -> None:
+        for mark in _ACTIVITY.finditer(output):
+            if mark["capture"]:
+                self.is_capturing = mark["capture"] == b"begin"
+            if mark["tuning"] or mark["tuned"]:
+                self._is_tuning = bool(mark["tuning"])
+            self._shows_compiling_bar = mark["percent"] not in (None, b"100")
 
 
 def later_phase(line: str, current: str) -> str | None:

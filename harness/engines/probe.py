@@ -33,11 +33,15 @@ def has_module(name: str) -> bool:
 
 def main() -> None:
     versions = {"python": platform.python_version()}
+    others: dict[str, str] = {}
     # By folder name: an engine has hundreds of packages, and their metadata is slow to parse.
     for info in (info for entry in sys.path for info in sorted(Path(entry).glob("*.*-info"))):
-        name = info.stem.partition("-")[0].lower().replace("_", "-")
+        name, version = [*info.stem.split("-"), ""][:2]
+        name = name.lower().replace("_", "-")
         if PACKAGES.fullmatch(name):
             versions.setdefault(name, importlib.metadata.PathDistribution(info).version)
+        else:
+            others.setdefault(name, version)
     # SGLang's wheel of DeepEP has a version number of its own.
     if folder := folder_of("deep_ep"):
         source = (folder / "__init__.py").read_text(errors="replace")
@@ -49,7 +53,7 @@ def main() -> None:
     where = str(sglang.absolute()) if sglang else None
     missing = [name for name in sys.argv[1:] if not has_module(name)]
     facts = {"versions": versions, "sglang": where, "flashmla": has_flashmla, "missing": missing}
-    print(json.dumps(facts))
+    print(json.dumps({**facts, "others": others}))
 
 
 if __name__ == "__main__":

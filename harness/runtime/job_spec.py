@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from harness.diagnose.ranks import RankLayout
 from harness.runtime.doctor.rule import Trait
 from harness.runtime.nodes.machines import LeaseRequest, Machines, NodeLease, ProcessSpec
+from harness.runtime.usage_meter import UsageMeter
 from harness.runtime.watchdog.group import WatchdogGroup
 from harness.runtime.watchdog.monitor import COMMAND_PATIENCE_S
 
@@ -32,6 +33,7 @@ class JobSpec:
     lease: LeaseRequest | None = None
     # In place of a lease: a share of machines that are held already.
     within: Machines | None = None
+    meter: UsageMeter | None = None  # of the lease that holds them
     host_check: HostCheck | None = None
     # A server fails with its first crash. Any other job gets `patience_s` to move on.
     server_layout: RankLayout | None = None

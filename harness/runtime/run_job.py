@@ -9,9 +9,17 @@ from harness.core.progress import ProgressFn
 from harness.runtime.host_check import HostChecker
 from harness.runtime.job_spec import JobSpec
 from harness.runtime.nodes.local_machine import occupy, without_lease
-from harness.runtime.nodes.machines import Machines, MemoryUse, Needs, NodeLease, ProcessSpec
+from harness.runtime.nodes.machines import (
+    LeaseRequest,
+    Machines,
+    MemoryUse,
+    Needs,
+    NodeLease,
+    ProcessSpec,
+)
 from harness.runtime.nodes.slurm import Allocation, allocate
 from harness.runtime.options import RunOptions
+from harness.runtime.usage_meter import MeteredJob, UsageMeter
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.watchdog import Watchdog
 
@@ -43,6 +51,7 @@ class HeldMachines:
     machines: Machines
     processes: Sequence[ProcessSpec]  # that are to start on them
     host_warnings: list[str]
+    meter: UsageMeter | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class RunningJob:
     watchdog: Watchdog
     machines: Machines
     host_warnings: list[str]
+    meter: UsageMeter | None
 
     @property
     def leases(self) -> Sequence[NodeLease]:
@@ -74,6 +84,9 @@ def run_job(
     with ExitStack() as stack:
         held = stack.enter_context(hold_machines(spec, options, folder, say, observer))
         stack.callback(lambda: observer.on_stopped(held.machines.memory_use))
+        metered = MeteredJob(is_server=spec.server_layout is not None)
+        if held.meter:
+            stack.enter_context(held.meter.following(metered))
         job = stack.enter_context(held.machines.run(held.processes))
         watchdog = Watchdog(
             job,
@@ -86,7 +99,8 @@ def run_job(
             spec.role,
         )
         stack.enter_context(watchdog)
-        yield RunningJob(job, watchdog, held.machines, held.host_warnings)
+        metered.note_started(job.logs[0], watchdog)
+        yield RunningJob(job, watchdog, held.machines, held.host_warnings, held.meter)
 
 
 @contextmanager
@@ -98,15 +112,26 @@ def hold_machines(
     machines: Machines | None = None
     with ExitStack() as stack:
         stack.callback(lambda: observer.on_released(machines.unreleased if machines else []))
+        meter = spec.meter
+        if spec.lease:
+            meter = stack.enter_context(_meter_for(spec.lease, options, folder))
         machines = stack.enter_context(
             _take_machines(spec, options, folder, checker, say, observer)
         )
+        if spec.lease and meter:
+            meter.start()
         observer.on_leased(machines.leases)
         processes = spec.processes(machines.leases)
         host_warnings = checker.admit(machines, processes, say)
         observer.on_host_checked(host_warnings)
         observer.on_starting(processes, machines.leases)
-        yield HeldMachines(machines, processes, host_warnings)
+        yield HeldMachines(machines, processes, host_warnings, meter)
+
+
+def _meter_for(lease: LeaseRequest, options: RunOptions, folder: Path) -> UsageMeter:
+    # Slurm grants whole nodes.
+    gpus = options.runner.gpus if options.uses_slurm else lease.gpu_count
+    return UsageMeter(lease.holder, gpus * lease.node_count, folder)
 
 
 @contextmanager

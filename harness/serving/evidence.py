@@ -1,10 +1,7 @@
 """The record of one attempt to start a server."""
 
-import platform
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 
 from harness.core.attempt_folders import (
     ATTEMPT_FILE,
@@ -23,24 +20,16 @@ from harness.core.records import Attempt, Diagnosis, Fraction, timestamp
 from harness.core.registration import Launch
 from harness.core.variant import draft_of
 from harness.diagnose.diagnosis import diagnose_failure
-from harness.engines.disaggregation import MOONCAKE_VARIABLES
-from harness.engines.installation import Engine
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
+from harness.runtime.host.gpus import machine_of
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
 from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.failure_analysis import Verdict, add_note
 from harness.serving.memory_account import if_storable, predicted_memory, with_measurement
 from harness.serving.plan import Plan
+from harness.serving.provenance import installed_for, recorded_variables, versions_of
 from harness.serving.shell import as_shell
-
-# Other variables are listed without their values, since a secret can have any name.
-_RECORDED_VARIABLES = re.compile(
-    r"(CUDA|CUBLAS|NVIDIA|NCCL|NVSHMEM|UCX|GLOO|OMP|MKL|TORCH\w*|PYTORCH|TRITON"
-    r"|FLASHINFER|SGL\w*|DEEPEP|EP|DG|HF|TRANSFORMERS|TOKENIZERS|MOE_HARNESS|SLURM|LD|LC)_\w+"
-    rf"|PYTHON\w+|PATH|LANG|CI|{MOONCAKE_VARIABLES}"
-)
-NOT_RECORDED = "<not recorded>"
 
 
 class Evidence:
@@ -90,16 +79,18 @@ class Evidence:
     ) -> None:
         self.attempt.gpus = [gpu.uuid for lease in leases for gpu in lease.gpus]
         self.attempt.commands = [process.argv for process in processes]
-        environment = _recorded_environment(processes[0])
         self._files.write_text(COMMAND_FILE, f"#!/bin/bash\n{as_shell(processes)}\n")
-        self._files.write_json(ENVIRONMENT_FILE, {"format": 1, "variables": environment})
+        self._files.write_json(ENVIRONMENT_FILE, recorded_variables(processes[0]))
         self.save()
 
     def record_engine(self, plan: Plan, leases: Sequence[NodeLease]) -> None:
         attempt = self.attempt
         attempt.engine_version, attempt.revision = str(plan.engine.version), plan.revision
+        installed = installed_for(plan)
         attempt.engine = plan.engine.source
-        self._files.write_json(VERSIONS_FILE, versions_of(plan.engine, leases))
+        if attempt.engine and installed.sglang_folder not in (None, attempt.engine.folder):
+            attempt.engine = installed.source()
+        self._files.write_json(VERSIONS_FILE, versions_of(plan, leases))
 
     def record_plan(self, plan: Plan, leases: Sequence[NodeLease]) -> None:
         self.record_engine(plan, leases)
@@ -109,6 +100,7 @@ class Evidence:
         attempt.solo = plan.solo
         if plan.solo and plan.gpu_count:
             attempt.assumed_gib = plan.solo.assumed_gib()
+            attempt.machine = machine_of(self._options.gpus)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.memory = if_storable(predicted_memory(plan, self._options.free_gib))
         self.locked = plan.locked
@@ -191,22 +183,3 @@ class Evidence:
         if known := [gib for gib in headrooms if gib is not None]:
             attempt.least_headroom_gib = min(known)
         self.save()
-
-
-def versions_of(engine: Engine, leases: Sequence[NodeLease]) -> dict[str, object]:
-    return {
-        "format": 1,
-        "moe-harness": version("moe-harness"),
-        "engine": engine.versions,
-        "system": platform.platform(),
-        "driver": leases[0].driver,
-        "gpus": [gpu for lease in leases for gpu in lease.gpus],
-    }
-
-
-def _recorded_environment(process: ProcessSpec) -> dict[str, str]:
-    environment = dict(sorted(process.whole_env().items()))
-    for name in environment:
-        if name not in process.env and not _RECORDED_VARIABLES.fullmatch(name):
-            environment[name] = NOT_RECORDED
-    return environment

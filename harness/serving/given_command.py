@@ -14,7 +14,7 @@ from harness.engines.installation import Engine
 from harness.engines.server_command import ServerCommand, with_flags
 from harness.engines.spelling import Spelling
 from harness.runtime.job_spec import HostCheck, JobSpec
-from harness.runtime.nodes.machines import Machines, ProcessSpec
+from harness.runtime.nodes.machines import ProcessSpec
 from harness.runtime.run_job import RunningJob, run_job
 from harness.serving.evidence import Evidence
 from harness.serving.job_spec import traits_of
@@ -108,7 +108,7 @@ def start_given(
     resolved: ResolvedLaunch,
     engine: Engine,
     evidence: Evidence,
-    within: Machines,
+    within: RunningJob,
     say: ProgressFn,
 ) -> Iterator[GivenServer]:
     """Yields as soon as the process exists, since a test may start several side by side."""
@@ -127,7 +127,8 @@ def start_given(
         spec = JobSpec(
             processes=lambda leases: [process],
             stall_s=options.starting_stall_s,
-            within=within.share(within.leases, evidence.folder),
+            within=within.machines.share(within.leases, evidence.folder),
+            meter=within.meter,
             host_check=HostCheck(
                 traits=[trait for trait in traits_of(plan, options) if trait != "registered"],
                 python=str(engine.python),

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from harness.core.memory_record import MemoryFigures, MemoryRecord
 from harness.core.records import LOG_ALONE, Attempt, Diagnosis
+from harness.engines.logged_sizes import weights_and_pools_gib
 from harness.engines.memory.budget import Budget
 from harness.engines.memory_lines import read_memory_lines
-from harness.serving.logged_sizes import weights_and_pools_gib
 from harness.serving.plan import Plan
 
 # A start-up takes far fewer, and a long log must not hold up a teardown.

@@ -17,13 +17,13 @@ from harness.core.lock import LockEntry, Measurement, lock_file, update_lock
 from harness.core.memory_record import MEMORY_PROPERTY, MemoryFigures, MemoryRecord
 from harness.core.records import Attempt, Diagnosis, Result, Run
 from harness.core.registration import Launch, Registration
+from harness.engines.logged_sizes import weights_and_pools_gib
 from harness.results.history.records import Series
 from harness.results.history.store import open_history
 from harness.results.runs.junit import render_junit
 from harness.runtime.host.leases import Leases
 from harness.runtime.options import RunOptions
 from harness.serving.fraction import basis_of
-from harness.serving.logged_sizes import weights_and_pools_gib
 from harness.serving.memory_account import with_measurement
 from harness.serving.resolved_launch import resolve
 from harness.suites.audit.describe import describe_audit

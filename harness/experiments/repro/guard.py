@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from harness.core.attempt_folders import NOT_RECORDED
 from harness.core.files import convert, read_toml
 from harness.core.flags import Flags
 from harness.core.secret_places import HIDDEN
 from harness.engines.command import OWNED_FLAGS
 from harness.engines.disaggregation import MOONCAKE_VARIABLES
-from harness.serving.evidence import NOT_RECORDED
 
 _FLAG = re.compile(r"--[a-z0-9-]+")
 _PLAIN_VALUE = re.compile(r"\w[\w.+,-]*|-\d+")

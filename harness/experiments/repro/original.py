@@ -1,12 +1,9 @@
 """The failure to replay, read from an evidence folder or from a log's argument dump."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from harness.core import secrets
 from harness.core.attempt_folders import (
@@ -15,6 +12,7 @@ from harness.core.attempt_folders import (
     EP_FILE,
     VERSIONS_FILE,
     AttemptFolder,
+    RecordedVariables,
     folder_of_test,
 )
 from harness.core.disaggregated import ROUTER
@@ -25,7 +23,7 @@ from harness.core.ids import bisect_solo_command, file_of, is_launch_id
 from harness.core.model import Model
 from harness.core.records import Attempt, Diagnosis, Fraction
 from harness.core.variant import MTP, Variant
-from harness.diagnose.argument_dump import Setting, attention_dp, count, parse_dump
+from harness.diagnose.argument_dump import Setting, attention_dp, count, model_at, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
 from harness.diagnose.signature import Signature
 from harness.engines.command import DRAFT_REVISION_FLAG, OWNED_FLAGS, draft_flags
@@ -35,8 +33,6 @@ from harness.engines.server_command import ServerCommand, read_server_command
 from harness.ep.outcome import EpOutcome
 from harness.experiments.repro.guard import policy
 from harness.experiments.repro.hosts import describe_host
-
-_SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/(\w+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,11 +56,6 @@ class Original:
     host: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     roles: "dict[str, Original]" = field(default_factory=dict)  # which then hold the flags
-
-
-class _Environment(msgspec.Struct, kw_only=True):
-    format: int = 1
-    variables: dict[str, str]
 
 
 def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Original:
@@ -119,7 +110,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
     diagnosis = attempt.diagnosis or attempt.test_diagnosis
     env = {}
     if (recorded := folder / ENVIRONMENT_FILE).is_file():
-        env = read_record(recorded, _Environment).variables
+        env = read_record(recorded, RecordedVariables).variables
     has_snapshot = bool(attempt.revision) and not attempt.model.startswith(("/", ".", "~"))
     variant, replayable = _layout(numbers), _replayable(flags)
     if attempt.draft:  # it is found again as the target is, and not by its folder there
@@ -166,13 +157,9 @@ def _from_roles(folder: Path, attempt: Attempt, signatures: Sequence[Signature])
 def _from_log(source: str, signatures: Sequence[Signature]) -> Original:
     reading = diagnose_files([source], signatures)
     dump = parse_dump(reading.launch)
-    if not isinstance(path := dump.get("model_path"), str) or not path:
+    path, revision = model_at(dump.get("model_path"), dump.get("revision"))
+    if not path:
         raise InputError(f"{source}: no `server_args=` line, so the launch is unknown")
-    revision = None
-    if dump.get("revision"):
-        revision = str(dump["revision"])
-    if snapshot := _SNAPSHOT.search(path):
-        path, revision = f"{snapshot[1]}/{snapshot[2]}", snapshot[3]
     unlisted = [
         name
         for name, value in dump.items()

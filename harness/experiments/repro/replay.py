@@ -27,11 +27,12 @@ from harness.runtime.host.gpus import driver_version
 from harness.runtime.nodes.machines import NodeLease
 from harness.runtime.options import RunOptions
 from harness.serving.disaggregated_plan import labelled_plans
-from harness.serving.evidence import Evidence, versions_of
+from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.load import apply_load
 from harness.serving.modes import serving_mode
 from harness.serving.planning import plan_launch
+from harness.serving.provenance import versions_of
 from harness.serving.resolved_launch import resolve
 from harness.serving.shell import idle_leases, preview_shell
 
@@ -123,7 +124,8 @@ class Replay:
         plan = plan_launch(self._resolved, notes.append, dry_run=True)
         gpus = options.gpus[: plan.gpu_count]
         lease = NodeLease(gpus, 0, driver_version() if gpus else None)
-        here = describe_host(msgspec.to_builtins(versions_of(plan.engine, [lease])))
+        first, *_ = labelled_plans(plan).values()
+        here = describe_host(msgspec.to_builtins(versions_of(first, [lease])))
         if options.uses_slurm:
             here |= dict.fromkeys(("GPUs", "GPU memory", "driver", "system"), "up to Slurm")
         if self._file_part:

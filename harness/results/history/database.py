@@ -34,6 +34,13 @@ MIGRATIONS = [
 ADDED_TABLES = {
     "memory": """(series INTEGER, at INTEGER, sha TEXT, started_at TEXT, json TEXT NOT NULL,
         PRIMARY KEY (series, at, sha, started_at))""",
+    "origins": """(series INTEGER, at INTEGER, sha TEXT, url TEXT, machine TEXT,
+        PRIMARY KEY (series, at, sha)) WITHOUT ROWID""",
+    "conditions": """(series INTEGER, at INTEGER, sha TEXT, topic TEXT, facts INTEGER NOT NULL,
+        PRIMARY KEY (series, at, sha, topic)) WITHOUT ROWID""",
+    "facts": "(id INTEGER PRIMARY KEY, digest BLOB UNIQUE, compressed_json BLOB NOT NULL)",
+    "leases": """(at INTEGER, series INTEGER, sha TEXT, number INTEGER, json TEXT NOT NULL,
+        PRIMARY KEY (at, series, sha, number))""",
 }
 
 
@@ -90,6 +97,7 @@ def _add_tables(db: sqlite3.Connection, write: bool) -> None:
 
 
 def _explain(error: sqlite3.DatabaseError, path: Path | None) -> HarnessError:
-    if error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")):
+    name = getattr(error, "sqlite_errorname", "")  # which our own errors lack
+    if name.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")):
         return InfrastructureError(f"{path}: {error}")
     return InputError(f"{path}: {error}")

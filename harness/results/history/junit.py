@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 from xml.etree.ElementTree import Element
 
 import msgspec
@@ -14,12 +14,16 @@ import msgspec
 from harness.core.errors import InputError
 from harness.core.files import near
 from harness.core.ids import bisect_solo_command
+from harness.core.links import Links, is_url
 from harness.core.memory_record import MEMORY_PROPERTY, LaunchMemory
 from harness.core.paths import project_root
-from harness.core.records import METRIC_PREFIX, Fraction, Mode
+from harness.core.records import METRIC_PREFIX, EngineSource, Fraction, Mode
 from harness.core.secrets import hide, hide_in_id
+from harness.core.usage import USAGE_PROPERTY, LeaseRecord
 from harness.diagnose.diagnosis import diagnose_failure, project_signatures
-from harness.results.history.junit_xml import read_cases, stated_status
+from harness.results.changes.conditions import Conditions
+from harness.results.changes.evidence import engine_conditions, is_evidence, read_conditions
+from harness.results.history.junit_xml import Case, read_cases, stated_status
 from harness.results.history.records import (
     Point,
     Series,
@@ -36,6 +40,8 @@ MAX_DETAILS = 20_000
 MAX_MESSAGE = 500
 MAX_VALUE = 1e100  # its square must be finite too
 
+Record = TypeVar("Record")
+
 
 @dataclass(frozen=True)
 class ImportOrigin:
@@ -46,6 +52,8 @@ class ImportOrigin:
     at: int | None = None
     mode: str | None = None
     default_at: int | None = None  # for a file that has no time
+    url: str | None = None
+    default_url: str | None = None  # for a file that has none
 
 
 class JunitReader:
@@ -55,7 +63,8 @@ class JunitReader:
         self._diagnose = cache(
             partial(diagnose_failure, signatures=project_signatures(project_root()))
         )
-        self._read_timeline = cache(read_timeline)
+        self._read_timeline, self._read_evidence = cache(read_timeline), cache(self._evidence)
+        self.lost_evidence: set[Path] = set()
 
     def read(self, path: Path) -> list[StoredResult]:
         """`path` may be a run's folder."""
@@ -68,18 +77,22 @@ class JunitReader:
             raise InputError(f"{path}: {error}") from None
         if not entries:
             self.warnings.append(f"{path} holds no test")
-        firsts = {facts.get(MEMORY_PROPERTY): n for n, (_, facts) in reversed([*enumerate(cases)])}
-        for text, n in firsts.items():
-            if text:
-                entries[n] = entries[n]._replace(memory=self._memory(text, path))
+        for n, memory in self._of_suites(cases, MEMORY_PROPERTY, list[LaunchMemory], path):
+            entries[n] = entries[n]._replace(memory=memory)
+        for n, leases in self._of_suites(cases, USAGE_PROPERTY, list[LeaseRecord], path):
+            entries[n] = entries[n]._replace(leases=leases)
         return entries
 
-    def _memory(self, text: str, path: Path) -> list[LaunchMemory]:
-        try:
-            return msgspec.json.decode(text, type=list[LaunchMemory])
-        except (msgspec.DecodeError, RecursionError) as error:
-            self.warnings.append(f"{path}: left out {MEMORY_PROPERTY}: {error}")
-            return []
+    def _of_suites(
+        self, cases: Sequence[Case], name: str, shape: type[Record], path: Path
+    ) -> Iterator[tuple[int, Record]]:
+        """Each suite's property of that name, with the index of the suite's first case."""
+        firsts = {facts[name]: n for n, (_, facts) in [*enumerate(cases)][::-1] if facts.get(name)}
+        for text, n in firsts.items():
+            try:
+                yield n, msgspec.json.decode(text, type=shape)
+            except (msgspec.DecodeError, RecursionError) as error:
+                self.warnings.append(f"{path}: left out {name}: {error}")
 
     def _entry(self, case: Element, facts: Mapping[str, str], path: Path) -> StoredResult:
         origin = self._origin
@@ -95,7 +108,29 @@ class JunitReader:
         point = Point(at, origin.commit, status, is_flaky, fingerprint)
         seconds, metrics = _number(case.get("time", "")) or 0.0, self._metrics(facts, test)
         series, launch = Series(test, runner, mode), facts.get("launch")
-        return StoredResult(series, point, seconds, metrics, failure, launch, _fraction(facts))
+        return StoredResult(
+            *(series, point, seconds, metrics, failure, launch, _fraction(facts)),
+            url=origin.url or _url(facts, "ci_url") or origin.default_url,
+            machine=facts.get("machine"),
+            conditions=self._conditions(facts, path),
+        )
+
+    def _conditions(self, facts: Mapping[str, str], path: Path) -> Conditions:
+        engine = None
+        if folder := facts.get("engine_folder"):
+            engine = EngineSource(folder, facts.get("engine_version"), facts.get("engine_commit"))
+        if "evidence" not in facts:
+            return engine_conditions(engine)
+        return engine_conditions(engine) | self._read_evidence(_evidence_folder(facts, path))
+
+    def _evidence(self, folder: Path) -> Conditions:
+        try:
+            if not is_evidence(folder):
+                self.lost_evidence.add(folder)
+            return read_conditions(folder)
+        except (InputError, OSError) as error:
+            self.warnings.append(f"left out what an attempt ran with: {error}")
+            return {}
 
     def _time(self, facts: Mapping[str, str]) -> int:
         if self._origin.at is not None:
@@ -151,8 +186,10 @@ class JunitReader:
             failure.details = f"...{details[-MAX_DETAILS:]}"
         notes = (facts.get(key, "") for key in ("advice", "precedent", "quarantine"))
         failure.notes = [note for note in map(hide, notes) if note not in details]
+        failure.changes = hide(facts.get("changes", "")).splitlines()
+        failure.links = Links(*(_url(facts, f"{name}_url") for name in Links.__struct_fields__))
         if "evidence" in facts:
-            folder = Path(os.path.normpath(path.parent / facts["evidence"]))
+            folder = _evidence_folder(facts, path)
             failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
             if series.mode == "solo" and category == "performance":
                 launch = facts.get("launch", test)
@@ -164,6 +201,15 @@ class JunitReader:
         elif ".py" in test:
             failure.commands.append(shlex.join(["pytest", test]))
         return failure, fingerprint
+
+
+def _evidence_folder(facts: Mapping[str, str], junit: Path) -> Path:
+    return Path(os.path.normpath(junit.parent / facts["evidence"]))
+
+
+def _url(facts: Mapping[str, str], name: str) -> str | None:
+    url = hide(facts.get(name, "")).strip()
+    return url if is_url(url) else None
 
 
 def _run_command(series: Series) -> list[str]:

@@ -12,11 +12,12 @@ from harness.core.files import read_bytes
 from harness.core.memory_record import MEMORY_PROPERTY
 from harness.core.records import METRIC_PREFIX
 from harness.core.typos import check_spelling
+from harness.core.usage import USAGE_PROPERTY
 from harness.results.history.records import Status
 
 MAX_JUNIT_MIB = 256
 _SUITES = ("testsuites", "testsuite")
-_OF_SUITES = ("runner", "mode", MEMORY_PROPERTY)
+_OF_SUITES = ("runner", "mode", "ci_url", MEMORY_PROPERTY, USAGE_PROPERTY)
 # What the history reads. JUnit has no one schema, so any other name is passed over.
 _TAGS = (*_SUITES, "testcase", "failure", "error", "skipped", "properties", "property")
 _ATTRIBUTES = ("classname", "name", "time", "timestamp", "message", "value", "status")

@@ -4,10 +4,16 @@ import os
 from pathlib import Path
 
 from harness.core.errors import HarnessError
+from harness.core.links import Links, links_between
 from harness.core.progress import ProgressFn
+from harness.core.records import Result, Run
+from harness.results.changes.evidence import engine_conditions, read_conditions
+from harness.results.changes.ranking import Symptom, likeliest_changes
+from harness.results.history.patterns import Record
 from harness.results.history.records import Series
 from harness.results.history.status_on_main import describe_status_on_main
-from harness.results.history.store import open_history
+from harness.results.history.store import History, open_history
+from harness.runtime.host.gpus import machine_of, visible_gpus
 
 BASELINE_RUNS = 20
 
@@ -33,15 +39,40 @@ class HistoryLookup:
         """Raises if the history cannot be read, since a verdict depends on these."""
         if not self._path:
             return []
+        machine = None
+        # A solo step is judged to 3%, and machines with the same GPU differ by more than that.
+        if series.mode == "solo" and metric.partition(".")[0].endswith("_ms"):
+            machine = machine_of(visible_gpus())
         with open_history(self._path) as history:
-            return history.passing_values(series, metric, BASELINE_RUNS)
+            return history.passing_values(series, metric, BASELINE_RUNS, machine)
 
-    def status_on_main(self, series: Series, fingerprint: str | None) -> str | None:
-        if not self._path:
-            return None
+    def compare_with_main(self, failed: Result, run: Run, out: Path) -> None:
+        """Add to a failure whether main has it too, and what changed since main last passed."""
+        if not (self._path and failed.diagnosis):
+            return
+        series, fingerprint = Series(failed.id, run.runner, run.mode), failed.diagnosis.fingerprint
         try:
             with open_history(self._path) as history:
-                return describe_status_on_main(history, series, fingerprint)
+                failed.status_on_main = describe_status_on_main(history, series, fingerprint)
+                _add_changes(failed, history, series, run.commit, out)
         except HarnessError as error:
-            self._say(f"cannot tell whether main fails this way: {error}")
-            return None
+            self._say(f"cannot compare the failure with main: {error}")
+
+
+def _add_changes(
+    failed: Result, history: History, series: Series, commit: str | None, out: Path
+) -> None:
+    assert failed.diagnosis
+    record, red_url = Record.of(history.verdicts(series)), failed.url
+    if same := record.failing_with(failed.diagnosis.fingerprint):
+        failed.is_known = True
+        red_url, commit = history.url(series, same[-1]), same[-1].commit
+    failed.links = Links(first_red=red_url)
+    if not (good := record.last_pass):
+        return
+    failed.links = links_between(history.url(series, good), good.commit, red_url, commit)
+    now = engine_conditions(failed.engine)
+    if failed.attempt:
+        now |= read_conditions(out / failed.attempt)
+    symptom = Symptom.of(failed.diagnosis)
+    failed.changes = likeliest_changes(history.conditions(series, good), now, symptom)

@@ -37,6 +37,15 @@ class Record:
         """The failures since the last pass."""
         return list(itertools.takewhile(lambda point: point.status == Status.FAILED, self.points))
 
+    def failing_with(self, fingerprint: str | None) -> list[Point]:
+        """The latest failures, for as long as they have that cause."""
+        same = itertools.takewhile(lambda point: point.fingerprint == fingerprint, self.streak)
+        return list(same) if fingerprint else []
+
+    def pass_before(self, point: Point) -> Point | None:
+        passes = (each for each in self.points if each.status == Status.PASSED)
+        return next((each for each in passes if each.at < point.at), None)
+
     @property
     def last_pass(self) -> Point | None:
         return next(iter(self.points[len(self.streak) :]), None)

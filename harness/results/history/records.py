@@ -10,7 +10,10 @@ from typing import NamedTuple
 import msgspec
 
 from harness.core.errors import InputError
+from harness.core.links import Links
 from harness.core.memory_record import LaunchMemory, MemoryRecord
+from harness.core.usage import LeaseRecord
+from harness.results.changes.conditions import Conditions
 
 DAY_S = 24 * 3600
 
@@ -41,7 +44,7 @@ class Point(NamedTuple):
 
     at: int  # seconds since 1970
     commit: str
-    status: int
+    status: int = Status.SKIPPED
     flaky: bool = False
     fingerprint: str | None = None
 
@@ -63,6 +66,9 @@ class StoredFailure(msgspec.Struct, kw_only=True):
     commands: list[str] = []  # that reproduce it
     evidence: str | None = None  # the attempt's folder, where it was when it was added
     timeline: Timeline | None = None
+    # Since main's last pass, if the run had a history to look in.
+    changes: list[str] = []
+    links: Links = Links()
 
 
 class StoredResult(NamedTuple):
@@ -74,6 +80,14 @@ class StoredResult(NamedTuple):
     launch: str | None = None
     fraction: str | None = None  # with its source, as in "0.86 (lock file)"
     memory: Sequence[LaunchMemory] = ()  # of its whole suite, on the first result
+    leases: Sequence[LeaseRecord] = ()  # the same
+    url: str | None = None  # of its CI run
+    machine: str | None = None  # as in Attempt
+    conditions: Conditions | None = None
+
+    @property
+    def launch_series(self) -> Series:
+        return self.series._replace(test=self.launch or self.series.test)
 
 
 class StoredMemory(NamedTuple):

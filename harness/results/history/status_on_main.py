@@ -1,7 +1,5 @@
 """Whether main, as the history knows it, already fails as a run just did."""
 
-import itertools
-
 from harness.core.ids import file_of, is_launch_id
 from harness.results.history.patterns import Record
 from harness.results.history.records import Point, Series, Status, day_of, last_runs, short
@@ -29,7 +27,7 @@ def _on_this_runner(history: History, series: Series, fingerprint: str | None) -
     if not record.points:
         return f"main has no result for this test on {series.machine}"
     latest, recent = record.points[0], len(record.points)
-    if same := list(itertools.takewhile(is_same, record.points)):
+    if same := record.failing_with(fingerprint):
         return f"main already fails this way: in {last_runs(len(same))}, since {_when(same[-1])}"
     if times := sum(map(is_same, record.points)):
         return (

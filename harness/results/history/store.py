@@ -2,7 +2,7 @@
 
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,9 @@ from harness.core.memory_record import LaunchMemory, MemoryRecord
 from harness.core.outputs import encode_json
 from harness.core.records import LAUNCH_METRICS
 from harness.core.secrets import hide_in_id, hide_within
+from harness.core.usage import LeaseRecord
+from harness.results.changes.conditions import Conditions
+from harness.results.history import stored_conditions
 from harness.results.history.database import transaction
 from harness.results.history.records import (
     Point,
@@ -32,6 +35,10 @@ _ADD_RESULT = f"""
             OR (status != excluded.status AND min(status, excluded.status) = {Status.PASSED}),
         fingerprint = coalesce(fingerprint, excluded.fingerprint),
         seconds = max(seconds, excluded.seconds)"""
+_ADD_ORIGIN = """
+    INSERT INTO origins VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (series, at, sha) DO UPDATE SET
+        url = coalesce(excluded.url, url), machine = coalesce(excluded.machine, machine)"""
 
 
 @contextmanager
@@ -60,25 +67,49 @@ class History:
 
     def add(self, entries: Iterable[StoredResult]) -> int:
         """Returns how many results were new. A result is its series, time and commit."""
-        run, added = self._db.execute, 0
-        for series, point, seconds, metrics, failure, launch, fraction, memory in entries:
-            key = self._id(series), point.at, point.commit
-            known = run("SELECT 1 FROM results WHERE (series, at, sha) = (?, ?, ?)", key)
-            added += not known.fetchone()
-            verdict = int(point.status), point.flaky, point.fingerprint
-            run(_ADD_RESULT, (*key, *verdict, seconds, launch, fraction))
-            if failure:
-                text = encode_json(failure).decode()
-                run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
-            for name, value in metrics.items():
-                owner = series
-                if launch and name in LAUNCH_METRICS:  # one alert for a slow start, not one a test
-                    owner = series._replace(test=launch)
-                row = self._id(owner), name, point.at, point.commit, value
-                run("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, ?, ?)", row)
-            for each in memory:
-                self._add_memory(series.runner, point, each)
+        added = 0
+        for entry in entries:
+            added += self._add_result(entry)
+            self._add_origin(entry)
+            for memory in entry.memory:
+                self._add_memory(entry.series.runner, entry.point, memory)
+            self._add_leases(entry)
         return added
+
+    def _add_result(self, entry: StoredResult) -> bool:
+        run, series, point = self._db.execute, entry.series, entry.point
+        key = self._id(series), point.at, point.commit
+        is_new = not run(
+            "SELECT 1 FROM results WHERE (series, at, sha) = (?, ?, ?)", key
+        ).fetchone()
+        verdict = int(point.status), point.flaky, point.fingerprint
+        run(_ADD_RESULT, (*key, *verdict, entry.seconds, entry.launch, entry.fraction))
+        if entry.failure:
+            text = encode_json(entry.failure).decode()
+            run("INSERT OR IGNORE INTO failures VALUES (?, ?, ?, ?)", (*key, text))
+        for name, value in entry.metrics.items():
+            # One alert for a slow start, and not one for each test.
+            owner = entry.launch_series if name in LAUNCH_METRICS else series
+            row = self._id(owner), name, point.at, point.commit, value
+            run("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, ?, ?)", row)
+        return is_new
+
+    def _add_origin(self, entry: StoredResult) -> None:
+        when = entry.point.at, entry.point.commit
+        if entry.url or entry.machine:
+            for series in (entry.series, entry.launch_series):
+                row = self._id(series), *when, entry.url, entry.machine
+                self._db.execute(_ADD_ORIGIN, row)
+        if entry.conditions:
+            key = self._id(entry.launch_series), *when
+            # If a launch had several attempts, the one that failed is the one to explain.
+            stored_conditions.store(self._db, key, entry.conditions, bool(entry.failure))
+
+    def _add_leases(self, entry: StoredResult) -> None:
+        for number, lease in enumerate(entry.leases):
+            id = self._id(entry.series._replace(test=hide_in_id(lease.usage.launch)))
+            row = entry.point.at, id, entry.point.commit, number, encode_json(lease).decode()
+            self._db.execute("INSERT OR REPLACE INTO leases VALUES (?, ?, ?, ?, ?)", row)
 
     def _add_memory(self, runner: str, point: Point, memory: LaunchMemory) -> None:
         id = self._id(Series(hide_in_id(memory.launch), runner, memory.mode))
@@ -99,10 +130,19 @@ class History:
     def remove(self, commit: str | None, after: int | None) -> int:
         """The results of a commit, or after a time, or both at once. Returns how many."""
         where = "WHERE sha = coalesce(:sha, sha) AND at > coalesce(:after, at - 1)"
-        for table in ("memory", "metrics", "failures", "results"):
+        for table in (
+            "leases",
+            "conditions",
+            "origins",
+            "memory",
+            "metrics",
+            "failures",
+            "results",
+        ):
             cursor = self._db.execute(
                 f"DELETE FROM {table} {where}", {"sha": commit, "after": after}
             )
+        stored_conditions.delete_unused(self._db)
         return cursor.rowcount
 
     def count_from_the_future(self) -> int:
@@ -149,6 +189,34 @@ class History:
         row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
         return row[0] if row else None
 
+    def url(self, series: Series, point: Point) -> str | None:
+        query = "SELECT url FROM origins WHERE (series, at, sha) = (?, ?, ?)"
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        return row[0] if row else None
+
+    def conditions(self, series: Series, point: Point) -> Conditions:
+        """Those of the test's launch."""
+        return stored_conditions.load(self._db, self._key_of_launch(series, point))
+
+    def ids_of_conditions(self, series: Series, point: Point) -> Mapping[str, int]:
+        return stored_conditions.ids_of(self._db, self._key_of_launch(series, point))
+
+    def _key_of_launch(self, series: Series, point: Point) -> stored_conditions.RunKey:
+        query = "SELECT launch FROM results WHERE (series, at, sha) = (?, ?, ?)"
+        row = self._db.execute(query, (self._key(series)[0], point.at, point.commit)).fetchone()
+        if row and row[0]:
+            series = series._replace(test=row[0])
+        return self._key(series)[0], point.at, point.commit
+
+    def leases_after(self, at: int) -> list[tuple[Series, Point, LeaseRecord]]:
+        query = """SELECT test, runner, mode, at, sha, json FROM leases JOIN series ON series = id
+            WHERE at > ? AND at <= ? ORDER BY at, number"""
+        rows = self._db.execute(query, (at, self._horizon))
+        return [
+            (Series(*key), Point(at, commit), msgspec.json.decode(text, type=LeaseRecord))
+            for *key, at, commit, text in rows
+        ]
+
     def memory(self, series: Series) -> Iterator[StoredMemory]:
         """Of each start of a launch, the latest first."""
         query = """SELECT at, sha, json FROM memory WHERE series = ? AND at > ? AND at <= ?
@@ -170,12 +238,19 @@ class History:
         rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
         return rows.fetchall()[::-1]
 
-    def passing_values(self, series: Series, name: str, limit: int) -> list[float]:
-        """A failing run's values are left out, or a regression would become the norm."""
+    def passing_values(
+        self, series: Series, name: str, limit: int, machine: str | None = None
+    ) -> list[float]:
+        """A failing run's values are left out, or a regression would become the norm.
+
+        With a `machine`, so are those that are known to be another's.
+        """
         query = f"""SELECT value FROM metrics JOIN results USING (series, at, sha)
+            LEFT JOIN origins USING (series, at, sha)
             WHERE series = ? AND at > ? AND at <= ? AND name = ? AND status = {Status.PASSED}
+                AND coalesce(machine = ?, TRUE)
             ORDER BY at DESC LIMIT ?"""
-        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, machine, limit))
         return [value for (value,) in rows]
 
     def passing_seconds(self, series: Series, limit: int) -> list[float]:

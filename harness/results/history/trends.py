@@ -7,7 +7,10 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from harness.core.change import Change
 from harness.core.ids import file_of, is_launch_id
+from harness.core.links import Links, links_between
+from harness.results.changes.ranking import Symptom, likeliest_changes
 from harness.results.history import shifts
 from harness.results.history.patterns import RECENT_RUNS, Record
 from harness.results.history.records import (
@@ -40,6 +43,8 @@ class Alert(msgspec.Struct, kw_only=True):
     before: float | None = None
     after: float | None = None
     direction: str | None = None
+    changes: list[Change] = []  # the likeliest, between the last good run and the first bad one
+    links: Links = Links()
 
     @property
     def series(self) -> Series:
@@ -73,7 +78,7 @@ def find_trends(history: History, now: int | None = None) -> Trends:
         if not record.points:
             alerts += _never_judged(history, series, every)
         elif record.has_stopped(now or latest.get(series.mode, 0)):
-            alerts.append(_stopped(series, record.points[0]))
+            alerts.append(_stopped(history, series, record.points[0]))
         elif alert := _failing(history, series, record):
             alerts.append(alert)
         elif not record.streak:
@@ -81,7 +86,7 @@ def find_trends(history: History, now: int | None = None) -> Trends:
     for alert in alerts:
         alert.passes_on = passing[alert.test, alert.mode]
     for series, name in history.metric_names():
-        alerts += _shifted(series, name, history.measurements(series, name, shifts.WINDOW_RUNS))
+        alerts += _shifted(history, series, name)
     alerts.sort(key=lambda alert: get_args(Kind).index(alert.kind))
     return Trends(alerts, _groups(alerts))
 
@@ -118,13 +123,17 @@ def _never_judged(history: History, series: Series, every: Sequence[Series]) -> 
     if len(errors := list(history.errors(series))) > 1:
         first = errors[-1]
         message = f"an error cut short all {len(errors)} runs, since {day_of(first.at)}"
-        yield _alert("never-passed", series, first.at, first.commit, message)
+        links = Links(first_red=history.url(series, first))
+        yield _alert("never-passed", series, first.at, first.commit, message, links=links)
 
 
-def _stopped(series: Series, last: Point) -> Alert:
+def _stopped(history: History, series: Series, last: Point) -> Alert:
     verdict = Status(last.status).name.lower()
     message = f"no verdict since {day_of(last.at)}, when it {verdict} at {short(last.commit)}"
-    return _alert("not-run", series, last.at, last.commit, message)
+    alert = _alert("not-run", series, last.at, last.commit, message)
+    if last.status == Status.PASSED:
+        alert.links = Links(last_green=history.url(series, last))
+    return alert
 
 
 def _failing(history: History, series: Series, record: Record) -> Alert | None:
@@ -150,12 +159,29 @@ def _failing(history: History, series: Series, record: Record) -> Alert | None:
         alert.last_good_commit = good.commit
     if failure := history.failure(series, bad[0]):
         alert.category = failure.category
+    symptom = Symptom()
+    if failure := history.failure(series, first):
+        symptom = Symptom(failure.category, failure.details or failure.message)
+    _add_span(alert, history, good or record.pass_before(first), first, symptom)
     return alert
 
 
-def _shifted(series: Series, name: str, rows: Sequence[tuple[int, str, float]]) -> Iterator[Alert]:
+def _add_span(
+    alert: Alert, history: History, good: Point | None, bad: Point, symptom: Symptom
+) -> None:
+    series = alert.series
+    alert.links = Links(first_red=history.url(series, bad))
+    if good:
+        green_url, red_url = history.url(series, good), alert.links.first_red
+        alert.links = links_between(green_url, good.commit, red_url, bad.commit)
+        before, after = history.conditions(series, good), history.conditions(series, bad)
+        alert.changes = likeliest_changes(before, after, symptom)
+
+
+def _shifted(history: History, series: Series, name: str) -> Iterator[Alert]:
+    rows = history.measurements(series, name, shifts.WINDOW_RUNS)
     for shift in shifts.standing(shifts.find_shifts([row[2] for row in rows])):
-        (_, good, _), (at, commit, _) = rows[shift.start - 1 : shift.start + 1]
+        (good_at, good, _), (at, commit, _) = rows[shift.start - 1 : shift.start + 1]
         direction, (_, before, after) = shifts.direction(name, shift), shift
         change = direction
         if before:
@@ -163,7 +189,10 @@ def _shifted(series: Series, name: str, rows: Sequence[tuple[int, str, float]]) 
         message = f"{name} went from {before:.5g} to {after:.5g} ({change})"
         message += f" on {day_of(at)}, between {short(good)} and {short(commit)}"
         facts = {"metric": name, "before": before, "after": after, "direction": direction}
-        yield _alert("metric-shift", series, at, commit, message, last_good_commit=good, **facts)
+        alert = _alert("metric-shift", series, at, commit, message, last_good_commit=good, **facts)
+        symptom = Symptom("gpu-oom" if "_gib" in name else "performance")
+        _add_span(alert, history, Point(good_at, good), Point(at, commit), symptom)
+        yield alert
 
 
 def _alert(kind: Kind, series: Series, at: int, commit: str, message: str, **more: Any) -> Alert:

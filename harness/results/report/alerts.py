@@ -1,5 +1,9 @@
 """Alerts, as text."""
 
+from collections.abc import Sequence
+
+from harness.core.change import Change
+from harness.core.links import Links
 from harness.results.history.trends import Alert, Trends
 
 
@@ -13,8 +17,15 @@ def describe_trends(trends: Trends) -> str:
         for alert in alerts:
             lines.append(f"{indent}{alert.kind}  {alert.test} on {alert.series.machine}")
             lines.append(f"{indent}  {explain(alert)}")
+            lines += (f"{indent}  {line}" for line in since_last_pass(alert.changes, alert.links))
         lines.append("")
     return "\n".join([*lines, _count(len(trends.alerts))])
+
+
+def since_last_pass(changes: Sequence[Change], links: Links | None) -> list[str]:
+    lines = ["changed since the last pass, the likeliest cause first:"] if changes else []
+    lines += (f"  {change}" for change in changes)
+    return lines + [f"{label}: {url}" for label, url in (links or Links()).labelled()]
 
 
 def _count(alerts: int) -> str:

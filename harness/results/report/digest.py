@@ -13,6 +13,7 @@ from harness.results.history.recovery import Recovery, recovery_from
 from harness.results.history.shifts import WINDOW_RUNS, Shift, find_shifts
 from harness.results.history.store import History, open_history
 from harness.results.history.trends import Trends, find_trends
+from harness.results.report.cost import Cost, cost_after
 from harness.results.report.plan_errors import PlanError, find_plan_errors
 
 NO_COMMIT = ""
@@ -30,6 +31,7 @@ class Incident:
     days: set[str] = field(default_factory=set)
     is_current: bool = False
     recovery: Recovery | None = None
+    url: str | None = None  # of the latest run that had it
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Digest:
     metrics: list[Metric]  # those with a change point first
     trends: Trends | None  # a single run has none
     plan_errors: list[PlanError]
+    cost: Cost | None  # of a history's last night, or of all the runs
+
+    @property
+    def cost_heading(self) -> str:
+        return f"Cost of {self.days[-1]}" if self.trends else "Cost"
 
     @property
     def tally(self) -> str:
@@ -124,6 +131,7 @@ def _digest(history: History, nights: int, trends: Trends | None) -> Digest:
         sorted(metrics, key=lambda metric: not metric.shifts),
         trends,
         find_plan_errors(history, start),
+        cost_after(history, end - DAY_S - 1 if trends else start),
     )
 
 
@@ -157,6 +165,7 @@ def _row(
             incident = incidents.setdefault(key, Incident(len(incidents), series, point, failure))
             own[point.fingerprint] = incident
             incident.tests[series.test] = None
+            incident.url = incident.url or history.url(series, point)
             incident.is_current |= point is points[0] and not is_over
             incident.recovery = incident.recovery or recovery_from(point, series, history)
         if has_failed and incident:

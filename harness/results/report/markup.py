@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from harness.core.links import Links
+
 MAX_TABLE_ROWS = 300
 
 
@@ -24,6 +26,10 @@ def prose(text: str) -> str:
         r"([\\`*_\[\]<>&#~$!])|^([-+=])|(?<=\d)([.)])(?= )", r"\\\g<0>", _one_line(text)
     )
     return re.sub(r"@|:(?=\S)|www", lambda match: f"{match[0]}&#8288;", escaped)
+
+
+def linked(links: Links) -> str:
+    return ", ".join(f"[{label}]({url})" for label, url in links.labelled())
 
 
 def code(text: str) -> str:

@@ -2,8 +2,9 @@
 
 import jinja2
 
+from harness.core.links import is_url
 from harness.results.history.records import Status, day_of, short
-from harness.results.report import alerts, plan_errors, plots
+from harness.results.report import alerts, cost, plan_errors, plots
 from harness.results.report.digest import Digest
 from harness.results.runs.visible import visible
 
@@ -20,6 +21,7 @@ def render_page(digest: Digest) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"day": day_of, "short": short}
+    environment.tests["url"] = is_url
     page = environment.get_template("page.html").render(
         digest=digest,
         plotted=[metric for metric in digest.metrics if len(metric.rows) > 1],
@@ -27,6 +29,7 @@ def render_page(digest: Digest) -> str:
         statuses={status: status.name.lower() for status in Status},
         limits=LIMITS,
         alerts=alerts,
+        cost=cost,
         plan_errors=plan_errors,
         plots=plots,
     )

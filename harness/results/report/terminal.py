@@ -13,6 +13,7 @@ from harness.core.files import near
 from harness.core.ids import bisect_solo_command
 from harness.core.records import FAILURES, Attempt, Result, Run
 from harness.core.tables import table
+from harness.results.report.alerts import since_last_pass
 
 Key = TypeVar("Key")
 
@@ -44,9 +45,8 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
     for results in _grouped(failures, lambda result: (result.launch, result.details)).values():
         first = results[0]
         body = [first.details or first.message]
-        body += dict.fromkeys(
-            filter(None, (x for r in results for x in (r.status_on_main, r.quarantine)))
-        )
+        body += dict.fromkeys(line for result in results for line in comparison_with_main(result))
+        body += dict.fromkeys(result.quarantine for result in results if result.quarantine)
         if first.attempt:
             attempt = run.attempts.get(first.attempt)
             folder = shlex.quote(str(near(Path(os.path.normpath(out / first.attempt)))))
@@ -58,6 +58,12 @@ def failure_reports(run: Run, out: Path) -> Iterator[str]:
                 body.append(f"evidence: {folder}")
         heading = "\n".join(result.id for result in results)
         yield f"{heading}\n{textwrap.indent(chr(10).join(body), '  ')}\n"
+
+
+def comparison_with_main(result: Result) -> list[str]:
+    if not result.status_on_main:
+        return []
+    return [result.status_on_main, *since_last_pass(result.changes, result.links)]
 
 
 def _solo_notes(attempts: Iterable[Attempt]) -> Iterator[str]:

@@ -1,5 +1,5 @@
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import msgspec
@@ -7,6 +7,8 @@ import msgspec
 from harness.core.memory_record import MEMORY_PROPERTY, LaunchMemory
 from harness.core.records import METRIC_PREFIX, Attempt, Result, Run
 from harness.core.secrets import hide, hide_in_id, hide_within
+from harness.core.usage import USAGE_PROPERTY
+from harness.results.runs.leases import lease_records
 from harness.results.runs.visible import visible
 
 _TAGS = {
@@ -29,22 +31,26 @@ def render_junit(run: Run) -> bytes:
     facts = {"name": "moe-harness", "timestamp": visible(run.started_at)}
     suite = SubElement(document, "testsuite", facts | totals)
     _add_properties(suite, {"runner": run.runner, "mode": run.mode})
-    _add_memory(suite, run)
+    _add_records(suite, MEMORY_PROPERTY, _memory_records(run))
+    _add_records(suite, USAGE_PROPERTY, list(lease_records(run)))
     suite.extend(_case(result, run.attempts.get(result.attempt or "")) for result in run.results)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(document, "unicode")}'.encode()
 
 
-def _add_memory(suite: Element, run: Run) -> None:
-    """On the suite, since one test may start several servers, and one server has many tests."""
-    records = [
+def _memory_records(run: Run) -> list[LaunchMemory]:
+    return [
         LaunchMemory(attempt.launch, attempt.mode, attempt.started_at, attempt.memory)
         for attempt in run.attempts.values()
         if attempt.memory and attempt.mode in ("real", "solo")
     ]
+
+
+def _add_records(suite: Element, name: str, records: Sequence[object]) -> None:
+    """On the suite, since one test may start several servers, and one server has many tests."""
     if records:
         # Filtered before it is JSON, which a mask could break, and in ASCII, which XML can hold.
         value = json.dumps(hide_within(msgspec.to_builtins(records)), separators=(",", ":"))
-        SubElement(suite[0], "property", name=MEMORY_PROPERTY, value=value)
+        SubElement(suite[0], "property", name=name, value=value)
 
 
 def _case(result: Result, attempt: Attempt | None) -> Element:
@@ -63,6 +69,7 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
         "id": result.id,
         "launch": result.launch,
         "evidence": result.attempt,
+        "ci_url": result.url,
     }
     if attempt:
         facts |= {
@@ -70,6 +77,7 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
             "runner": attempt.runner,
             "mode": attempt.mode,
             "engine_version": attempt.engine_version,
+            "machine": attempt.machine,
         }
     if engine := result.engine:
         facts |= {"engine_folder": engine.folder, "engine_commit": engine.commit}
@@ -87,6 +95,9 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
         facts["flaky"] = "true"
     facts |= {"outcome": result.outcome, "quarantine": result.quarantine}
     facts |= {"precedent": result.status_on_main}
+    facts["changes"] = "\n".join(map(str, result.changes)) or None
+    if result.links:
+        facts |= {f"{name}_url": url for name, url in msgspec.structs.asdict(result.links).items()}
     metrics = result.metrics
     if attempt:
         metrics = attempt.metrics | metrics

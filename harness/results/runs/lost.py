@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from harness.core.errors import InputError
+from harness.core.links import this_run_url
 from harness.core.records import Result, Run, ShardPlan
 
 
@@ -21,7 +22,14 @@ def lost_results(plan: ShardPlan, run: Run) -> Iterator[Result]:
     for index, partition in enumerate(plan.partitions):
         for unit in (unit for unit in partition.tests if unit not in covered):
             message = f"shard {index} of {len(plan.partitions)} left no results"
-            yield Result(id=unit, launch=unit, outcome="error", message=message, incomplete="lost")
+            yield Result(
+                id=unit,
+                launch=unit,
+                outcome="error",
+                message=message,
+                incomplete="lost",
+                url=this_run_url(),
+            )
 
 
 def is_lost(result: Result) -> bool:

@@ -48,6 +48,7 @@ def merge_runs(
     results: dict[str, Result] = {}
     for run in runs:
         merged.attempts |= run.attempts
+        merged.leases |= run.leases
         merged.units += [unit for unit in run.units if unit not in merged.units]
         for result in run.results:
             if result.launch and result.launch != result.id and _conclusiveness(result):
@@ -111,7 +112,9 @@ def _read(path: Path, out: Path) -> Run:
     for attempt in run.attempts.values():
         attempt.folder = moved(attempt.folder)
     run.attempts = {attempt.folder: attempt for attempt in run.attempts.values()}
+    run.leases = {moved(folder): usage for folder, usage in run.leases.items()}
     for result in run.results:
+        result.leases = list(map(moved, result.leases))
         if result.attempt:
             result.attempt = moved(result.attempt)
     return run

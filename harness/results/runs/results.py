@@ -7,12 +7,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from harness.core.attempt_folders import ATTEMPT_FILE
+from harness.core.attempt_folders import ATTEMPT_FILE, USAGE_FILE
 from harness.core.errors import ExitCode, InputError
 from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
+from harness.core.links import this_run_url
 from harness.core.outputs import check_output, encode_json, write_json, write_output
 from harness.core.ownership import JOURNAL_HEADING, Kind, is_ours
 from harness.core.records import Attempt, Result, Run
+from harness.core.usage import Usage
 from harness.results.runs.disk_reserve import write_with_reserve
 from harness.results.runs.junit import render_junit
 
@@ -23,7 +25,9 @@ _FILES = {"results.json": Kind.RESULTS, "junit.xml": Kind.JUNIT}
 def pending_result(id: str, launch: str | None) -> Result:
     """A test's result until it has a verdict. Whoever gives it one clears `incomplete`."""
     message = "the run ended before this test finished"
-    return Result(id=id, launch=launch, message=message, incomplete="unfinished")
+    return Result(
+        id=id, launch=launch, message=message, incomplete="unfinished", url=this_run_url()
+    )
 
 
 def is_pending(result: Result) -> bool:
@@ -38,6 +42,7 @@ def save_results(run: Run, out: Path) -> Run:
     """Write the run as it would stand if it ended now, and return that."""
     for folder in {result.attempt for result in run.results if result.attempt}:
         _load_attempt(run, out, folder)
+    _load_leases(run, out)
     snapshot = _as_if_ended(run)
     out.mkdir(parents=True, exist_ok=True)
     write_with_reserve(out, lambda: write_results(snapshot, out))
@@ -51,6 +56,15 @@ def _load_attempt(run: Run, out: Path, folder: str) -> None:
         run.attempts[folder] = replace(attempt, folder=folder)
         for role in attempt.roles:
             _load_attempt(run, out, f"{folder}/{role}")
+
+
+def _load_leases(run: Run, out: Path) -> None:
+    launches = {folder: r.launch or r.id for r in run.results for folder in r.leases}
+    for folder, launch in launches.items():
+        if folder not in run.leases or not run.leases[folder].is_released:
+            with suppress(InputError):  # it got no lease, or has only just begun
+                usage = read_record(out / folder / USAGE_FILE, Usage)
+                run.leases[folder] = replace(usage, launch=launch)
 
 
 def write_results(run: Run, out: Path) -> None:

@@ -71,5 +71,6 @@ def _copy(result: Result) -> Result:
         result,
         metrics=dict(result.metrics),
         notes=list(result.notes),
+        leases=list(result.leases),
         parities=list(map(replace, result.parities)),
     )

@@ -94,6 +94,11 @@ def visible_gpus() -> list[Gpu]:
     return list_gpus().gpus
 
 
+def machine_of(gpus: Sequence[Gpu]) -> str | None:
+    """A name for the machine that has them. Its host name would change with each container."""
+    return min((gpu.uuid for gpu in gpus), default=None)
+
+
 def list_gpus() -> GpuList:
     try:
         return within(START_TIMEOUT_S, _list_gpus)

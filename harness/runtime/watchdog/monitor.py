@@ -53,6 +53,7 @@ class Monitor:
         self.stall_s = stall_s
         self.probe: Callable[[], object] | None = None  # returns once the server has done work
         self.quiet_s = 0.0
+        self.census = Census([], [])  # as last seen
         self.worked_at = 0.0  # its last progress, other than an answer to the probe
         self._patience_s, self._memory_s = patience_s, patience_s + COMMAND_FORGETS_S
         self._job, self._is_server, self._note = job, is_server, note
@@ -83,7 +84,7 @@ class Monitor:
         self._metered_at = 0  # the meter walks the whole tree
 
     def look(self) -> Sign | None:
-        census = self._job.census()
+        census = self.census = self._job.census()
         self._follow_progress(census)
         if sign := self._certain_sign(census):
             return sign

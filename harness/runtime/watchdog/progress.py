@@ -19,6 +19,10 @@ _COMPILERS = re.compile(
 )
 
 
+def is_compiler(member: Member) -> bool:
+    return _COMPILERS.fullmatch(member.name) is not None
+
+
 class _Usage(NamedTuple):
     io_bytes: int
     page_faults: int
@@ -47,8 +51,7 @@ class WorkMeter:
                 before = last.get(member, now)
                 self._io_bytes += now.io_bytes - before.io_bytes
                 is_working |= now.page_faults - before.page_faults >= MIN_PAGE_FAULTS
-                is_compiler = _COMPILERS.fullmatch(member.name) is not None
-                is_working |= is_compiler and (
+                is_working |= is_compiler(member) and (
                     member not in last or now.cpu_ticks > before.cpu_ticks
                 )
                 is_working |= member.state == psutil.STATUS_TRACING_STOP  # under a debugger

@@ -11,6 +11,7 @@ from harness.runtime.watchdog.failure_analysis import FailureAnalysis, Verdict
 from harness.runtime.watchdog.group import WatchdogGroup, WatchedJob
 from harness.runtime.watchdog.job import Job
 from harness.runtime.watchdog.monitor import COMMAND_PATIENCE_S, Monitor, Sign
+from harness.runtime.watchdog.progress import is_compiler
 from harness.runtime.watchdog.suspects import is_slow_work
 
 TICK_S = 0.05
@@ -80,6 +81,19 @@ class Watchdog:
     @property
     def worked_at(self) -> float:
         return self._monitor.worked_at
+
+    @property
+    def is_serving(self) -> bool:
+        return self._monitor.probe is not None
+
+    @property
+    def has_finished(self) -> bool:
+        """The job has failed, or its owner is ending it."""
+        return bool(self._group.trouble) or self._group.stop.is_set()
+
+    @property
+    def sees_a_compiler(self) -> bool:
+        return any(map(is_compiler, self._monitor.census.living))
 
     def note_progress(self) -> None:
         """For work that is done for the job outside its own processes."""

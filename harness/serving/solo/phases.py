@@ -1,14 +1,11 @@
 """What each phase of a solo launch took of the GPU, from its log and its memory trace."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from harness.core.errors import InputError
 from harness.core.records import SoloRecord
+from harness.engines.logged_sizes import graphs_gib, weights_and_pools_gib
 from harness.engines.memory_lines import read_memory_lines
-from harness.serving.logged_sizes import weights_and_pools_gib
-
-_GRAPHS = re.compile(r"Capture .*graph end.*mem usage=(-?\d+\.\d+)", re.IGNORECASE)
 
 
 def memory_by_phase(
@@ -53,5 +50,4 @@ def _read_log(log: Iterable[str]) -> tuple[float, float, float, float]:
         }
         words = next(words for words, gib in found.items() if gib is None)
         raise InputError(f"solo mode cannot mirror this release, which logs no `{words}`")
-    graphs = sum(float(match[1]) for match in map(_GRAPHS.search, lines) if match)
-    return before_load, weights, pools, graphs
+    return before_load, weights, pools, graphs_gib(lines)

@@ -4,10 +4,12 @@ from functools import partial
 
 import pytest
 
+from harness.core.errors import InputError
+from harness.core.git import commit_of
+from harness.core.links import this_run_url
 from harness.core.records import FAILURES, Outcome, Result, Run, timestamp
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.results.history.lookup import HistoryLookup
-from harness.results.history.records import Series
 from harness.results.runs.results import is_pending, pending_result
 from harness.results.runs.saver import Saver
 from harness.results.runs.settle import settle_parity
@@ -46,10 +48,15 @@ class Recorder:
         manifest, started_run = self._preflight.manifest, self._started_run
         if self._live or not manifest.launches:
             return
+        try:
+            this_run_url()
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
         if started_run:
             self._live = started_run.record
         else:
-            self._live = Run(runner="", mode="real", started_at=timestamp())
+            commit = commit_of(self._context.config.rootpath)
+            self._live = Run(runner="", mode="real", started_at=timestamp(), commit=commit)
         self._live.runner, self._live.mode = manifest.runner, manifest.mode
         self._results = {result.id: result for result in self._live.results} | {
             test: pending_result(test, launch) for test, launch in manifest.launches.items()
@@ -68,8 +75,10 @@ class Recorder:
         extras, is_subtest = ReportExtras.of(report), hasattr(report, "context")
         if not is_subtest:
             result.seconds = round(result.seconds + report.duration, 3)
+            if report.when == "call":
+                result.call_seconds = round(report.duration, 3)
         if extras.attempts:
-            result.attempt = extras.attempts[-1]
+            result.attempt, result.leases = extras.attempts[-1], extras.attempts
         if report.passed and report.when != "call":
             return
         has_failed = report.failed or extras.is_excused
@@ -136,6 +145,8 @@ class Recorder:
                 id=halt.launch,
                 launch=halt.launch,
                 attempt=halt.attempt,
+                leases=[halt.attempt],
+                url=this_run_url(),
                 outcome="error",
                 message=halt.message,
             )
@@ -143,11 +154,8 @@ class Recorder:
         ]
 
     def _look_up_main(self, result: Result) -> None:
-        if self._live and result.diagnosis and result.outcome in ("failed", "quarantined"):
-            series = Series(result.id, self._live.runner, self._live.mode)
-            result.status_on_main = self._history.status_on_main(
-                series, result.diagnosis.fingerprint
-            )
+        if self._live and result.outcome in ("failed", "quarantined"):
+            self._history.compare_with_main(result, self._live, self._context.out)
 
 
 def _verdict(report: pytest.TestReport, extras: ReportExtras) -> tuple[Outcome, str]:

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from harness.core.errors import ExitCode, InputError, suggest
-from harness.results.report.terminal import closing_report, failure_reports
+from harness.results.report.terminal import closing_report, comparison_with_main, failure_reports
 from harness.results.runs.results import exit_code_of, set_results_aside
 from harness.suites.plugin.context import Context
 from harness.suites.plugin.interrupts import Interrupts
@@ -114,8 +114,10 @@ class RunSession:
             for result in self.recorder.run.results:
                 if result.id == result.launch:  # it belongs to no test, so pytest did not show it
                     terminalreporter.write_line(f"{result.id}: {result.message}", red=True)
-                if result.status_on_main:
-                    terminalreporter.write_line(f"{result.id}: {result.status_on_main}")
+                if lines := comparison_with_main(result):
+                    terminalreporter.write_line(
+                        "\n  ".join([f"{result.id}: {lines[0]}", *lines[1:]])
+                    )
 
     def command_report(self) -> str:
         """All that `moe-harness run` prints at its end, in place of pytest's summary."""

@@ -44,6 +44,7 @@ class FileAttempt:
             parent = parent / unit.part.name / TEST_FOLDER
         folder, metric_lines = AttemptFolder.create(parent), MetricLines()
         result.attempt = folder.path.relative_to(options.out).as_posix()
+        result.leases.append(result.attempt)
         argv = command_for(self.tree, unit.file, python)
         self.say(f"running {unit.id if unit.part else shlex.join(argv)}")
         engine = engine_of_file(argv, options)

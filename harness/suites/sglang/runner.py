@@ -9,7 +9,6 @@ from harness.core.quarantine import Quarantine
 from harness.core.records import Result, Run
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.results.history.lookup import HistoryLookup
-from harness.results.history.records import Series
 from harness.results.runs.results import failed_tests, pending_result
 from harness.results.runs.saver import Saver
 from harness.runtime.options import RunOptions
@@ -60,7 +59,7 @@ class FileRunner:
         for unit, tally in work:
             if self._is_host_unusable or failed_file not in (None, unit.file):
                 continue
-            self._judge(unit, tally, python)
+            self._judge(unit, tally, python, record)
             result = tally.result
             result.flaky |= result.outcome == "passed" and result.id in failed_before
             saver.add(result)
@@ -74,7 +73,7 @@ class FileRunner:
         saver.save(results)
         return [tally for _, tally in work]
 
-    def _judge(self, unit: FilePart, tally: FileTally, python: str) -> None:
+    def _judge(self, unit: FilePart, tally: FileTally, python: str, record: Run) -> None:
         result, options = tally.result, self._options
         try:
             if not runs_its_tests(parse(self._tree.sources[unit.file], unit.file)):
@@ -102,10 +101,7 @@ class FileRunner:
             result.quarantine = ruling.excuse
             result.notes += [*ruling.notes, *self._engine_notes(result)]
         if result.outcome == "failed" and result.diagnosis:
-            series = Series(result.id, options.runner.name, options.mode)
-            result.status_on_main = self._history.status_on_main(
-                series, result.diagnosis.fingerprint
-            )
+            self._history.compare_with_main(result, record, options.out)
             if result.quarantine:
                 result.outcome = "quarantined"
 

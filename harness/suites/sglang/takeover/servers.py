@@ -212,8 +212,7 @@ class PartServers:
             self._memory_before = MemoryLevel(self._file_job.leases[0].gpus)
         evidence, resolved = Evidence(launch, options), resolve(launch, options)
         say = prefixed(self._say, f"[{launch.variant.name}]  ")
-        machines = self._file_job.machines
-        start = partial(start_given, started, resolved, engine, evidence, machines, say)
+        start = partial(start_given, started, resolved, engine, evidence, self._file_job, say)
         self.servers.append(server := TakenServer(given, evidence, start, say))
         return server
 

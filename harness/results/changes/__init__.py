@@ -1,0 +1,1 @@
+"""What differs between two attempts, and which difference is the likeliest cause."""

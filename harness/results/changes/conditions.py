@@ -1,0 +1,71 @@
+"""The conditions that an attempt ran under, without what differs at every start."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+from fnmatch import translate
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from harness.core.change import Value
+from harness.core.files import read_toml
+
+Facts = dict[str, Value]
+# By topic, or by "ROLE/TOPIC" in a disaggregated launch. Nothing is known of an absent topic.
+Conditions = dict[str, Facts]
+
+
+class Topic(StrEnum):
+    """The history stores these values."""
+
+    ENGINE = "engine"
+    PACKAGES = "packages"  # that the engine's speed and results are known to depend on
+    OTHER_PACKAGES = "other packages"
+    DRIVER = "driver"
+    HOST = "host"
+    HELD = "held memory"
+    MODEL = "model"
+    GIVEN = "given flags"
+    RESOLVED = "resolved flags"
+    VARIABLES = "variables"
+    MEMORY = "memory"
+
+
+HELD_GIB, HOLDERS = "memory held by other processes", "holders"
+FREE_GIB = "free before the weights"
+FREE_HOST_GIB = "host memory free before the weights"
+COMMUNICATORS_GIB, KV_TOKENS = "communicators", "KV tokens"
+IS_CUT_SHORT = "is cut short"  # among the resolved flags
+
+
+def of_role(role: str, conditions: Conditions) -> Conditions:
+    return {f"{role}/{topic}": facts for topic, facts in conditions.items()}
+
+
+def by_role(conditions: Conditions) -> dict[str, Conditions]:
+    """The launch as a whole has the role ""."""
+    roles: dict[str, Conditions] = {}
+    for key, facts in conditions.items():
+        role, _, topic = key.rpartition("/")
+        roles.setdefault(role, {})[topic] = facts
+    return roles
+
+
+def without_incidentals(facts: Mapping[str, Value], kind: str) -> Facts:
+    patterns = tuple(knowledge()["incidental"][kind])
+    return {name: value for name, value in facts.items() if not is_among(name, patterns)}
+
+
+def is_among(name: str, patterns: tuple[str, ...]) -> bool:
+    return bool(_compiled(patterns).match(name))
+
+
+@cache
+def knowledge() -> dict[str, Any]:
+    return read_toml(Path(__file__).with_name("causes.toml"))
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
