@@ -13,12 +13,19 @@ from fnmatch import fnmatch
 from functools import reduce
 from pathlib import Path
 
+import yaml
+
 import github_schema
 from fake_repository import REPO, SHA, workflows
 from github_server import TOKEN
 
 _WORD = re.compile(r"'[^']*'|&&|\|\||[a-z]+(?:\.[\w-]+)+")
 _FUNCTIONS = {"always": lambda: True, "fromJSON": json.loads, "contains": str.__contains__}
+
+
+def workflows_in(root):
+    files = (root / ".github/workflows").glob("moe-*.yml")
+    return {file.name: yaml.load(file.read_text(), yaml.BaseLoader) for file in files}
 
 
 def evaluate(expression, contexts):
@@ -46,11 +53,16 @@ def is_due(node, contexts, all_is_well):
 
 
 class Run:
-    """The newest run of `api`'s repository. Each job gets a fresh copy of `project`."""
+    """The newest run of `api`'s repository. Each job gets a fresh copy of `project`.
+
+    If the project is a git repository, the copy is a clone, and the workflows are its own.
+    """
 
     def __init__(self, api, project, event_name, event, matrix=None):
         self._repo, self._project, self._matrix = api.repository, project, matrix
         self._record, self._done = self._repo.runs[0], {}
+        self._is_repository = (project.root / ".git").exists()
+        self._workflows = workflows_in(project.root) if self._is_repository else workflows()
         self._folder = project.root.with_name(f"{project.root.name}-run-{self._record['id']}")
         self._folder.mkdir()
         self._github = {"event_name": event_name, "event": event, "ref": "refs/heads/main"}
@@ -87,7 +99,7 @@ class Run:
         return {a["name"]: a for a in self._repo.artifacts if a["run"] == self._record["id"]}
 
     def _workflow(self, file, inputs, prefix):
-        workflow, ended = workflows()[file], {}
+        workflow, ended = self._workflows[file], {}
         for id, job in workflow["jobs"].items():  # each is listed after those that it needs
             needs = job.get("needs", [])
             needs = {name: ended[name] for name in ([needs] if isinstance(needs, str) else needs)}
@@ -99,7 +111,7 @@ class Run:
             matrix = job.get("strategy", {}).get("matrix", {"include": [{}]})
             if isinstance(matrix, str):
                 matrix = evaluate(matrix.strip("${}"), contexts)
-            elif matrix["include"][0]:  # the fleet, which a team writes for itself
+            elif matrix["include"][0] and not self._is_repository:  # a team writes its own fleet
                 keys = matrix["include"][0].keys()
                 matrix = {"include": [row for row in self._matrix if row.keys() == keys]}
                 if not matrix["include"]:  # as if the team had deleted the job
@@ -166,7 +178,9 @@ class Run:
 
     def _action(self, step, contexts, machine):
         action, given = step["uses"].partition("@")[0], expand(step["with"], contexts)
-        if action == "actions/checkout":
+        if action == "actions/checkout" and self._is_repository:
+            subprocess.run(["git", "clone", "-q", self._project.root, machine / "work"], check=True)
+        elif action == "actions/checkout":
             shutil.copytree(self._project.root, machine / "work")
         elif action == "actions/upload-artifact":
             self._upload(given["name"], given["path"].split(), machine / "work")

@@ -11,7 +11,6 @@ from fake_repository import workflows
 from harness.bot import history_artifact
 from harness.bot.policy import GATE_JOB
 from harness.cli.main import parse
-from manual import PAGES
 from support import REPO
 
 JOBS = {f"{file}:{name}": job for file, w in workflows().items() for name, job in w["jobs"].items()}
@@ -110,9 +109,6 @@ def test_what_a_team_copies_has_names_of_its_own():
         assert file.startswith("moe-")
         assert workflow["name"].startswith("MoE ")  # SGLang's bot finds a workflow by its name
     assert all(each["group"].startswith("moe-") for each in concurrency_of(copied.values()))
-    (copy,) = re.findall(r"^cp .*", PAGES["bot.md"], re.MULTILINE)
-    (source,) = shlex.split(copy)[1:-1]  # not CI_PERMISSIONS.json, which SGLang has too
-    assert {path.name for path in REPO.glob(source.partition("/")[2])} == set(copied)
 
 
 def test_a_waiting_run_is_displaced_only_by_a_run_that_replaces_it():

@@ -1,12 +1,10 @@
 """The package as a user gets it: installed outside the checkout, in a project of their own."""
 
-import subprocess
-import sys
-
 import pytest
 
+from installed import git_url, install, wheel
 from smoke_suite import assert_smoke_suite_passed
-from support import REPO, SAME_TOKENS
+from support import SAME_TOKENS
 
 pytestmark = pytest.mark.engine
 
@@ -15,27 +13,6 @@ OWN_TEST = """
         assert len(server.generate("Hi", 5, ignore_eos=True).token_ids) == 5
         assert server.chat("Hi", max_tokens=4)
 """
-
-
-def wheel(folder):
-    subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPO], check=True
-    )
-    return next(folder.glob("*.whl"))
-
-
-def git_url(folder):
-    return f"git+file://{REPO}"
-
-
-def install(project, source, home):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
-    subprocess.run([*pip, "install", "-q", "--no-compile", source(home)], check=True)
-    project.bin = home / "bin"
-    del project.env["PYTEST_ADDOPTS"]
-    (kernels,) = home.glob("lib/*/site-packages/harness/shipped/csrc")
-    assert {path.name for path in kernels.iterdir()} == {p.name for p in REPO.glob("csrc/*")}
 
 
 def test_the_wheel_runs_the_smoke_suite_and_two_workers_start_each_variant_once(

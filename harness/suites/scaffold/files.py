@@ -70,7 +70,7 @@ def add_file(root: Path, file: ProjectFile) -> bool:
 def _in_the_way(path: Path, needed: str) -> InputError:
     return InputError(
         f"{near(path)} is {_kind_of(path)}, where the project needs {needed}; "
-        "move it, and run init again"
+        "move it, or choose another folder"
     )
 
 

@@ -3,11 +3,13 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from harness.core.errors import InputError
 from harness.core.runner import CPU, Runner, load_runners, runner_named
 from harness.runtime.host.gpus import GpuList, list_gpus
 from harness.serving.engine_choice import installed_version
@@ -56,8 +58,7 @@ class _Project:
 
 
 def init_project(folder: Path, runner_name: str | None, with_workflows: bool) -> Outcome:
-    check_folder(folder := folder.expanduser().absolute())
-    root = folder.resolve()
+    root = _root_at(folder)
     parts = [root_marker(root), ignore_file(root)]
     project = _survey(root, runner_name or os.environ.get("MOE_HARNESS_RUNNER"))
     parts += [_profile(project), _example(project)]
@@ -77,6 +78,17 @@ def init_project(folder: Path, runner_name: str | None, with_workflows: bool) ->
         notes=[note for part in parts for note in part.notes],
         next=list(_next_commands(project, with_workflows)),
     )
+
+
+def _root_at(folder: Path) -> Path:
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise InputError("the current folder has been deleted") from None
+    with suppress(RuntimeError):  # for ~name, where no user has that name
+        folder = folder.expanduser()
+    check_folder(here / folder)
+    return folder.resolve()
 
 
 def _survey(root: Path, runner_name: str | None) -> _Project:

@@ -108,7 +108,8 @@ def _notes_on_github(root: Path, rows: Iterable[Row], branch: str) -> list[str]:
     if labels := ", ".join(sorted({row.runner for row in rows} - {CPU})):
         notes.append(
             f"The workflows need a GitHub runner for each of these labels: {labels}. "
-            f"Install {_HOOK} on each, or any pull request can run its code there."
+            f"Install {_HOOK} on each, or any pull request can run its code there. "
+            "With that hook, a runner refuses all other workflows."
         )
     if is_sglang_checkout(root):
         notes.append(
