@@ -53,7 +53,7 @@ def _tools(root: Path) -> Additions:
         ProjectFile(f"{TOOLS_FOLDER}/.gitignore", b"!*\n"),
         ProjectFile(f"{TOOLS_FOLDER}/requirements.txt", (heading + pins).encode(), signature=ours),
         ProjectFile(SETUP_SCRIPT, template("setup.sh.in").encode(), True, signature=ours),
-        ProjectFile(_HOOK, hook, is_executable=True, signature=b"MOE_HARNESS_REPOSITORY"),
+        ProjectFile(_HOOK, hook, is_executable=True, signature=b"moe-harness admits"),
     ]
     return tools
 
