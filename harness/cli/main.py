@@ -14,10 +14,13 @@ from harness.cli import (
     audit,
     bisect,
     bot,
+    compare,
     diagnose,
+    diff,
     doctor,
     ep,
     history,
+    init,
     list_tests,
     merge,
     partition,
@@ -37,6 +40,7 @@ from harness.core.screen import filtered_screen
 
 # Each imports what it needs only when it runs, so that --help is quick.
 COMMANDS = {
+    "init": init,
     "run": run,
     "list": list_tests,
     "partition": partition,
@@ -53,12 +57,14 @@ COMMANDS = {
     "merge": merge,
     "history": history,
     "report": report,
+    "diff": diff,
+    "compare": compare,
     "bisect": bisect,
     "prune": prune,
     "bot": bot,
 }
 
-_TAKE_A_FLAG = ("--engine-arg", "--pytest-arg", "--allow")
+_TAKE_A_FLAG = ("--engine-arg", "--before-arg", "--after-arg", "--pytest-arg", "--allow")
 
 
 class _Parser(argparse.ArgumentParser):

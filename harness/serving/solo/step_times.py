@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from harness.core.errors import ServerError
-from harness.engines.server_info import layout_of
+from harness.engines.server_info import layout_of, servers_in
 from harness.serving.live_server import LiveServer
 from harness.serving.load import longest_prompt, random_prompt
 
@@ -16,13 +16,15 @@ DECODE_PROMPT_TOKENS = 64
 PREFILL_TOKENS = 8192  # on all DP ranks together
 
 
-def step_times_ms(server: LiveServer, seed: int) -> dict[str, float]:
+def step_times_ms(
+    server: LiveServer, seed: int, decode_tokens: int = DECODE_TOKENS
+) -> dict[str, float]:
     """A new `seed` misses the prefix cache. A role by itself has only its own kind of step."""
     info = server.info()
     randomness, longest = random.Random(f"step times {seed}"), longest_prompt(info)
     times_ms = {}
     if server.role != "decode":
-        tokens = min(PREFILL_TOKENS // layout_of(info).dp, longest)
+        tokens = min(PREFILL_TOKENS // layout_of(servers_in(info)[0]).dp, longest)
         # The fastest, since noise only adds time. One more, since the first may compile kernels.
         prefill_s = min(
             _prefill_s(server, random_prompt(randomness, tokens)) for _ in range(1 + REPEATS)
@@ -31,7 +33,7 @@ def step_times_ms(server: LiveServer, seed: int) -> dict[str, float]:
     if server.role != "prefill":
         half = max(longest // 2, 2)  # of a context that is too short for both
         prompt = random_prompt(randomness, min(DECODE_PROMPT_TOKENS, half))
-        decode_s = _decode_step_s(server, _request(prompt, min(DECODE_TOKENS, half)))
+        decode_s = _decode_step_s(server, _request(prompt, min(decode_tokens, half)))
         times_ms["decode_step_ms"] = round(1000 * decode_s, 4)
     return times_ms
 

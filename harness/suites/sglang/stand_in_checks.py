@@ -32,7 +32,9 @@ STAND_IN_CHECKS = (
 
 def launches_alone(unit: FilePart, options: RunOptions) -> Iterator[Launch | str]:
     """Each launch, or why it cannot run without its file in this mode."""
-    to_run, be_run = "rehearse", "be rehearsed"
+    to_run, be_run = "start", "start without its file"
+    if options.rehearse:
+        to_run, be_run = "rehearse", "be rehearsed"
     if options.solo:
         to_run = be_run = "run solo"
     if not unit.servers:
@@ -81,20 +83,20 @@ def run_stand_in_checks(
 def _launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Launch:
     if reason := why_not_alone(server, options.rehearse):
         raise InputError(reason)
-    if options.solo:
-        return _solo_launch_of(server, unit, options)
+    if not options.rehearse:
+        return _full_size_launch_of(server, unit, options)
     if server.command.value(*DRAFT_MODEL_FLAGS):
         raise InputError("a separate draft model cannot be cut down")
     return as_launch(server.name, server.command, server.env, unit.registration, server.runners)
 
 
-def _solo_launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Launch:
+def _full_size_launch_of(server: FoundServer, unit: FilePart, options: RunOptions) -> Launch:
     runner = options.runner
     if not server.is_for(runner.name):
         raise InputError(f"it needs {' or '.join(server.runners)}, and not {runner.name}")
     launch = launch_on(runner, server, unit.registration)
     runner.nodes_for(launch.variant.ranks)  # refuses a launch that is too wide for the runner
-    if reason := why_not_solo(resolve(launch, options)):
+    if options.solo and (reason := why_not_solo(resolve(launch, options))):
         raise InputError(reason)
     return launch
 
