@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 
 import torch
 
@@ -30,7 +31,11 @@ def cycles_in(ms):
 
 def slow_down(original, runner, forward_batch, *args, **options):
     if forward_batch.forward_mode.is_decode():
-        torch.cuda._sleep(cycles_in(float(os.environ["PLANTED_MS"])))
+        ms = float(os.environ["PLANTED_MS"])
+        if runner.device == "cpu":
+            time.sleep(ms / 1000)
+        else:
+            torch.cuda._sleep(cycles_in(ms))
     return original(runner, forward_batch, *args, **options)
 
 

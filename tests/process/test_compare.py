@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -57,6 +58,16 @@ def test_a_slower_test_is_a_regression_and_every_start_has_the_same_gpus(box):
     assert max(map(len, done.stderr.splitlines())) <= 100
 
 
+@pytest.mark.slow
+def test_a_run_that_wants_all_gpus_waits_for_the_last_start(box):
+    box.register("Variant(tp=2), Variant(tp=8)")
+    comparing = box.start("compare", f"{A}[TP2]", "--after-arg=--log-requests", "--max-rounds=1")
+    wait_until(box.starts)
+    box.run("run", f"{A}[TP8]")
+    comparing.communicate()
+    assert [start["gpus"] for start in box.starts()] == [*["0,1"] * 6, "0,1,2,3,4,5,6,7"]
+
+
 def test_no_other_job_gets_a_reserved_gpu_between_two_leases(tmp_path):
     ours = Leases(tmp_path / "leases", 5)
     (tmp_path / "link").symlink_to("leases")
@@ -94,7 +105,9 @@ def test_a_second_checkout_that_crashes_is_a_regression_and_keeps_its_secrets(bo
 
 def test_a_failure_of_before_is_bad_input(box):
     box.register()
-    done = box.run("compare", A, "--before-arg=--fault=crash", code=2)
+    python = box.write("tools/python", f'#!/bin/sh\nFAKE_FAULT=crash exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    done = box.run("compare", A, "--before-python=tools/python", code=2)
     assert "ERROR: before fails" in done.stderr
     assert "no such kernel" in done.stderr
     assert len(box.starts()) == 1
