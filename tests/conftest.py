@@ -32,6 +32,12 @@ def _no_known_secrets(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _outside_any_ci_run(monkeypatch):
+    for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_SERVER_URL", "GITHUB_SHA"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
 def _own_discovery_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(trace, "cache_folder", lambda: tmp_path / "cache")
 

@@ -13,6 +13,7 @@ from harness.results.history.records import (
 from harness.results.history.store import open_history
 
 DAY_S = 86400
+REPOSITORY = "https://github.com/o/r"
 FIRST_NIGHT = parse_time("2026-04-08")
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 6.38 GiB."
 HOSTILE = '</pre></title>"><script>x</script><img src=x> ``` | *b* [l](u) &amp; @me #1'
@@ -53,6 +54,17 @@ def nights(story, test="t", runner="b200", mode="real", fingerprint="f1", commit
             )
             values = {name: series[night] for name, series in metrics.items()}
             yield StoredResult(Series(test, runner, mode), point, 1.0, values, failure)
+
+
+def with_origins(entries, package="torch"):
+    """Each night gets a CI run, a commit's hash and a new version of a package."""
+    for entry in entries:
+        night = (entry.point.at - FIRST_NIGHT) // DAY_S
+        yield entry._replace(
+            point=entry.point._replace(commit=f"{night:040x}"),
+            url=f"{REPOSITORY}/actions/runs/{night}",
+            conditions={"packages": {package: f"2.{night}"}, "driver": {"version": "580"}},
+        )
 
 
 def write_history(path, *stories):

@@ -11,12 +11,13 @@ class CheckResults:
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     parities: list[Parity] = field(default_factory=list)
+    leases: list[str] = field(default_factory=list)  # the folders of its own jobs
     past_values: Callable[[str], list[float]] = lambda metric: []  # the latest first
     # By launch id and probe, for every test of this process.
     baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 
     def take(self) -> "CheckResults":
-        """Return a copy, and clear the metrics, notes and parities for the next test."""
+        """Return a copy, and clear what belongs to one test."""
         written = replace(self)
-        self.metrics, self.notes, self.parities = {}, [], []
+        self.metrics, self.notes, self.parities, self.leases = {}, [], [], []
         return written

@@ -90,7 +90,7 @@ def nearby_pythons() -> list[str]:
 
 
 def find_python(python: str) -> Path:
-    found = shutil.which(Path(python).expanduser())
+    found = shutil.which(os.path.expanduser(python))  # noqa: PTH111 (a Path would drop "./")
     if not found:
         raise InputError(f"the engine's Python {python} is not an executable file")
     # Not resolved: a virtual environment's Python is a link to one that lacks its packages.

@@ -38,10 +38,15 @@ class ExpertParallel:
         """As `ep bench`. Returns each logical bandwidth, and records it as a metric."""
         return self._run("bench", request)
 
+    def _note_folder(self, folder: Path) -> None:
+        self._check_results.leases.append(folder.relative_to(self._options.out).as_posix())
+
     def _run(self, task: Literal["check", "bench"], request: dict[str, Any]) -> dict[str, float]:
         if unknown := sorted(request.keys() - (known := vars(EpRequest()))):
             raise InputError(f"ep.{task} takes no {unknown[0]}; {suggest(unknown[0], known)}")
-        outcome = run_trial(task, EpRequest(**request), self._options, self._folder, self._say)
+        outcome = run_trial(
+            task, EpRequest(**request), self._options, self._folder, self._say, self._note_folder
+        )
         metrics = {}
         if outcome.rates:
             for rate in outcome.rates.operations:

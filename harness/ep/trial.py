@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -28,13 +29,14 @@ def run_trial(
     options: RunOptions,
     parent: Path,
     say: ProgressFn,
+    on_folder: Callable[[Path], None] = lambda folder: None,
 ) -> EpOutcome:
     started = time.monotonic()
     site, options = survey(options, say)
     job, runner = arrange(task, request, site), options.runner
     python = find_interpreter(job.backend, options, say)
     files = AttemptFolder.create(parent)
-    folder = files.path
+    on_folder(folder := files.path)
     reports, verdict, devices, host_warnings = execute(job, python, options, folder, say)
 
     mismatches = [report for report in reports if isinstance(report, Mismatch)]

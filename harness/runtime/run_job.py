@@ -112,14 +112,9 @@ def hold_machines(
     machines: Machines | None = None
     with ExitStack() as stack:
         stack.callback(lambda: observer.on_released(machines.unreleased if machines else []))
-        meter = spec.meter
-        if spec.lease:
-            meter = stack.enter_context(_meter_for(spec.lease, options, folder))
-        machines = stack.enter_context(
+        machines, meter = stack.enter_context(
             _take_machines(spec, options, folder, checker, say, observer)
         )
-        if spec.lease and meter:
-            meter.start()
         observer.on_leased(machines.leases)
         processes = spec.processes(machines.leases)
         host_warnings = checker.admit(machines, processes, say)
@@ -142,20 +137,21 @@ def _take_machines(
     checker: HostChecker,
     say: ProgressFn,
     observer: JobObserver,
-) -> Iterator[Machines]:
+) -> Iterator[tuple[Machines, UsageMeter | None]]:
     runner, leases = options.runner, options.leases
     if spec.within:
-        yield spec.within
+        yield spec.within, spec.meter
         return
     if not spec.lease:
-        yield without_lease(runner, options.gpus, folder, say)
+        yield without_lease(runner, options.gpus, folder, say), None
         return
     needs = Needs(spec.lease, runner, str(leases.folder), leases.timeout_s)
     with ExitStack() as stack:
+        meter = stack.enter_context(_meter_for(spec.lease, options, folder))
         if not options.uses_slurm:
             with checker.on_refusal():
-                machine = stack.enter_context(occupy(needs, options.gpus, folder, say))
-            yield machine
+                machine = stack.enter_context(occupy(needs, options.gpus, folder, say, meter.start))
+            yield machine, meter
             return
         # Imported late, since most runs have no cluster.
         from harness.runtime.nodes.cluster import connect
@@ -163,8 +159,9 @@ def _take_machines(
         allocation = stack.enter_context(
             allocate(runner, spec.lease.node_count, folder, leases.timeout_s, say)
         )
+        meter.start()
         observer.on_allocated(allocation)
         cluster = stack.enter_context(connect(allocation, runner, folder, say))
         with checker.on_refusal(cluster):
             stack.enter_context(cluster.occupy(needs))
-        yield cluster
+        yield cluster, meter

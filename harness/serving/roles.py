@@ -12,8 +12,8 @@ from harness.core.records import Fraction
 from harness.diagnose.ranks import RankLayout
 from harness.engines.client import Client
 from harness.runtime.job_spec import JobSpec
-from harness.runtime.nodes.machines import Machines, NodeLease
-from harness.runtime.run_job import hold_machines, run_job
+from harness.runtime.nodes.machines import NodeLease
+from harness.runtime.run_job import HeldMachines, hold_machines, run_job
 from harness.runtime.watchdog.group import WatchdogGroup
 from harness.serving.disaggregated_plan import DisaggregatedPlan
 from harness.serving.evidence import Evidence
@@ -37,7 +37,7 @@ def serve_roles(
         held = stack.enter_context(hold_machines(spec, options, evidence.folder, say, recorder))
         evidence.record_engine(plan.first, held.machines.leases)
         began = time.monotonic()
-        jobs = _Jobs(plan, resolved, evidence, held.machines, stack, say)
+        jobs = _Jobs(plan, resolved, evidence, held, stack, say)
         starts = [*map(jobs.start_server, resolved.servers), jobs.start_router()]
         stack.callback(jobs.group.terminate)
 
@@ -68,13 +68,14 @@ class _Jobs:
         plan: DisaggregatedPlan,
         resolved: ResolvedLaunch,
         evidence: Evidence,
-        machines: Machines,
+        held: HeldMachines,
         stack: ExitStack,
         say: ProgressFn,
     ) -> None:
         self.group = WatchdogGroup()
         self._plan, self._resolved, self._evidence = plan, resolved, evidence
-        self._machines, self._stack, self._say = machines, stack, say
+        self._machines, self._meter = held.machines, held.meter
+        self._stack, self._say = stack, say
 
     def start_server(self, server: ResolvedLaunch) -> StartUp:
         assert server.launch.role
@@ -106,7 +107,9 @@ class _Jobs:
         resolved, evidence = self._resolved, recorder.evidence
         evidence.attempt.nodes = [lease.node for lease in leases if lease.node]
         share = self._machines.share(leases, evidence.folder)
-        spec = replace(spec, lease=None, within=share, group=self.group, role=name)
+        spec = replace(
+            spec, lease=None, within=share, meter=self._meter, group=self.group, role=name
+        )
         say = prefixed(self._say, f"{name}: ")
         job = run_job(spec, resolved.options, evidence.folder, say, recorder)
         running = self._stack.enter_context(job)

@@ -3,7 +3,7 @@ from pathlib import Path
 from fake_repository import BOT
 from github_server import Fault
 from harness.bot import nightly
-from histories import nights, write_history
+from histories import REPOSITORY, nights, with_origins, write_history
 
 
 def after(bot, *stories, options=()):
@@ -30,6 +30,15 @@ def test_an_alert_has_one_issue_from_its_start_to_its_end(bot, repo, api):
     assert (issue["state"], issue["state_reason"], len(bot.said)) == ("closed", "completed", 1)
     after(bot, nights("..FF.F"))
     assert states(repo) == ["closed", "open"]
+
+
+def test_an_issue_says_what_changed_and_links_both_runs(bot, repo):
+    after(bot, with_origins(nights("..FF")))
+    body = repo.issues[0]["body"]
+    assert "` package torch: 2.1 -> 2.2 `" in body
+    assert f"[first red run]({REPOSITORY}/actions/runs/2)" in body
+    assert f"[last green run]({REPOSITORY}/actions/runs/1)" in body
+    assert f"[commits between]({REPOSITORY}/compare/" in body
 
 
 def test_neither_silence_nor_a_lost_history_is_a_recovery(bot, repo):

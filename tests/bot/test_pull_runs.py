@@ -11,6 +11,8 @@ from fake_repository import GLM, LATER_SHA, SHA
 from github_server import TOKEN
 from harness.bot import summary
 from harness.bot.markers import marked, marker
+from harness.core.change import Change
+from harness.core.links import Links
 from harness.core.outputs import write_json
 from harness.core.records import Diagnosis, Result, Run
 from histories import HOSTILE
@@ -130,6 +132,31 @@ def test_a_results_text_stays_text(started):
     assert tags(odd) == tags(started.said[0])
     assert len(marked("section", odd)) == 1
     assert TOKEN not in odd
+
+
+def test_a_failure_shows_its_changes_and_links_only_to_this_repository():
+    own = "https://github.com/o/r"
+    failure = Result(
+        id="t",
+        outcome="failed",
+        status_on_main="this failure is new",
+        changes=[Change(kind="package", name=HOSTILE, before="1", after="2")],
+        links=Links(
+            f"{own}/actions/runs/9", f"{own}/../../x/y/actions/runs/1", f"{own}/compare/ab...cd"
+        ),
+    )
+    findings = summary.Findings([run_of(failure)], [], [])
+    page = (
+        MarkdownIt()
+        .enable("table")
+        .render(summary.describe_findings("n", f"{own}/actions/runs/9", findings))
+    )
+    assert re.findall(r'<a href="(.*?)">(.*?)<', page)[1:] == [
+        (f"{own}/actions/runs/9", "first red run"),
+        (f"{own}/compare/ab...cd", "commits between"),
+    ]
+    assert ": 1 -&gt; 2" in page
+    assert "<script" not in page
 
 
 def test_a_new_commit_starts_the_comment_afresh_and_late_results_stay_out():

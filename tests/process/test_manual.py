@@ -16,6 +16,7 @@ from support import GENERATES
 # These need what other tests have: Slurm (tests/slurm), a GPU (tests/engine/test_ep_kernels.py),
 # and the drill's project (test_drill.py).
 ONLY_PARSED = {"clusters.md": "", "kernels.md": "ep check", "tutorial.md": ""}
+ONLY_PARSED["compare.md"] = ""  # it names a second checkout; test_compare.py has one
 # Its faults and `ep` steps need real ranks, as in tests/engine/test_real_selftest.py.
 NEEDS_THE_REAL_ENGINE = "moe-harness selftest"
 SHOWS_THIS_MACHINE = "moe-harness doctor"
@@ -31,6 +32,8 @@ class TestGlm(unittest.TestCase):
 """
 # What a page takes for granted.
 BEFORE = {
+    "changes.md": "for out in green red; do moe-harness run --variant TP8 --out $out; done",
+    "cost.md": "moe-harness run --variant TP8",
     "failures.md": """
         moe-harness run --variant TP8+DP8
         echo "server_args=ServerArgs(model_path='/raid/glm', tp_size=8)" >job.log

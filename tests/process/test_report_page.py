@@ -8,8 +8,9 @@ from playwright.sync_api import sync_playwright
 
 from harness.core.outputs import write_json
 from harness.core.records import Attempt, Result, Run
+from harness.core.usage import Usage
 from harness.results.runs.results import write_results
-from histories import HOSTILE, junit, nights, write_history
+from histories import HOSTILE, REPOSITORY, junit, nights, with_origins, write_history
 
 BROWSER = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="needs chromium on PATH, or in CHROMIUM")
@@ -33,6 +34,8 @@ def add_failed_start(command, folder):
             outcome="failed",
             details="no room",
             attempt="f/A",
+            leases=["f/A"],
+            is_known=True,
         )
         for name in ("one", "two")
     ]
@@ -42,6 +45,11 @@ def add_failed_start(command, folder):
         started_at="2026-04-27",
         results=results,
         attempts={"f/A": attempt},
+        leases={
+            "f/A": Usage(
+                launch=HOSTILE, began_at="", gpus=8, leased_s=900, phases_s={"loading": 900}
+            )
+        },
     )
     write_results(run, folder)
     (folder / "f/A").mkdir(parents=True)
@@ -54,7 +62,8 @@ def add_failed_start(command, folder):
 
 def test_the_page_tells_the_story_and_runs_nothing(command, tmp_path):
     stories = nights("F" * 20), nights("." * 20, runner="h200", output_tps=[100] * 12 + [90] * 8)
-    write_history(tmp_path / "h", *stories)
+    broken = with_origins(nights("." * 18 + "FF", "u", "h200"), package=HOSTILE)
+    write_history(tmp_path / "h", *stories, broken)
     add_failed_start(command, tmp_path / "out")
     hostile = junit(tmp_path / "j.xml", HOSTILE, name=HOSTILE, **{f"metric:{HOSTILE}": 1})
     for day in ("26", "27"):
@@ -72,13 +81,22 @@ def test_the_page_tells_the_story_and_runs_nothing(command, tmp_path):
 
         assert (len(fetched), complaints) == (1, [])
         assert page.locator("script, img").count() == 0
-        for section in ("#alerts", "#results", "#failures", "#metrics"):
+        for section in ("#alerts", "#results", "#failures", "#cost", "#metrics"):
             assert HOSTILE in page.inner_text(section)
         assert "failed in all 20 runs, since 2026-04-08; passes on h200" in page.inner_text(
             "#alerts"
         )
         assert page.locator(".grid tr", has_text="b200").locator(".failed").count() == 20
         assert page.locator("#metrics text.event").all_text_contents() == ["c12"]
+
+        alert = page.locator("#alerts li", has_text="newly-failing")
+        assert f"{HOSTILE}: 2.17 -> 2.18" in alert.inner_text()
+        assert [link.get_attribute("href") for link in alert.locator("a").all()] == [
+            f"{REPOSITORY}/actions/runs/18",
+            f"{REPOSITORY}/actions/runs/17",
+            f"{REPOSITORY}/compare/{17:040x}...{18:040x}",
+        ]
+        assert "2.0 GPU-hours in 1 lease(s), of which 2.0 (100%)" in page.inner_text("#cost")
 
         page.locator(".grid tr", has_text="two[A]").locator("a.failed").click()
         card = page.locator(":target")

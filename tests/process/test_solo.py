@@ -56,6 +56,19 @@ def test_a_launch_is_measured_by_phase_and_judged_against_mains_solo_runs(h200):
     assert h200.attempts()[-1]["mode"] == "solo"
 
 
+def test_a_step_is_judged_only_against_the_runs_of_the_same_machine(h200):
+    def is_judged(**env):
+        h200.start("run", "--solo", "--history=h", **env).communicate()
+        return "under 5 passing solo runs" not in " ".join(h200.results()[CHECK]["notes"])
+
+    h200.register("Variant(tp=4)", mem_fraction=0.85)
+    h200.run("run", "--solo")
+    for day in range(1, 6):
+        h200.run("history", "add", "--db=h", "--commit=c", f"--at=2026-04-0{day}", "out")
+    assert is_judged()
+    assert not is_judged(FAKE_UUID="other")
+
+
 def test_an_oom_is_replayed_and_tuned_away_and_a_real_run_takes_the_value(h200):
     h200.register("Variant(tp=4)")
     report = h200.run("run", "--solo", "--mem-fraction-static=0.97", code=1).stdout

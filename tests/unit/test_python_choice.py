@@ -5,7 +5,7 @@ import pytest
 
 from harness.core.errors import InputError
 from harness.core.runner import Runner
-from harness.engines.installation import SGLANG
+from harness.engines.installation import SGLANG, find_python
 from harness.runtime.provision import python
 
 
@@ -21,6 +21,12 @@ def test_a_folder_named_sglang_does_not_pass_for_an_installation(tmp_path, monke
     runner = Runner(name="gpu", gpus=1, gpu_name="GPU")
 
     assert python.choose_python(SGLANG, runner, None, print, cwd=tmp_path) == engine
+
+
+def test_a_python_in_this_folder_is_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own-python").symlink_to(sys.executable)
+    assert find_python("./own-python") == tmp_path / "own-python"
 
 
 def test_a_python3_that_is_too_old_is_passed_over_unless_it_is_named(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from harness.core.attempt_folders import (
     RecordedVariables,
 )
 from harness.core.change import Value
+from harness.core.disaggregated import ROUTER
 from harness.core.files import read_record
 from harness.core.records import Attempt, Diagnosis, EngineSource
 from harness.engines.memory.flag_reader import canonical
@@ -65,7 +66,8 @@ def read_conditions(folder: Path, attempt: Attempt | None = None) -> Conditions:
     if not attempt:
         return conditions
     add_held_memory(conditions, attempt.diagnosis)
-    for role in filter(str.isalnum, attempt.roles):
+    # The router is given only the others' addresses.
+    for role in (name for name in attempt.roles if name.isalnum() and name != ROUTER):
         whole = read_conditions(folder / role)
         conditions |= of_role(role, {key: whole[key] for key in _OF_EACH_ROLE if key in whole})
     if attempt.roles:  # its own are those of its first role

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from harness.core.change import Change
 from harness.core.records import Diagnosis
+from harness.core.secrets import hide_within
 from harness.results.changes.conditions import Conditions, by_role, is_among, knowledge
 from harness.results.changes.differences import Comparison, Difference, Likelihood
 
@@ -44,7 +45,8 @@ def scored_changes(
 
 
 def _differences(before: Conditions, after: Conditions) -> Iterator[Difference]:
-    old, new = by_role(before), by_role(after)
+    # Filtered now, since in a Change a value no longer stands under its name.
+    old, new = by_role(hide_within(before)), by_role(hide_within(after))
     whole = Comparison(old.pop("", {}), new.pop("", {}))
     shared = whole.differences()
     yield from shared

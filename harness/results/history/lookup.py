@@ -7,6 +7,7 @@ from harness.core.errors import HarnessError
 from harness.core.links import Links, links_between
 from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run
+from harness.core.runner import CPU
 from harness.results.changes.evidence import engine_conditions, read_conditions
 from harness.results.changes.ranking import Symptom, likeliest_changes
 from harness.results.history.patterns import Record
@@ -41,7 +42,8 @@ class HistoryLookup:
             return []
         machine = None
         # A solo step is judged to 3%, and machines with the same GPU differ by more than that.
-        if series.mode == "solo" and metric.partition(".")[0].endswith("_ms"):
+        is_solo_time = series.mode == "solo" and metric.partition(".")[0].endswith("_ms")
+        if is_solo_time and series.runner != CPU:
             machine = machine_of(visible_gpus())
         with open_history(self._path) as history:
             return history.passing_values(series, metric, BASELINE_RUNS, machine)

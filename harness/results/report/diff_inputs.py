@@ -19,7 +19,7 @@ from harness.core.records import FAILURES, Attempt, Diagnosis, Result, Run
 from harness.diagnose.argument_dump import parse_dump
 from harness.diagnose.diagnosis import diagnose_logs
 from harness.diagnose.signature import Signature
-from harness.diagnose.sources import LogReader
+from harness.diagnose.sources import STDIN, LogReader
 from harness.results.changes.conditions import HELD_GIB, Conditions, Topic
 from harness.results.changes.evidence import (
     add_held_memory,
@@ -64,10 +64,17 @@ def read_pairs(green: Path, red: Path, signatures: Sequence[Signature]) -> Pairs
 
 def _attempt_or_itself(path: Path) -> Path:
     """A launch's folder stands for its last attempt."""
+    if str(path) == STDIN:
+        return path
+    path.stat()  # so that a mistyped path is not taken for a log
     if path.name == ATTEMPT_FILE and path.is_file():
         return path.parent
     attempts = sorted(filter(is_evidence, path.glob("attempt-*")), key=lambda p: (len(p.name), p))
-    return attempts[-1] if attempts else path
+    if attempts:
+        return attempts[-1]
+    if path.is_dir() and not _has_records(path):
+        raise InputError(f"{path} holds no results.json and no attempt; name a run, or a log")
+    return path
 
 
 def _is_run(path: Path) -> bool:
@@ -155,8 +162,6 @@ def _log_in(path: Path) -> Path:
     if is_evidence(path):
         folder = failed_part(path)
         return folder / (SERVER_LOG if AttemptFolder(folder).has(SERVER_LOG) else OUTPUT_LOG)
-    if path.is_dir():
-        raise InputError(f"{path} holds no results.json and no attempt; name a run, or a log")
     return path
 
 

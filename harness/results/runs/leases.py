@@ -10,8 +10,8 @@ from harness.core.usage import FailedTest, LeaseRecord, Usage
 def lease_records(run: Run) -> Iterator[LeaseRecord]:
     served = defaultdict(list)
     for result in run.results:
-        if result.leases:
-            served[result.leases[-1]].append(result)
+        for folder in result.leases:
+            served[folder].append(result)
     for folder, usage in run.leases.items():
         results = served[folder]
         yield LeaseRecord(usage, _failures(usage, results), was_repeated=not results)

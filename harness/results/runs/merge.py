@@ -115,6 +115,7 @@ def _read(path: Path, out: Path) -> Run:
     run.leases = {moved(folder): usage for folder, usage in run.leases.items()}
     for result in run.results:
         result.leases = list(map(moved, result.leases))
+        result.earlier_leases = list(map(moved, result.earlier_leases))
         if result.attempt:
             result.attempt = moved(result.attempt)
     return run

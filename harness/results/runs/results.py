@@ -59,7 +59,11 @@ def _load_attempt(run: Run, out: Path, folder: str) -> None:
 
 
 def _load_leases(run: Run, out: Path) -> None:
-    launches = {folder: r.launch or r.id for r in run.results for folder in r.leases}
+    launches = {
+        folder: result.launch or result.id
+        for result in run.results
+        for folder in (*result.earlier_leases, *result.leases)
+    }
     for folder, launch in launches.items():
         if folder not in run.leases or not run.leases[folder].is_released:
             with suppress(InputError):  # it got no lease, or has only just begun

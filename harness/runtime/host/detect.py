@@ -3,6 +3,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from harness.core.runner import CPU, Runner
+from harness.runtime.host.gpus import Gpu
 
 
 def detect_runner(
@@ -19,6 +20,11 @@ def detect_runner(
         return max(reversed(fitting), key=lambda runner: runner.gpus)
     commonest = max(gpu_names, key=lambda name: counts[name.casefold()])
     return made_up_runner(commonest, counts[commonest.casefold()])
+
+
+def gpus_of(runner: Runner, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Of several kinds of card, a profile describes one."""
+    return [gpu for gpu in gpus if gpu.name.casefold() == runner.gpu_name.casefold()]
 
 
 def count_cards(gpu_names: Sequence[str], lost_count: int) -> Counter[str]:

@@ -1,7 +1,7 @@
 """Lease the machine that this process runs on, and run a job on it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -126,7 +126,11 @@ def idle_first(gpus: Sequence[Gpu], runner: Runner) -> list[str]:
 
 @contextmanager
 def occupy(
-    needs: Needs, visible: Sequence[Gpu], folder: Path, say: ProgressFn
+    needs: Needs,
+    visible: Sequence[Gpu],
+    folder: Path,
+    say: ProgressFn,
+    on_granted: Callable[[], None] = lambda: None,
 ) -> Iterator[LocalMachine]:
     """Lease idle GPUs and ports, and at the end wait for the memory to return."""
     request, runner = needs.request, needs.runner
@@ -136,6 +140,7 @@ def occupy(
     with leases.hold(
         idle_first(visible, runner), request.gpu_count, request.holder, say, request.port_blocks
     ) as lease:
+        on_granted()
         gpus = [gpu for gpu in visible if gpu.uuid in lease.gpu_uuids]
         if not request.may_share_gpus:
             wait_until_idle(gpus, runner.idle_gib, runner.release_timeout_s, say)

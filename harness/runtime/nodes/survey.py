@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from harness.core.runner import CPU, Runner
 from harness.engines.installation import chosen_python
 from harness.runtime.doctor.gather import gather
@@ -31,6 +33,11 @@ class Survey:
             return first
         names = [first.show(f"gpu.{index}.name") for index in first.items_of("gpu.*.name")]
         runner = detect_runner(names, self.runners, len(first.items_of("lost_gpu.*.error")))
+        if len(set(names)) > 1:  # of several kinds of card, a run uses only the profile's
+            uuids = [first.show(f"gpu.{index}.uuid") for index in first.items_of("gpu.*.name")]
+            cards = zip(uuids, map(str.casefold, names), strict=True)
+            own = [uuid for uuid, name in cards if name == runner.gpu_name.casefold()]
+            return gather(replace(self._probe_request(runner), gpu_uuids=own)).held_to(runner)
         if runner.env or runner.engine_python or runner.name == CPU:  # they change what is probed
             return self._gather(runner).held_to(runner)
         return first.held_to(runner)

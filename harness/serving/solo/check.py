@@ -80,7 +80,7 @@ def _describe(now: Metrics, past: PastValues) -> Iterator[str]:
     for name, step in STEP_TIMES.items():
         if name not in now:
             continue
-        verdict = f"not judged: under {MIN_PAST_RUNS} passing solo runs in the history"
+        verdict = f"not judged: under {MIN_PAST_RUNS} passing solo runs on this machine"
         if limit := time_limit_ms(past(name)):
             verdict = f"the limit from main's runs is {limit:.4g} ms"
         yield f"{step} takes {now[name]:.4g} ms; {verdict}"

@@ -40,6 +40,7 @@ class CheckReporting:
             check_results = self._context.check_results.take()
             extras.metrics = _recorded_metrics(item) | check_results.metrics
             extras.notes, extras.parities = check_results.notes, check_results.parities
+            extras.leases = check_results.leases
             _hold_for_baseline(report, extras.parities)
         if self._context.quarantine.entries:
             self._apply_quarantine(report, extras, series, launch.id)

@@ -16,7 +16,7 @@ from harness.diagnose.diagnosis import project_signatures
 from harness.engines.command import FRACTION_FLAG, check_user_settings
 from harness.engines.installation import chosen_python, parse_version
 from harness.runtime.doctor.rule import load_rules
-from harness.runtime.host.detect import detect_runner, widest_runner_like
+from harness.runtime.host.detect import detect_runner, gpus_of, widest_runner_like
 from harness.runtime.host.gpus import Gpu, GpuList, list_gpus
 from harness.runtime.host.leases import LEASE_TIMEOUT_S, Leases
 from harness.runtime.options import RunOptions
@@ -49,6 +49,8 @@ def settings_from(
     found = GpuList() if is_elsewhere else list_gpus()
     gpus = found.gpus
     runner = chosen or detect_runner([gpu.name for gpu in gpus], runners, len(found.lost))
+    if not stays_here:
+        gpus = gpus_of(runner, gpus) or gpus  # with none, the host check says what is wrong
     flags = parse_flags(option.moe_engine_arg or [])
     if option.moe_mem_fraction_static is not None:
         flags[FRACTION_FLAG] = (option.moe_mem_fraction_static,)

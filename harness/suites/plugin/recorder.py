@@ -78,7 +78,9 @@ class Recorder:
             if report.when == "call":
                 result.call_seconds = round(report.duration, 3)
         if extras.attempts:
-            result.attempt, result.leases = extras.attempts[-1], extras.attempts
+            *result.earlier_leases, result.attempt = extras.attempts
+        if leases := [*extras.attempts[-1:], *extras.leases]:
+            result.leases = leases
         if report.passed and report.when != "call":
             return
         has_failed = report.failed or extras.is_excused

@@ -1,7 +1,7 @@
 """The profile of the machine that a project is set up for."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import pynvml
@@ -12,7 +12,7 @@ from harness.core.files import in_any_case
 from harness.core.lock import lock_file
 from harness.core.runner import Runner
 from harness.runtime.doctor.probes.request import attempt
-from harness.runtime.host.detect import count_cards, detect_runner, made_up_runner
+from harness.runtime.host.detect import count_cards, detect_runner, gpus_of, made_up_runner
 from harness.runtime.host.gpus import Gpu, GpuList
 from harness.suites.scaffold.files import ProjectFile, template
 
@@ -32,11 +32,7 @@ def runner_for(found: GpuList, root: Path, runners: Mapping[str, Runner], is_new
     is_relied_on = not is_new or any(path.exists() for path in own_files)
     if detected == runners.get(detected.name) and (detected.gpus == count or is_relied_on):
         return detected
-    return _new_runner(gpus_of(detected, found)[0], count, runners)
-
-
-def gpus_of(runner: Runner, found: GpuList) -> Sequence[Gpu]:
-    return [gpu for gpu in found.gpus if gpu.name.casefold() == runner.gpu_name.casefold()]
+    return _new_runner(gpus_of(detected, found.gpus)[0], count, runners)
 
 
 def profile_file(root: Path, runner: Runner, runners: Mapping[str, Runner]) -> ProjectFile:

@@ -16,7 +16,7 @@ from harness.serving.engine_choice import installed_version
 from harness.suites.scaffold.example import EXAMPLE, SUITE, example_files, has_registered_tests
 from harness.suites.scaffold.files import Additions, add_file, check_folder, check_place
 from harness.suites.scaffold.matrix import Row, registered_rows
-from harness.suites.scaffold.profile import gpus_of, profile_file, runner_for
+from harness.suites.scaffold.profile import profile_file, runner_for
 from harness.suites.scaffold.repository import is_sglang_checkout
 from harness.suites.scaffold.root import ignore_file, root_marker
 from harness.suites.scaffold.workflows import check_is_top_of_repository, workflow_additions
@@ -126,9 +126,6 @@ def _next_commands(project: _Project, with_workflows: bool) -> Iterator[str]:
     root = project.root
     if root != Path.cwd():
         yield f"cd {shlex.quote(str(root))}"
-    if len(gpus := gpus_of(project.runner, project.found)) < len(project.found.gpus):
-        # A profile describes one kind of card, and the host check refuses any other.
-        yield f"export CUDA_VISIBLE_DEVICES={','.join(gpu.uuid for gpu in gpus)}"
     yield "moe-harness doctor"
     if not is_sglang_checkout(root):
         yield "moe-harness list"

@@ -108,6 +108,7 @@ class FileRunner:
     def _attempt(self, unit: FilePart, tally: FileTally, python: str) -> bool:
         """Whether this attempt is the last."""
         result, why_whole = tally.result, unit.findings.why_none
+        result.earlier_leases, result.leases = [*result.earlier_leases, *result.leases], []
         if self._options.has_dummy_weights:
             run_stand_in_checks(unit, self._options, self._history, result, self._say)
         else:
