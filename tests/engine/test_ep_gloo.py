@@ -62,7 +62,7 @@ def test_a_failure_reaches_the_results_with_its_diagnosis(project):
     diagnosis = results["test_wrong"]["diagnosis"]
     assert (diagnosis["category"], diagnosis["rank"]) == ("accuracy", 2)
     assert len(results["test_wrong"]["leases"]) == 1
-    assert "test_own.py[EP]" in project.run("report", "--markdown=-").stdout.partition("Cost")[2]
+    assert "test_wrong" in project.run("report", "--markdown=-").stdout.partition("Cost")[2]
     assert "did you mean ranks?" in results["test_slip"]["message"]
     assert "`server` needs" in results["test_server"]["message"]
 
