@@ -46,9 +46,7 @@ def test_the_recipe_gives_run_evals_own_score_and_gsm8k_can_sample(project, mode
     # For the evaluator, a reply with no number matches an answer with none: noise can be right.
     write_questions(project, "theirs.jsonl", ["unknown", "#### 1001", "unknown"] * 3)
     write_questions(project, "ours.jsonl", ["#### 1000"] * 9)
-    # The evaluator imports this for other benchmarks, and the CPU engine leaves it out.
-    stubs = project.write("stubs/datasets.py", "load_dataset = None").parent
-    python = f'PYTHONPATH="{SHIM}:{stubs}" exec "{cpu_engine_folder()}/bin/python" "$@"'
+    python = f'PYTHONPATH="{SHIM}" exec "{cpu_engine_folder()}/bin/python" "$@"'
     project.write("sglang-python", f"#!/bin/sh\n{python}\n").chmod(0o755)
     (recipe,) = (block for block in blocks("checks.md", "python") if "def run_eval" in block)
     args = ["--api-key=not-for-strangers", f"--served-model-name={model_name}"]

@@ -33,12 +33,9 @@ def test_a_file_that_imports_sglang_gets_the_cpu_engine(project):
 
 
 HEAD = """
-import os, sys, time, types, unittest
+import os, sys, time, unittest
 
 import requests
-
-# SGLang's evaluator imports this for other benchmarks, and the CPU engine leaves it out.
-sys.modules["datasets"] = types.SimpleNamespace(load_dataset=None, __spec__=unittest.__spec__)
 
 from sglang.srt.utils import kill_process_tree
 from sglang.test import simple_eval_mixed_prefix_gsm8k as gsm8k
