@@ -1,5 +1,6 @@
 """One thing that differs between a run that passed and a later one."""
 
+import re
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,7 @@ ChangeKind = Literal["engine", "package", "driver", "host", "model", "flag", "va
 MAX_SHOWN = 60
 # So that the end of a long path or list, where two often differ, is not what gets cut.
 _SHARED_CHARACTERS = 12
+_HASH = re.compile("[0-9a-f]{40}")
 
 
 class Change(msgspec.Struct, kw_only=True):
@@ -18,7 +20,7 @@ class Change(msgspec.Struct, kw_only=True):
     before: Value  # None: not set, or not installed
     after: Value
     unit: str = ""
-    role: str | None = None  # of a disaggregated launch
+    role: str | None = None  # of a disaggregated launch, or as in "server 2"
     note: str = ""
     launches: list[str] = []  # in which it was seen, if two whole runs were compared
 
@@ -33,6 +35,8 @@ class Change(msgspec.Struct, kw_only=True):
 def _shown(value: Value) -> str:
     if value is None:
         return "none"
+    if _HASH.fullmatch(str(value)):
+        return str(value)[:10]
     return " ".join(str(value).split()) or '""'
 
 

@@ -72,6 +72,6 @@ def _actions_url(env: Mapping[str, str]) -> str:
     if not (repository and run):
         return ""
     url = f"{env.get('GITHUB_SERVER_URL') or 'https://github.com'}/{repository}/actions/runs/{run}"
-    if (attempt := env.get("GITHUB_RUN_ATTEMPT", "1")) != "1":
+    if attempt := env.get("GITHUB_RUN_ATTEMPT"):  # or it would show whichever rerun came last
         return f"{url}/attempts/{attempt}"
     return url

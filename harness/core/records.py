@@ -252,6 +252,7 @@ class Result(msgspec.Struct, kw_only=True):
     seconds: float = 0
     call_seconds: float | None = None  # without its server's start and end
     attempt: str | None = None  # Attempt.folder
+    servers: list[str] = []  # of a part of SGLang's files: each server's attempt, in order
     leases: list[str] = []  # the folders of the jobs that may have held GPUs for it
     earlier_leases: list[str] = []  # the same, of tries that were repeated
     url: str | None = None  # of its CI run
@@ -266,6 +267,11 @@ class Result(msgspec.Struct, kw_only=True):
     links: Links | None = None
     quarantine: str | None = None  # the entry in force
     parities: list[Parity] = []
+
+    @property
+    def folders(self) -> list[str]:
+        """Of the attempts that its verdict rests on."""
+        return self.servers or list(filter(None, [self.attempt]))
 
     @property
     def is_waiting(self) -> bool:

@@ -4,12 +4,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from harness.core.attempt_folders import USAGE_FILE
 from harness.core.outputs import write_json
-from harness.core.records import timestamp
 from harness.core.usage import PHASES, Phase, Usage
 from harness.engines.log_lines import Activity
 from harness.runtime.host.log_follower import LogFollower
@@ -49,7 +49,8 @@ class UsageMeter:
     """Enter it before asking for the lease, and leave it after giving the lease up."""
 
     def __init__(self, launch: str, gpus: int, folder: Path) -> None:
-        self._usage = Usage(launch=launch, began_at=timestamp(), gpus=gpus)
+        began_at = datetime.now(UTC).isoformat()  # finely, since it tells one try from the next
+        self._usage = Usage(launch=launch, began_at=began_at, gpus=gpus)
         self._file, self._jobs = folder / USAGE_FILE, list[MeteredJob]()
         self._seconds = dict.fromkeys(PHASES, 0.0)
         self._phase: Phase = "waiting"

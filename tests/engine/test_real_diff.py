@@ -38,6 +38,7 @@ def test_each_cause_comes_first_and_two_healthy_runs_show_no_change(project):
     project.write(repository / "refs/main", "1" * 40)
     project.env |= {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1"}
     project.env["PYTHONPATH"] = f"{checkout}:{site}"
+    project.env["MOE_HARNESS_ENGINE_PYTHON"] = str(cpu_engine_folder() / "bin/python")
     project.register(model="Model('a/b', args=['--dtype=float32', '--max-total-tokens=4096'])")
 
     def changes(out, **env):
@@ -46,6 +47,7 @@ def test_each_cause_comes_first_and_two_healthy_runs_show_no_change(project):
         return [(change["kind"], change["name"]) for change in found]
 
     changes("green")
+    assert str(checkout) in (project.root / "green/results.json").read_text()
     assert changes("again") == []
     commit(checkout)
     later = ("engine", "commit")
@@ -62,13 +64,13 @@ def test_each_cause_comes_first_and_two_healthy_runs_show_no_change(project):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDS_MEMORY], **pipes) as other:
         other.stdout.readline()
-        assert changes("memory") == [("memory", "host memory free before the weights"), later]
+        assert changes("memory") == [("memory", "free on the host before the weights"), later]
 
-    fields = checkout / "sglang/srt/arg_groups/fields/schedule.py"
-    source = fields.read_text()
-    fields.write_text(source.replace("fallback=16384", "fallback=8192"))
+    defaults = checkout / "sglang/srt/arg_groups/pipeline.py"
+    source = defaults.read_text()
+    defaults.write_text(source.replace("max_prefill_tokens=16384", "max_prefill_tokens=8192"))
     assert changes("default") == [("flag", "max_prefill_tokens"), later]
-    fields.write_text(source)
+    defaults.write_text(source)
 
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site]
     subprocess.run([*pip, "transformers<5.19"], check=True)

@@ -12,11 +12,12 @@ TEST = "test_generates[TP1]"
 SERVES = """
 class TestA(unittest.TestCase):
     def test_it(self):
-        process = popen_launch_server("../model", other_args={args})
-        try:
-            generate()
-        finally:
-            kill_process_tree(process.pid)
+        for args in {servers}:
+            process = popen_launch_server("../model", other_args=args)
+            try:
+                generate()
+            finally:
+                kill_process_tree(process.pid)
 """
 
 
@@ -90,9 +91,20 @@ def test_a_roles_flag_an_edited_config_and_a_held_gpu_are_named(box):
     assert changes(box, "green", "busy") == [("memory held by other processes", None)]
 
 
-def test_two_runs_of_one_of_sglangs_files_differ_only_in_what_was_changed(box):
+def test_each_server_of_one_of_sglangs_tests_is_held_to_the_one_in_its_place(box):
+    def run(out, first, second, *more, **options):
+        servers = [[f"--page-size={size}"] for size in (first, second)]
+        file = write_launching(box.root, SERVES.format(servers=servers))
+        return box.run("run", file, f"--out={out}", *more, **options).stdout
+
     box.env["MOE_HARNESS_ENGINE_PYTHON"] = sys.executable
-    for out, args in (("green", []), ("again", []), ("red", ["--page-size=64"])):
-        box.run("run", write_launching(box.root, SERVES.format(args=args)), f"--out={out}")
+    run("green", 1, 8)
+    run("again", 1, 8)
     assert changes(box, "green", "again") == []
-    assert changes(box, "green", "red") == [("page_size", None)]
+    run("red", 2, 16)
+    assert changes(box, "green", "red") == [("page_size", None), ("page_size", "server 2")]
+
+    box.run("history", "add", "--db=h", "--commit=c", "green")
+    report = run("crashed", 1, 8, "--history=h", code=1, FAKE_FAULT="crash")
+    assert "variable FAKE_FAULT" in report
+    assert "flag page_size" not in report

@@ -4,6 +4,7 @@ import gzip
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from harness.core.basis import Basis
 from harness.core.memory_record import MemoryFigures, MemoryRecord
@@ -29,7 +30,7 @@ def usage(launch, gpus=8, **hours):
 
 def night(day, results, leases, **more):
     run = Run(runner="h200", mode="real", started_at=f"2026-04-0{day}", results=results, **more)
-    run.leases = leases
+    run.leases = {key: replace(each, began_at=f"{day} {key}") for key, each in leases.items()}
     write_results(run, folder := Path(f"night-{day}"))
     return folder
 
@@ -85,6 +86,13 @@ def test_a_retry_and_the_first_try_of_a_merged_rerun_are_counted_and_named(comma
     (saving,) = cost.savings
     assert (cost.account.hours(), saving.hours) == (32, 24)
     assert "started again" in saving.advice
+    assert digest_of_runs([first, rerun, Path("merged")], None, 45).cost == cost
+
+
+def test_every_try_of_a_known_failure_counts_as_known(command):
+    failed, leases = [result("t", "failed", is_known=True)], {"a": usage("f.py[a]", loading=1)}
+    command("merge", night(1, failed, leases), night(2, failed, leases), "--out=merged", code=1)
+    assert digest_of_runs([Path("merged")], None, 45).cost.account.known_failure_hours == 16
 
 
 @pytest.mark.usefixtures("command")

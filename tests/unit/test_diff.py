@@ -118,6 +118,28 @@ def test_a_log_as_people_save_it_gives_the_same_answer(diff_texts, saved, encodi
     assert named(found) == [("flag", "max_prefill_tokens"), ("memory", "free before the weights")]
 
 
+@pytest.mark.parametrize(
+    "tail", ["    kwargs = dict(server_args=server_args)\n", "".join(HEALTHY.splitlines(True)[:8])]
+)
+def test_neither_a_quoted_line_nor_a_start_that_was_cut_off_stands_for_green(diff_texts, tail):
+    red = real_log("h200-0.5.17-fraction-0.98")
+    assert diff_texts(HEALTHY + tail, red) == diff_texts(HEALTHY, red)
+
+
+def test_a_start_that_failed_before_its_flags_is_still_a_new_failure(diff):
+    found = diff(LOGS / "cpu-0.5.12-healthy.log.gz", LOGS / "cpu-0.5.12-bad-flag.log.gz")
+    assert ([each["category"] for each in found["failures"]], found["changes"]) == (
+        ["bad-config"],
+        [],
+    )
+    assert "no flag is compared" in found["notes"][0]
+
+
+def test_a_separate_tokenizer_is_a_change(diff_texts):
+    red = HEALTHY.replace("tokenizer_path='/srv/models/qwen-30g'", "tokenizer_path='/srv/other'")
+    assert named(diff_texts(HEALTHY, red)) == [("model", "tokenizer")]
+
+
 def test_in_a_jobs_log_the_launch_that_failed_is_held_to_its_like(diff_texts):
     other, oom = real_log("h200-0.5.17-tp8-dp8-mtp-healthy"), real_log("h200-0.5.17-fraction-0.98")
     found = diff_texts(HEALTHY + other, oom + other)
@@ -179,11 +201,12 @@ def test_bad_input_gets_one_line(command):
         ("green", "empty", "empty holds no results.json"),
         (log, "notes.txt", "notes.txt: not the log of an SGLang server"),
         ("green", log, "green is a run"),
-        ("green", "red", "versions.json: format 7"),
+        ("green", f"red/{GOOD}", "versions.json: format 7"),
         ("-", "-", "only one"),
     ]:
         (line,) = command("diff", green, red, code=2).splitlines()
         assert words in line
+    assert "versions.json: format 7" in " ".join(command("diff", "green", "red").split())
 
 
 def test_a_secret_in_a_log_stays_hidden(diff_texts, command):

@@ -74,6 +74,10 @@ def test_another_tools_junit_gets_this_jobs_address_unless_it_is_of_another_comm
         "last_green": None,
         "commits": f"https://github.com/o/r/compare/{A}...{B}",
     }
+    before = links()
+    monkeypatch.setenv("GITHUB_RUN_ID", "8")
+    add(B, 2, "boom")
+    assert links() == before
     add(A, 1, None, "--url=https://ci/1")
     assert links()["last_green"] == "https://ci/1"
     assert "--url must be" in add(A, 1, None, "--url=ci/1", code=2)
@@ -114,6 +118,14 @@ def test_what_repeats_is_stored_once_and_goes_with_its_last_result(command):
     assert stored_facts() == 3 + 1  # each night's packages, and the driver
     command("history", "remove", "--db=h", f"--commit={2:040x}")
     assert stored_facts() == 2 + 1
+
+
+@pytest.mark.parametrize("damage", ["facts SET compressed_json = 'x'", "failures SET json = '{'"])
+def test_a_damaged_record_gets_one_line(command, damage):
+    write_history(Path("h"), with_origins(nights(".F")))
+    with closing(sqlite3.connect("h")) as db, db:
+        db.execute(f"UPDATE {damage}")
+    assert "h: a record in it is damaged" in command("report", "--db=h", code=2)
 
 
 def test_a_baseline_for_one_machine_leaves_out_the_runs_of_another(tmp_path):

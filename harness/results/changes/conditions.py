@@ -1,7 +1,7 @@
 """The conditions that an attempt ran under, without what differs at every start."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from fnmatch import translate
 from functools import cache
@@ -12,7 +12,7 @@ from harness.core.change import Value
 from harness.core.files import read_toml
 
 Facts = dict[str, Value]
-# By topic, or by "ROLE/TOPIC" in a disaggregated launch. Nothing is known of an absent topic.
+# By topic, or by "ROLE/TOPIC" where there are several servers. Nothing is known of an absent topic.
 Conditions = dict[str, Facts]
 
 
@@ -32,15 +32,18 @@ class Topic(StrEnum):
     MEMORY = "memory"
 
 
+OF_EACH_SERVER = (Topic.GIVEN, Topic.RESOLVED, Topic.VARIABLES, Topic.MEMORY)
+
 HELD_GIB, HOLDERS = "memory held by other processes", "holders"
 FREE_GIB = "free before the weights"
-FREE_HOST_GIB = "host memory free before the weights"
+FREE_HOST_GIB = "free on the host before the weights"
 COMMUNICATORS_GIB, KV_TOKENS = "communicators", "KV tokens"
+TOKENIZER = "tokenizer"  # if it is not the model's own
 IS_CUT_SHORT = "is cut short"  # among the resolved flags
 
 
-def of_role(role: str, conditions: Conditions) -> Conditions:
-    return {f"{role}/{topic}": facts for topic, facts in conditions.items()}
+def of_role(role: str, conditions: Conditions, topics: Collection[Topic]) -> Conditions:
+    return {f"{role}/{topic}": conditions[topic] for topic in topics if topic in conditions}
 
 
 def by_role(conditions: Conditions) -> dict[str, Conditions]:

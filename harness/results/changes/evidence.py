@@ -1,6 +1,7 @@
 """Read the conditions of an attempt from its folder. Any of its files may be missing."""
 
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -20,12 +21,14 @@ from harness.core.attempt_folders import (
 from harness.core.change import Value
 from harness.core.disaggregated import ROUTER
 from harness.core.files import read_record
-from harness.core.records import Attempt, Diagnosis, EngineSource
+from harness.core.records import Attempt, Diagnosis, EngineSource, Result
 from harness.engines.memory.flag_reader import canonical
 from harness.engines.server_command import read_server_command
 from harness.results.changes.conditions import (
     HELD_GIB,
     HOLDERS,
+    OF_EACH_SERVER,
+    TOKENIZER,
     Conditions,
     Facts,
     Topic,
@@ -38,7 +41,6 @@ from harness.runtime.doctor.snapshot import Snapshot, is_listed, read_snapshots
 # A start-up takes far fewer, and a failed one may have left a huge log.
 _MAX_LINES = 100_000
 _GPU_FACTS = ("mig", "compute_mode", "ecc_errors", "slowdown", "nvlinks_down", "fabric")
-_OF_EACH_ROLE = (Topic.GIVEN, Topic.RESOLVED, Topic.VARIABLES, Topic.MEMORY)
 
 
 class _Versions(msgspec.Struct, kw_only=True):
@@ -68,12 +70,31 @@ def read_conditions(folder: Path, attempt: Attempt | None = None) -> Conditions:
     add_held_memory(conditions, attempt.diagnosis)
     # The router is given only the others' addresses.
     for role in (name for name in attempt.roles if name.isalnum() and name != ROUTER):
-        whole = read_conditions(folder / role)
-        conditions |= of_role(role, {key: whole[key] for key in _OF_EACH_ROLE if key in whole})
+        conditions |= of_role(role, read_conditions(folder / role), OF_EACH_SERVER)
     if attempt.roles:  # its own are those of its first role
         conditions.pop(Topic.GIVEN, None)
         conditions.pop(Topic.VARIABLES, None)
     return conditions
+
+
+def with_later_servers(first: Conditions, later: Iterable[Conditions]) -> Conditions:
+    """For a test that starts several. Each is then compared with the one in the same place."""
+    conditions = dict(first)
+    for number, server in enumerate(later, 2):
+        conditions |= of_role(f"server {number}", server, (Topic.MODEL, *OF_EACH_SERVER))
+    return conditions
+
+
+def conditions_of(result: Result, out: Path, attempt: Attempt | None = None) -> Conditions:
+    """`attempt` is the result's own, for the case that its evidence is gone."""
+    found = [
+        read_conditions(
+            Path(os.path.normpath(out / name)), attempt if name == result.attempt else None
+        )
+        for name in result.folders
+    ]
+    first, *later = found or [{}]
+    return with_later_servers(engine_conditions(result.engine) | first, later)
 
 
 def engine_conditions(engine: EngineSource | None) -> Conditions:
@@ -94,9 +115,11 @@ def _from_each_file(folder: Path, attempt: Attempt | None) -> Iterable[Condition
     logged = _from_log(folder / (SERVER_LOG if files.has(SERVER_LOG) else OUTPUT_LOG))
     logged.pop(Topic.PACKAGES, None)  # the next files know them, also of a start that failed
     if attempt and Topic.MODEL in logged:
-        name = str(logged.pop(Topic.MODEL)["name"])
-        # A cache is in another place on each machine.
-        logged[Topic.MODEL] = {"folder": PurePath(name).name}
+        # Only their names, since a cache is in another place on each machine.
+        paths = {"folder": logged[Topic.MODEL]["name"], TOKENIZER: logged[Topic.MODEL][TOKENIZER]}
+        logged[Topic.MODEL] = {
+            key: path and PurePath(str(path)).name for key, path in paths.items()
+        }
     yield logged
     if files.has(SNAPSHOT_FILE):
         nodes = read_snapshots(folder)

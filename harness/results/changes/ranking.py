@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from harness.core.change import Change
 from harness.core.records import Diagnosis
 from harness.core.secrets import hide_within
-from harness.results.changes.conditions import Conditions, by_role, is_among, knowledge
+from harness.results.changes.conditions import (
+    OF_EACH_SERVER,
+    Conditions,
+    by_role,
+    is_among,
+    knowledge,
+)
 from harness.results.changes.differences import Comparison, Difference, Likelihood
 
 LIKELIEST = 3
@@ -47,13 +53,16 @@ def scored_changes(
 def _differences(before: Conditions, after: Conditions) -> Iterator[Difference]:
     # Filtered now, since in a Change a value no longer stands under its name.
     old, new = by_role(hide_within(before)), by_role(hide_within(after))
-    whole = Comparison(old.pop("", {}), new.pop("", {}))
-    shared = whole.differences()
+    wholes = old.pop("", {}), new.pop("", {})
+    shared = Comparison(*wholes).differences()
     yield from shared
+    # What all servers have in common may explain the flags and the memory of each.
+    old_common, new_common = (
+        {topic: facts for topic, facts in whole.items() if topic not in OF_EACH_SERVER}
+        for whole in wholes
+    )
     for role in filter(old.__contains__, new):
-        # With the whole launch's conditions, which may explain a role's flags and memory.
-        comparison = Comparison(whole.before | old[role], whole.after | new[role])
-        for each in comparison.differences():
+        for each in Comparison(old_common | old[role], new_common | new[role]).differences():
             if each not in shared:
                 yield Difference(replace(each.change, role=role), each.likelihood)
 

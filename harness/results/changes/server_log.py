@@ -16,6 +16,7 @@ from harness.results.changes.conditions import (
     FREE_HOST_GIB,
     IS_CUT_SHORT,
     KV_TOKENS,
+    TOKENIZER,
     Conditions,
     Facts,
     Topic,
@@ -25,6 +26,8 @@ from harness.results.changes.conditions import (
 MAX_DUMP_CHARACTERS = 1 << 17
 MAX_LINE_BYTES = 1 << 20
 
+# A traceback may quote `server_args=server_args`.
+_DUMP = re.compile(ARGUMENT_DUMP + r"(ServerArgs\(|\{)")
 _MEMORY_LINE = re.compile(r"avail mem=|mem usage=|max_total_num_tokens=")
 _NCCL = re.compile(r"sglang is using nccl==([\w.]+)")
 _RECORD = re.compile(r"\[\d{4}-\d\d-\d\d ")
@@ -102,7 +105,7 @@ class LaunchSplitter:
 
     def read(self, line: str) -> None:
         launch, line = self._launches[-1], line.rstrip("\r\n")
-        if ARGUMENT_DUMP in line:
+        if _DUMP.search(line):
             self._launches.append(LoggedLaunch(dump=line))
             self._is_in_dump = True
             return
@@ -132,4 +135,7 @@ def _model(settings: Facts) -> Facts:
     )
     if draft in (name, None):  # MTP's draft is in the model's own checkpoint
         draft = draft_revision = None
-    return {"name": name, "revision": revision, "draft": draft, "draft revision": draft_revision}
+    tokenizer, _ = model_at(settings.get("tokenizer_path"), None)
+    facts: Facts = {"name": name, "revision": revision, "draft": draft}
+    facts |= {"draft revision": draft_revision, TOKENIZER: None if tokenizer == name else tokenizer}
+    return facts

@@ -39,8 +39,8 @@ ADDED_TABLES = {
     "conditions": """(series INTEGER, at INTEGER, sha TEXT, topic TEXT, facts INTEGER NOT NULL,
         PRIMARY KEY (series, at, sha, topic)) WITHOUT ROWID""",
     "facts": "(id INTEGER PRIMARY KEY, digest BLOB UNIQUE, compressed_json BLOB NOT NULL)",
-    "leases": """(at INTEGER, series INTEGER, sha TEXT, number INTEGER, json TEXT NOT NULL,
-        PRIMARY KEY (at, series, sha, number))""",
+    "leases": """(series INTEGER, began_at TEXT, at INTEGER, sha TEXT, json TEXT NOT NULL,
+        PRIMARY KEY (series, began_at))""",
 }
 
 
@@ -97,7 +97,6 @@ def _add_tables(db: sqlite3.Connection, write: bool) -> None:
 
 
 def _explain(error: sqlite3.DatabaseError, path: Path | None) -> HarnessError:
-    name = getattr(error, "sqlite_errorname", "")  # which our own errors lack
-    if name.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")):
+    if error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")):
         return InfrastructureError(f"{path}: {error}")
     return InputError(f"{path}: {error}")

@@ -22,7 +22,12 @@ from harness.core.secrets import hide, hide_in_id
 from harness.core.usage import USAGE_PROPERTY, LeaseRecord
 from harness.diagnose.diagnosis import diagnose_failure, project_signatures
 from harness.results.changes.conditions import Conditions
-from harness.results.changes.evidence import engine_conditions, is_evidence, read_conditions
+from harness.results.changes.evidence import (
+    engine_conditions,
+    is_evidence,
+    read_conditions,
+    with_later_servers,
+)
 from harness.results.history.junit_xml import Case, read_cases, stated_status
 from harness.results.history.records import (
     Point,
@@ -110,7 +115,8 @@ class JunitReader:
         series, launch = Series(test, runner, mode), facts.get("launch")
         return StoredResult(
             *(series, point, seconds, metrics, failure, launch, _fraction(facts)),
-            url=origin.url or _url(facts, "ci_url") or origin.default_url,
+            url=origin.url or _url(facts, "ci_url"),
+            default_url=origin.default_url,
             machine=facts.get("machine"),
             conditions=self._conditions(facts, path),
         )
@@ -121,7 +127,9 @@ class JunitReader:
             engine = EngineSource(folder, facts.get("engine_version"), facts.get("engine_commit"))
         if "evidence" not in facts:
             return engine_conditions(engine)
-        return engine_conditions(engine) | self._read_evidence(_evidence_folder(facts, path))
+        names = facts.get("servers", "").splitlines() or [facts["evidence"]]
+        first, *later = (self._read_evidence(_beside(path, name)) for name in names)
+        return with_later_servers(engine_conditions(engine) | first, later)
 
     def _evidence(self, folder: Path) -> Conditions:
         try:
@@ -189,7 +197,7 @@ class JunitReader:
         failure.changes = hide(facts.get("changes", "")).splitlines()
         failure.links = Links(*(_url(facts, f"{name}_url") for name in Links.__struct_fields__))
         if "evidence" in facts:
-            folder = _evidence_folder(facts, path)
+            folder = _beside(path, facts["evidence"])
             failure.evidence, failure.timeline = str(near(folder)), self._read_timeline(folder)
             if series.mode == "solo" and category == "performance":
                 launch = facts.get("launch", test)
@@ -203,8 +211,8 @@ class JunitReader:
         return failure, fingerprint
 
 
-def _evidence_folder(facts: Mapping[str, str], junit: Path) -> Path:
-    return Path(os.path.normpath(junit.parent / facts["evidence"]))
+def _beside(junit: Path, folder: str) -> Path:
+    return Path(os.path.normpath(junit.parent / folder))
 
 
 def _url(facts: Mapping[str, str], name: str) -> str | None:

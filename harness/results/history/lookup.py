@@ -8,7 +8,7 @@ from harness.core.links import Links, links_between
 from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run
 from harness.core.runner import CPU
-from harness.results.changes.evidence import engine_conditions, read_conditions
+from harness.results.changes.evidence import conditions_of
 from harness.results.changes.ranking import Symptom, likeliest_changes
 from harness.results.history.patterns import Record
 from harness.results.history.records import Series
@@ -73,8 +73,5 @@ def _add_changes(
     if not (good := record.last_pass):
         return
     failed.links = links_between(history.url(series, good), good.commit, red_url, commit)
-    now = engine_conditions(failed.engine)
-    if failed.attempt:
-        now |= read_conditions(out / failed.attempt)
-    symptom = Symptom.of(failed.diagnosis)
+    now, symptom = conditions_of(failed, out), Symptom.of(failed.diagnosis)
     failed.changes = likeliest_changes(history.conditions(series, good), now, symptom)

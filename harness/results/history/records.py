@@ -82,6 +82,7 @@ class StoredResult(NamedTuple):
     memory: Sequence[LaunchMemory] = ()  # of its whole suite, on the first result
     leases: Sequence[LeaseRecord] = ()  # the same
     url: str | None = None  # of its CI run
+    default_url: str | None = None  # that of the job which adds it
     machine: str | None = None  # as in Attempt
     conditions: Conditions | None = None
 

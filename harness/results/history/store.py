@@ -2,12 +2,14 @@
 
 import itertools
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
+from harness.core.errors import InputError
 from harness.core.memory_record import LaunchMemory, MemoryRecord
 from harness.core.outputs import encode_json
 from harness.core.records import LAUNCH_METRICS
@@ -44,7 +46,10 @@ _ADD_ORIGIN = """
 @contextmanager
 def open_history(path: Path | None, *, write: bool = False) -> Iterator["History"]:
     with transaction(path, write=write) as db:
-        yield History(db)
+        try:
+            yield History(db)
+        except (msgspec.DecodeError, zlib.error) as error:
+            raise InputError(f"{path}: a record in it is damaged: {error}") from None
 
 
 class History:
@@ -69,8 +74,8 @@ class History:
         """Returns how many results were new. A result is its series, time and commit."""
         added = 0
         for entry in entries:
-            added += self._add_result(entry)
-            self._add_origin(entry)
+            added += (is_new := self._add_result(entry))
+            self._add_origin(entry, entry.url or (entry.default_url if is_new else None))
             for memory in entry.memory:
                 self._add_memory(entry.series.runner, entry.point, memory)
             self._add_leases(entry)
@@ -94,11 +99,11 @@ class History:
             run("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, ?, ?)", row)
         return is_new
 
-    def _add_origin(self, entry: StoredResult) -> None:
+    def _add_origin(self, entry: StoredResult, url: str | None) -> None:
         when = entry.point.at, entry.point.commit
-        if entry.url or entry.machine:
+        if url or entry.machine:
             for series in (entry.series, entry.launch_series):
-                row = self._id(series), *when, entry.url, entry.machine
+                row = self._id(series), *when, url, entry.machine
                 self._db.execute(_ADD_ORIGIN, row)
         if entry.conditions:
             key = self._id(entry.launch_series), *when
@@ -106,9 +111,11 @@ class History:
             stored_conditions.store(self._db, key, entry.conditions, bool(entry.failure))
 
     def _add_leases(self, entry: StoredResult) -> None:
-        for number, lease in enumerate(entry.leases):
+        """A lease is known by its start, since a shard and its merge both hold it."""
+        for lease in entry.leases:
             id = self._id(entry.series._replace(test=hide_in_id(lease.usage.launch)))
-            row = entry.point.at, id, entry.point.commit, number, encode_json(lease).decode()
+            when = lease.usage.began_at, entry.point.at, entry.point.commit
+            row = id, *when, encode_json(lease).decode()
             self._db.execute("INSERT OR REPLACE INTO leases VALUES (?, ?, ?, ?, ?)", row)
 
     def _add_memory(self, runner: str, point: Point, memory: LaunchMemory) -> None:
@@ -210,7 +217,7 @@ class History:
 
     def leases_after(self, at: int) -> list[tuple[Series, Point, LeaseRecord]]:
         query = """SELECT test, runner, mode, at, sha, json FROM leases JOIN series ON series = id
-            WHERE at > ? AND at <= ? ORDER BY at, number"""
+            WHERE at > ? AND at <= ? ORDER BY began_at"""
         rows = self._db.execute(query, (at, self._horizon))
         return [
             (Series(*key), Point(at, commit), msgspec.json.decode(text, type=LeaseRecord))

@@ -35,8 +35,8 @@ def ids_of(db: sqlite3.Connection, key: RunKey) -> Mapping[str, int]:
 
 
 def load(db: sqlite3.Connection, key: RunKey) -> Conditions:
-    query = """SELECT topic, compressed_json FROM conditions JOIN facts ON conditions.facts = id
-        WHERE (series, at, sha) = (?, ?, ?)"""
+    query = """SELECT topic, CAST(compressed_json AS BLOB)
+        FROM conditions JOIN facts ON conditions.facts = id WHERE (series, at, sha) = (?, ?, ?)"""
     return {topic: _decode(data) for topic, data in db.execute(query, key)}
 
 
@@ -45,8 +45,5 @@ def delete_unused(db: sqlite3.Connection) -> None:
 
 
 def _decode(data: bytes) -> Facts:
-    try:
-        # Filtered again, for secrets that were not known when it was added.
-        return msgspec.convert(hide_within(msgspec.json.decode(zlib.decompress(data))), Facts)
-    except (zlib.error, msgspec.DecodeError):
-        raise sqlite3.DatabaseError("the conditions of a run are damaged") from None
+    # Filtered again, for secrets that were not known when it was added.
+    return msgspec.convert(hide_within(msgspec.json.decode(zlib.decompress(data))), Facts)

@@ -1,6 +1,5 @@
 """Read what `diff` is given, and pair each launch of GREEN with the same one of RED."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,10 +19,10 @@ from harness.diagnose.argument_dump import parse_dump
 from harness.diagnose.diagnosis import diagnose_logs
 from harness.diagnose.signature import Signature
 from harness.diagnose.sources import STDIN, LogReader
-from harness.results.changes.conditions import HELD_GIB, Conditions, Topic
+from harness.results.changes.conditions import HELD_GIB, IS_CUT_SHORT, Conditions, Topic
 from harness.results.changes.evidence import (
     add_held_memory,
-    engine_conditions,
+    conditions_of,
     is_evidence,
     read_conditions,
 )
@@ -103,14 +102,21 @@ def _launches_in(path: Path, pairs: Pairs) -> dict[str, Side]:
             f"{path} no longer has the evidence of {len(gone)} launch(es), so their packages, "
             "host, variables and memory are not compared"
         )
-    return {name: _side_of_launch(name, results, run, out) for name, results in by_launch.items()}
+    return {
+        name: _side_of_launch(name, results, run, out, pairs) for name, results in by_launch.items()
+    }
 
 
-def _side_of_launch(name: str, results: Sequence[Result], run: Run, out: Path) -> Side:
+def _side_of_launch(
+    name: str, results: Sequence[Result], run: Run, out: Path, pairs: Pairs
+) -> Side:
     chosen = next((result for result in results if result.outcome in FAILURES), results[-1])
     attempt = run.attempts.get(chosen.attempt or "")
-    folder = Path(os.path.normpath(out / str(chosen.attempt)))
-    conditions = engine_conditions(chosen.engine) | read_conditions(folder, attempt)
+    try:
+        conditions = conditions_of(chosen, out, attempt)
+    except InputError as error:  # one launch must not keep a whole night from being compared
+        pairs.notes.append(f"left out what {name} ran with: {error}")
+        conditions = {}
     return Side(name, conditions, _metrics(attempt, results), chosen.diagnosis)
 
 
@@ -170,8 +176,11 @@ def _pair_logs(green: Path, red: Path, signatures: Sequence[Signature], pairs: P
     earlier, _ = _read_log(green, signatures, pairs)
     _, after = _read_log(red, signatures, pairs)
 
-    def distance(side: Side) -> int:
-        return len(scored_changes(side.conditions, after.conditions, Symptom()))
+    def distance(side: Side) -> tuple[bool, int, int]:
+        is_cut_short = side.conditions.get(Topic.RESOLVED, {}).get(IS_CUT_SHORT, True)
+        changes = scored_changes(side.conditions, after.conditions, Symptom())
+        settings = sum(change.kind in ("flag", "model") for _, change in changes)
+        return bool(is_cut_short), settings, -len(side.conditions[Topic.MEMORY])
 
     before = min(reversed(earlier), key=distance)
     pairs.sides.append((before, after))
@@ -187,8 +196,9 @@ def _read_log(path: Path, signatures: Sequence[Signature], pairs: Pairs) -> tupl
     logs = ((name, splitter.passing(chunks)) for name, chunks in reader.logs([str(path)]))
     reading = diagnose_logs(logs, signatures)
     pairs.notes += reader.notes
-    if not (launches := splitter.launches):
+    if not (splitter.launches or reading.cause):
         raise InputError(f"{path}: not the log of an SGLang server: it has no `server_args=` line")
+    launches = splitter.launches or [LoggedLaunch()]  # it failed before it printed its flags
     dump = parse_dump(reading.launch)
     same = (each for each in reversed(launches) if parse_dump(each.dump.encode()) == dump)
     chosen = next(same, launches[-1])

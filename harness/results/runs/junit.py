@@ -69,6 +69,7 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
         "id": result.id,
         "launch": result.launch,
         "evidence": result.attempt,
+        "servers": "\n".join(result.servers) if len(result.servers) > 1 else None,
         "ci_url": result.url,
     }
     if attempt:

@@ -114,6 +114,7 @@ def _read(path: Path, out: Path) -> Run:
     run.attempts = {attempt.folder: attempt for attempt in run.attempts.values()}
     run.leases = {moved(folder): usage for folder, usage in run.leases.items()}
     for result in run.results:
+        result.servers = list(map(moved, result.servers))
         result.leases = list(map(moved, result.leases))
         result.earlier_leases = list(map(moved, result.earlier_leases))
         if result.attempt:

@@ -103,6 +103,7 @@ class FileAttempt:
         failed = next(certain, None) or servers.failed_server()
         evidence = (failed or servers.servers[-1]).evidence
         result.attempt = evidence.attempt.folder
+        result.servers = [server.evidence.attempt.folder for server in servers.servers]
         with suppress(OSError):  # so that one folder tells the whole story
             shutil.copyfile(log, evidence.folder / OUTPUT_LOG)
         error = evidence.attempt.error or ""

@@ -47,16 +47,19 @@ class FileRunner:
             for unit, result in zip(units, results, strict=True)
             if unit.registration.disabled is None
         ]
-        python = ""
+        python, runnable = "", work
         if not self._options.has_dummy_weights:
-            sources = (self._tree.sources[unit.file] for unit, _ in work)
+            for unit, tally in work:
+                self._rule_out_if_too_large(unit, tally.result, record)
+            runnable = [(unit, tally) for unit, tally in work if tally.result.incomplete]
+            sources = (self._tree.sources[unit.file] for unit, _ in runnable)
             python = python_for_files(sources, self._options, self._say)
         saver = Saver(record, self._options.out)
         saver.save()
         if saver.error:
             raise InputError(f"cannot write to {self._options.out}: {saver.error}")
         failed_file = None  # its other parts still run, so that one failure hides no other
-        for unit, tally in work:
+        for unit, tally in runnable:
             if self._is_host_unusable or failed_file not in (None, unit.file):
                 continue
             self._judge(unit, tally, python, record)
@@ -71,7 +74,17 @@ class FileRunner:
                 tally.result.message = "not run: an earlier file failed"
                 tally.result.incomplete = None
         saver.save(results)
-        return [tally for _, tally in work]
+        # The summary would count a part that was ruled out and skipped as a pass.
+        return [t for _, t in work if t.attempts or t.result.outcome != "skipped"]
+
+    def _rule_out_if_too_large(self, unit: FilePart, result: Result, record: Run) -> None:
+        """Or its file would download the whole checkpoint before it failed."""
+        if reason := unit.why_too_large(self._options.runner):
+            # A suite must not turn green because its machine has lost its GPUs.
+            is_in_suite = record.selection and record.selection.suite
+            result.outcome = "error" if is_in_suite else "skipped"
+            result.message = result.details = reason
+            result.incomplete = None
 
     def _judge(self, unit: FilePart, tally: FileTally, python: str, record: Run) -> None:
         result, options = tally.result, self._options
@@ -109,6 +122,7 @@ class FileRunner:
         """Whether this attempt is the last."""
         result, why_whole = tally.result, unit.findings.why_none
         result.earlier_leases, result.leases = [*result.earlier_leases, *result.leases], []
+        result.servers = []
         if self._options.has_dummy_weights:
             run_stand_in_checks(unit, self._options, self._history, result, self._say)
         else:

@@ -64,6 +64,7 @@ def run_stand_in_checks(
         evidence = Evidence(launch, options)
         result.attempt = evidence.attempt.folder
         result.leases.append(result.attempt)
+        result.servers.append(result.attempt)
         label = launch.variant.name if len(launches) > 1 else ""
         regressions = _serve_and_check(launch, options, evidence, checks, label, say)
         if error := evidence.attempt.error:
