@@ -24,7 +24,7 @@ OUTAGE_TESTS = 4
 _STANDING, _ENDED = "standing", "ended"
 
 
-class Change(NamedTuple):
+class IssueChange(NamedTuple):
     action: Literal["open", "update", "close"]
     number: int  # 0 for a new issue
     title: str
@@ -42,7 +42,7 @@ def whole_machine(series: Series) -> Series:
 
 def plan_changes(
     alerts: Iterable[Alert], healthy: Collection[str], issues: Iterable[Issue]
-) -> Iterator[Change]:
+) -> Iterator[IssueChange]:
     """Only a key in `healthy` closes its issue, so that losing the history closes none."""
     standing: dict[str, list[Alert]] = defaultdict(list)
     for alert in alerts:
@@ -59,13 +59,13 @@ def plan_changes(
         if key in standing:
             title, body = _describe(key, standing[key])
             if issue.state == "open" and body != issue.body:  # else a person has muted it
-                yield Change("update", issue.number, title, body)
+                yield IssueChange("update", issue.number, title, body)
         elif key in healthy:
             body = f"{marker('alert', key, _ENDED)}\n**This alert has ended.**\n\n{text}"
-            yield Change("close", issue.number, issue.title, body)
+            yield IssueChange("close", issue.number, issue.title, body)
     for key, its_alerts in standing.items():
         if key not in tracked:
-            yield Change("open", 0, *_describe(key, its_alerts))
+            yield IssueChange("open", 0, *_describe(key, its_alerts))
 
 
 def _outages_joined(standing: dict[str, list[Alert]]) -> dict[str, list[Alert]]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.bot.alert_issues import LABEL, Change, key_of, plan_changes, whole_machine
+from harness.bot.alert_issues import LABEL, IssueChange, key_of, plan_changes, whole_machine
 from harness.bot.job import ActionsJob
 from harness.bot.markers import marker
 from harness.results.history.patterns import Record
@@ -46,7 +46,7 @@ def _not_failing(history: History) -> Iterator[str]:
             yield key_of(series, name)
 
 
-def _apply(job: ActionsJob, change: Change) -> None:
+def _apply(job: ActionsJob, change: IssueChange) -> None:
     github, (action, number, title, body) = job.github, change
     if action == "open":
         github.open_issue(title, body, LABEL)

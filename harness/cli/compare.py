@@ -69,12 +69,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.cli.compare_subject import choose_subject
+    from harness.core.attempt_folders import make_numbered_folder
     from harness.core.progress import Progress
-    from harness.experiments.compare.comparison import Comparison, new_comparison_folder
+    from harness.core.wrapping import wrapping
+    from harness.experiments.compare.comparison import Comparison
     from harness.experiments.compare.machines import same_machines
     from harness.experiments.compare.sequential_test import SIDES
     from harness.experiments.compare.sides import make_side, read_settings
-    from harness.experiments.compare.wrapping import wrapping
     from harness.suites.catalog import Catalog
 
     say = wrapping(Progress().say)
@@ -88,7 +89,7 @@ def execute(args: argparse.Namespace) -> int:
     subject = choose_subject(catalog, sides, args.run_tests, say)
     if settings["before"] == settings["after"]:
         say("the two sides are alike, so this measures only the noise; see the --after-* options")
-    folder = new_comparison_folder(catalog.options.out)
+    folder = make_numbered_folder(catalog.options.out / "compare")
     comparison = Comparison(subject.id, sides, subject.measure, _policy(args), folder)
     try:
         with same_machines(catalog.options, subject.size, folder, say):

@@ -44,15 +44,7 @@ class AttemptFolder:
     @classmethod
     def create(cls, parent: Path) -> Self:
         """Make the next attempt's folder in `parent`."""
-        with writing_evidence_to(parent):
-            parent.mkdir(parents=True, exist_ok=True)
-            earlier = (path.name.removeprefix("attempt-") for path in parent.glob("attempt-*"))
-            last = max(map(int, filter(str.isdigit, earlier)), default=0)
-            numbers = itertools.count(last + 1)
-            while True:
-                with suppress(FileExistsError):  # another invocation took that number
-                    make_folder(path := parent / f"attempt-{next(numbers)}")
-                    return cls(path)
+        return cls(make_numbered_folder(parent, "attempt-"))
 
     def create_part(self, name: str) -> "AttemptFolder":
         with writing_evidence_to(self.path):
@@ -72,6 +64,18 @@ class AttemptFolder:
     def write_text(self, name: str, text: str) -> None:
         with writing_evidence_to(self.path):
             write_text(self.path / name, text)
+
+
+def make_numbered_folder(parent: Path, prefix: str = "") -> Path:
+    with writing_evidence_to(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        earlier = (path.name.removeprefix(prefix) for path in parent.glob(f"{prefix}*"))
+        last = max(map(int, filter(str.isdigit, earlier)), default=0)
+        numbers = itertools.count(last + 1)
+        while True:
+            with suppress(FileExistsError):  # another invocation took that number
+                make_folder(path := parent / f"{prefix}{next(numbers)}")
+                return path
 
 
 def failed_part(path: Path) -> Path:

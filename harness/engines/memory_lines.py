@@ -1,8 +1,14 @@
 """What SGLang's start-up log says about GPU memory. Its GB are GiB."""
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+
+# A start-up takes far fewer, and a long log must not hold up a teardown.
+_MAX_START_UP_LINES = 100_000
 
 _FREE_BEFORE_LOAD = re.compile(r"Load weight begin\. avail mem=(\d+(?:\.\d+)?)")
 _FREE_AFTER_LOAD = re.compile(r"Load weight end\..* avail mem=(\d+(?:\.\d+)?)")
@@ -38,6 +44,14 @@ class MemoryLog:
         if not self.free_before_load_gib or self.free_after_load_gib is None:
             return None
         return 1 - self.free_after_load_gib / self.free_before_load_gib
+
+
+def start_up_lines(log_file: Path) -> Iterator[str]:
+    with suppress(OSError), log_file.open(errors="replace") as lines:
+        for line in itertools.islice(lines, _MAX_START_UP_LINES):
+            yield line
+            if _KV_TOKENS.search(line):  # the scheduler's, once all is allocated
+                return
 
 
 def read_memory_lines(lines: Iterable[str]) -> MemoryLog:

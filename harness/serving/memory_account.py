@@ -1,7 +1,5 @@
 """Fill in a start's memory record: the prediction before it, and the measurement after it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -11,11 +9,8 @@ from harness.core.memory_record import MemoryFigures, MemoryRecord
 from harness.core.records import LOG_ALONE, Attempt, Diagnosis
 from harness.engines.logged_sizes import weights_and_pools_gib
 from harness.engines.memory.budget import Budget
-from harness.engines.memory_lines import read_memory_lines
+from harness.engines.memory_lines import read_memory_lines, start_up_lines
 from harness.serving.plan import Plan
-
-# A start-up takes far fewer, and a long log must not hold up a teardown.
-_MAX_LINES = 100_000
 
 
 def predicted_memory(plan: Plan, free_gib: float | None) -> MemoryRecord | None:
@@ -57,7 +52,7 @@ def _figures_of(budget: Budget) -> MemoryFigures:
 def with_measurement(
     record: MemoryRecord, attempt: Attempt, failure: Diagnosis | None, log_file: Path
 ) -> MemoryRecord:
-    lines = list(_start_up_lines(log_file))
+    lines = list(start_up_lines(log_file))
     log, (weights_gib, pools_gib) = read_memory_lines(lines), weights_and_pools_gib(lines)
     has_served = attempt.state == "stopped" and not failure
     measured = MemoryFigures(
@@ -85,11 +80,3 @@ def with_measurement(
 def _was_crowded(record: MemoryRecord, failure: Diagnosis) -> bool:
     """Whether other processes held memory, of which the plan knows nothing."""
     return "others_gib" in failure.facts and not record.free_gib
-
-
-def _start_up_lines(log_file: Path) -> Iterator[str]:
-    with suppress(OSError), log_file.open(errors="replace") as lines:
-        for _, line in zip(range(_MAX_LINES), lines, strict=False):
-            yield line
-            if "max_total_num_tokens=" in line:  # the scheduler's, once all is allocated
-                return

@@ -11,7 +11,7 @@ from harness.core.memory_record import MemoryFigures, MemoryRecord
 from harness.core.records import Attempt, Diagnosis, Result, Run
 from harness.core.usage import Usage
 from harness.engines.log_lines import Activity
-from harness.results.cost.account import Account, Lease
+from harness.results.cost.account import Account, LeaseCost
 from harness.results.cost.savings import largest_savings
 from harness.results.report.digest import digest_of_history, digest_of_runs
 from harness.results.runs.results import write_results
@@ -114,7 +114,7 @@ def test_an_oom_that_the_planner_predicted_is_a_saving(headroom_gib, savings):
 
 def test_the_five_largest_savings_come_first_and_count_no_hour_twice():
     def lease(launch, server=None, known_h=0, **hours):
-        return Lease(usage(launch, 1, **hours), "h200", known_h * HOUR, server=server)
+        return LeaseCost(usage(launch, 1, **hours), "h200", known_h * HOUR, server=server)
 
     leases = [
         lease("a.py[x]", "same", loading=3, compiling=2, tests=1),
@@ -136,7 +136,7 @@ def test_the_five_largest_savings_come_first_and_count_no_hour_twice():
 
 
 def test_hours_on_a_cpu_are_never_added_to_gpu_hours():
-    cpu, gpu = Lease(usage("a", 0, tests=1), "cpu"), Lease(usage("b", tests=1), "h200")
+    cpu, gpu = LeaseCost(usage("a", 0, tests=1), "cpu"), LeaseCost(usage("b", tests=1), "h200")
     assert (Account.of([cpu]).hours(), Account.of([cpu]).unit) == (1, "machine-hours")
     assert (Account.of([cpu, gpu]).hours(), Account.of([cpu, gpu]).unit) == (8, "GPU-hours")
 

@@ -1,23 +1,19 @@
 """Start the two sides by turns on the same GPUs, until the answer is clear."""
 
-import itertools
 import textwrap
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.core.attempt_folders import writing_evidence_to
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.files import near
-from harness.core.outputs import make_folder
 from harness.core.progress import ProgressFn, prefixed
+from harness.core.wrapping import wrap
 from harness.experiments.compare.measurement import MeasureFn, Measurement
 from harness.experiments.compare.metric_names import is_speed, metrics_to_judge
 from harness.experiments.compare.sequential_test import Metrics, SequentialTest, SideName
 from harness.experiments.compare.sides import Side
-from harness.experiments.compare.wrapping import wrap
 
 WARM_UP = 0  # in place of a round's number
 # No change to the engine causes these, so they count against neither side.
@@ -43,17 +39,6 @@ class Start:
     side: SideName
     round: int
     measurement: Measurement
-
-
-def new_comparison_folder(out: Path) -> Path:
-    """OUT/compare/N, with the first number that is free."""
-    numbers = itertools.count(1)
-    with writing_evidence_to(out):
-        (out / "compare").mkdir(parents=True, exist_ok=True)
-        while True:
-            with suppress(FileExistsError):
-                make_folder(folder := out / "compare" / str(next(numbers)))
-                return folder
 
 
 class Comparison:

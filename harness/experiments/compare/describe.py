@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from harness.core.files import near
 from harness.core.records import Attempt
 from harness.core.tables import table
+from harness.core.wrapping import wrap
 from harness.experiments.compare.comparison import WARM_UP, Comparison, Start
 from harness.experiments.compare.measurement import Measurement
 from harness.experiments.compare.sequential_test import Finding, SideName
 from harness.experiments.compare.sides import Side
-from harness.experiments.compare.wrapping import wrap
 
 _METRIC_WIDTH = 38  # what the table's other columns leave
 

@@ -56,7 +56,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ConditionPair:
     """Of one role, or of a launch that has none."""
 
     before: Conditions

@@ -1,9 +1,7 @@
 """Read the conditions of an attempt from its folder. Any of its files may be missing."""
 
-import itertools
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePath
 
 import msgspec
@@ -23,6 +21,7 @@ from harness.core.disaggregated import ROUTER
 from harness.core.files import read_record
 from harness.core.records import Attempt, Diagnosis, EngineSource, Result
 from harness.engines.memory.flag_reader import canonical
+from harness.engines.memory_lines import start_up_lines
 from harness.engines.server_command import read_server_command
 from harness.results.changes.conditions import (
     HELD_GIB,
@@ -38,8 +37,6 @@ from harness.results.changes.conditions import (
 from harness.results.changes.server_log import LaunchSplitter
 from harness.runtime.doctor.snapshot import Snapshot, is_listed, read_snapshots
 
-# A start-up takes far fewer, and a failed one may have left a huge log.
-_MAX_LINES = 100_000
 _GPU_FACTS = ("mig", "compute_mode", "ecc_errors", "slowdown", "nvlinks_down", "fabric")
 
 
@@ -137,11 +134,8 @@ def _from_each_file(folder: Path, attempt: Attempt | None) -> Iterable[Condition
 
 def _from_log(log: Path) -> Conditions:
     splitter = LaunchSplitter()
-    with suppress(OSError), log.open(errors="replace") as lines:
-        for line in itertools.islice(lines, _MAX_LINES):
-            splitter.read(line)
-            if "max_total_num_tokens=" in line:  # the scheduler's, once all is allocated
-                break
+    for line in start_up_lines(log):
+        splitter.read(line)
     return next((launch.conditions() for launch in splitter.launches), {})
 
 

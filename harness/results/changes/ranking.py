@@ -16,7 +16,7 @@ from harness.results.changes.conditions import (
     is_among,
     knowledge,
 )
-from harness.results.changes.differences import Comparison, Difference, Likelihood
+from harness.results.changes.differences import ConditionPair, Difference, Likelihood
 
 LIKELIEST = 3
 # Added to a likelihood.
@@ -54,7 +54,7 @@ def _differences(before: Conditions, after: Conditions) -> Iterator[Difference]:
     # Filtered now, since in a Change a value no longer stands under its name.
     old, new = by_role(hide_within(before)), by_role(hide_within(after))
     wholes = old.pop("", {}), new.pop("", {})
-    shared = Comparison(*wholes).differences()
+    shared = ConditionPair(*wholes).differences()
     yield from shared
     # What all servers have in common may explain the flags and the memory of each.
     old_common, new_common = (
@@ -62,7 +62,7 @@ def _differences(before: Conditions, after: Conditions) -> Iterator[Difference]:
         for whole in wholes
     )
     for role in filter(old.__contains__, new):
-        for each in Comparison(old_common | old[role], new_common | new[role]).differences():
+        for each in ConditionPair(old_common | old[role], new_common | new[role]).differences():
             if each not in shared:
                 yield Difference(replace(each.change, role=role), each.likelihood)
 

@@ -10,7 +10,7 @@ HOUR_S = 3600
 
 
 @dataclass(frozen=True)
-class Lease:
+class LeaseCost:
     usage: Usage
     machine: str
     known_failure_s: float = 0
@@ -33,10 +33,10 @@ class Lease:
 
 @dataclass(frozen=True)
 class Account:
-    leases: Sequence[Lease]
+    leases: Sequence[LeaseCost]
 
     @classmethod
-    def of(cls, leases: Sequence[Lease]) -> "Account":
+    def of(cls, leases: Sequence[LeaseCost]) -> "Account":
         """Hours on a CPU cannot be added to GPU-hours, so they count only by themselves."""
         return cls([lease for lease in leases if lease.usage.gpus] or leases)
 
@@ -61,5 +61,5 @@ class Account:
         return dict(sorted(accounts.items(), key=lambda entry: -entry[1].hours()))
 
 
-def launches_of(leases: Iterable[Lease]) -> list[str]:
+def launches_of(leases: Iterable[LeaseCost]) -> list[str]:
     return list(dict.fromkeys(lease.usage.launch for lease in leases))

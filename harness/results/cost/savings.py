@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.core.ids import file_of
 from harness.core.usage import Phase
-from harness.results.cost.account import Account, Lease, launches_of
+from harness.results.cost.account import Account, LeaseCost, launches_of
 
 LARGEST = 5
 MIN_SHARE = 0.001  # of the night
@@ -36,7 +36,7 @@ def largest_savings(night: Account) -> list[Saving]:
     return sorted(worthwhile, key=lambda saving: -saving.hours)[:LARGEST]
 
 
-def _on_one_machine(leases: Sequence[Lease]) -> Iterator[Saving]:
+def _on_one_machine(leases: Sequence[LeaseCost]) -> Iterator[Saving]:
     needed = []
     for launch in Account(leases).by_launch().values():
         wasted = defaultdict(list)
@@ -50,7 +50,7 @@ def _on_one_machine(leases: Sequence[Lease]) -> Iterator[Saving]:
     yield from _in_needed_leases(needed)
 
 
-def _why_wasted(lease: Lease) -> str | None:
+def _why_wasted(lease: LeaseCost) -> str | None:
     if lease.known_failure_hours >= 0.99 * lease.hours():
         return "It failed in a way that was already known. Disable it until it is fixed."
     if lease.was_predicted:
@@ -60,7 +60,7 @@ def _why_wasted(lease: Lease) -> str | None:
     return None
 
 
-def _in_needed_leases(leases: Sequence[Lease]) -> Iterator[Saving]:
+def _in_needed_leases(leases: Sequence[LeaseCost]) -> Iterator[Saving]:
     for launch in Account(leases).by_launch().values():
         advice = "Some of its tests failed in a way that was already known. Skip them for now."
         yield _saving(min(launch.known_failure_hours, launch.hours("tests")), launch.leases, advice)
@@ -75,9 +75,9 @@ def _in_needed_leases(leases: Sequence[Lease]) -> Iterator[Saving]:
     yield from _in_starts(first_starts)
 
 
-def _with_the_same_server(leases: Sequence[Lease]) -> list[list[Lease]]:
+def _with_the_same_server(leases: Sequence[LeaseCost]) -> list[list[LeaseCost]]:
     """One launch that ran twice, as in two runs of a day, did so on purpose."""
-    groups: list[list[Lease]] = []
+    groups: list[list[LeaseCost]] = []
     for lease in leases:
         twins = (g for g in groups if lease.server and g[0].server == lease.server)
         if group := next((g for g in twins if lease.usage.launch not in launches_of(g)), None):
@@ -87,7 +87,7 @@ def _with_the_same_server(leases: Sequence[Lease]) -> list[list[Lease]]:
     return groups
 
 
-def _in_starts(leases: Sequence[Lease]) -> Iterator[Saving]:
+def _in_starts(leases: Sequence[LeaseCost]) -> Iterator[Saving]:
     if compiling := _dearest_in("compiling", leases):
         advice = "Kernels were compiled or tuned. Keep the JIT caches from night to night."
         yield _saving(Account(compiling).hours("compiling"), compiling, advice)
@@ -101,10 +101,10 @@ def _in_starts(leases: Sequence[Lease]) -> Iterator[Saving]:
             yield _saving(Account(slow).hours(phase) - usual, slow, advice)
 
 
-def _dearest_in(phase: Phase, leases: Sequence[Lease], over_s: float = 0) -> list[Lease]:
+def _dearest_in(phase: Phase, leases: Sequence[LeaseCost], over_s: float = 0) -> list[LeaseCost]:
     dear = (lease for lease in leases if lease.usage.phases_s.get(phase, 0) > over_s)
     return sorted(dear, key=lambda lease: -lease.hours(phase))
 
 
-def _saving(hours: float, leases: Sequence[Lease], advice: str) -> Saving:
+def _saving(hours: float, leases: Sequence[LeaseCost], advice: str) -> Saving:
     return Saving(hours, leases[0].machine, launches_of(leases), advice)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.core.usage import PHASES, FailedTest, LeaseRecord
 from harness.results.changes.conditions import Topic
-from harness.results.cost.account import Account, Lease
+from harness.results.cost.account import Account, LeaseCost
 from harness.results.cost.savings import Saving, largest_savings
 from harness.results.history.records import Point, Series, Status
 from harness.results.history.store import History
@@ -63,9 +63,9 @@ def _cells(account: Account) -> list[str]:
     return [str(len(account.leases)), *map(figure, hours)]
 
 
-def _lease(history: History, launch: Series, run: Point, record: LeaseRecord) -> Lease:
+def _lease(history: History, launch: Series, run: Point, record: LeaseRecord) -> LeaseCost:
     known = (test for test in record.failures if _was_known(history, launch, run, test))
-    return Lease(
+    return LeaseCost(
         usage=record.usage,
         machine=launch.machine,
         known_failure_s=sum(test.seconds for test in known),

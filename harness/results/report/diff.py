@@ -1,6 +1,5 @@
 """What differs between two runs, attempts or logs, as data and as text."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +7,13 @@ import msgspec
 
 from harness.core.change import Change
 from harness.core.tables import table
+from harness.core.wrapping import wrap
 from harness.results.changes.ranking import Symptom, scored_changes
-from harness.results.report.diff_inputs import Pairs, Side
+from harness.results.report.diff_inputs import DiffSide, Pairs
 
 IN_A_NEW_FAILURE = 5  # added to the score of a change
 MAX_SHOWN_OF_A_KIND = 12
 MAX_SHOWN_METRICS = 12
-COLUMNS = 100
 
 
 class MetricChange(msgspec.Struct, kw_only=True):
@@ -56,11 +55,11 @@ def diff_of(pairs: Pairs) -> Diff:
 def describe_diff(diff: Diff, launches: int) -> str:
     failures = [f"newly failing: {each.launch} ({each.category})" for each in diff.failures]
     blocks = [failures, list(_change_lines(diff.changes, launches)), _metric_lines(diff.metrics)]
-    blocks.append([line for note in diff.notes for line in _wrapped(f"note: {note}", "")])
+    blocks.append([line for note in diff.notes for line in wrap(f"note: {note}")])
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
-def _metrics(before: Side, after: Side) -> Iterator[MetricChange]:
+def _metrics(before: DiffSide, after: DiffSide) -> Iterator[MetricChange]:
     old = {_within_launch(key, before): value for key, value in before.metrics.items()}
     for (test, name), value in after.metrics.items():
         if (was := old.get(_within_launch((test, name), after))) is not None:
@@ -68,7 +67,7 @@ def _metrics(before: Side, after: Side) -> Iterator[MetricChange]:
             yield MetricChange(name=name, test=test, before=was, after=value, ratio=ratio)
 
 
-def _within_launch(key: tuple[str | None, str], side: Side) -> tuple[str, str]:
+def _within_launch(key: tuple[str | None, str], side: DiffSide) -> tuple[str, str]:
     """So that two variants of a file can be compared too."""
     test, name = key
     variant = side.name.partition(".py[")[2].removesuffix("]")
@@ -95,7 +94,7 @@ def _change_lines(changes: Sequence[Change], launches: int) -> Iterator[str]:
         counts[change.kind] += 1
         if counts[change.kind] > MAX_SHOWN_OF_A_KIND:
             continue
-        yield from _wrapped(str(change), "  ")
+        yield from wrap(f"  {change}")
         if 0 < len(change.launches) < launches:
             others = len(change.launches) - 1
             yield f"      in {change.launches[0]}" + (f" and {others} more" if others else "")
@@ -123,14 +122,3 @@ def _metric_lines(metrics: Sequence[MetricChange]) -> list[str]:
     if left_out := len(moved[MAX_SHOWN_METRICS:]):
         lines.append(f"  and {left_out} that moved less; --json has all")
     return lines
-
-
-def _wrapped(text: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        text,
-        COLUMNS,
-        initial_indent=indent,
-        subsequent_indent=f"{indent}    ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -34,7 +34,7 @@ Metrics = dict[tuple[str | None, str], float]  # by the test's or the launch's i
 
 
 @dataclass(frozen=True)
-class Side:
+class DiffSide:
     name: str
     conditions: Conditions
     metrics: Metrics
@@ -47,7 +47,7 @@ class Side:
 
 @dataclass
 class Pairs:
-    sides: list[tuple[Side, Side]] = field(default_factory=list)
+    sides: list[tuple[DiffSide, DiffSide]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -85,7 +85,7 @@ def _has_records(path: Path) -> bool:
     return _is_run(path) or is_evidence(path)
 
 
-def _launches_in(path: Path, pairs: Pairs) -> dict[str, Side]:
+def _launches_in(path: Path, pairs: Pairs) -> dict[str, DiffSide]:
     if is_evidence(path):
         side = _side_of_attempt(path)
         return {side.name: side}
@@ -109,7 +109,7 @@ def _launches_in(path: Path, pairs: Pairs) -> dict[str, Side]:
 
 def _side_of_launch(
     name: str, results: Sequence[Result], run: Run, out: Path, pairs: Pairs
-) -> Side:
+) -> DiffSide:
     chosen = next((result for result in results if result.outcome in FAILURES), results[-1])
     attempt = run.attempts.get(chosen.attempt or "")
     try:
@@ -117,16 +117,16 @@ def _side_of_launch(
     except InputError as error:  # one launch must not keep a whole night from being compared
         pairs.notes.append(f"left out what {name} ran with: {error}")
         conditions = {}
-    return Side(name, conditions, _metrics(attempt, results), chosen.diagnosis)
+    return DiffSide(name, conditions, _metrics(attempt, results), chosen.diagnosis)
 
 
-def _side_of_attempt(folder: Path) -> Side:
+def _side_of_attempt(folder: Path) -> DiffSide:
     if not AttemptFolder(folder).has(ATTEMPT_FILE):
-        return Side(str(folder), read_conditions(folder), {}, None)
+        return DiffSide(str(folder), read_conditions(folder), {}, None)
     attempt = AttemptFolder(folder).read_attempt()
     metrics = _metrics(attempt, _results_of(attempt, folder))
     diagnosis = attempt.diagnosis or attempt.test_diagnosis
-    return Side(attempt.launch, read_conditions(folder), metrics, diagnosis)
+    return DiffSide(attempt.launch, read_conditions(folder), metrics, diagnosis)
 
 
 def _results_of(attempt: Attempt, folder: Path) -> list[Result]:
@@ -148,7 +148,7 @@ def _metrics(attempt: Attempt | None, results: Sequence[Result]) -> Metrics:
     return metrics | {(r.id, name): value for r in results for name, value in r.metrics.items()}
 
 
-def _pair_launches(green: dict[str, Side], red: dict[str, Side], pairs: Pairs) -> None:
+def _pair_launches(green: dict[str, DiffSide], red: dict[str, DiffSide], pairs: Pairs) -> None:
     if len(green) == len(red) == 1:
         (before,), (after,) = green.values(), red.values()
         pairs.sides.append((before, after))
@@ -176,7 +176,7 @@ def _pair_logs(green: Path, red: Path, signatures: Sequence[Signature], pairs: P
     earlier, _ = _read_log(green, signatures, pairs)
     _, after = _read_log(red, signatures, pairs)
 
-    def distance(side: Side) -> tuple[bool, int, int]:
+    def distance(side: DiffSide) -> tuple[bool, int, int]:
         is_cut_short = side.conditions.get(Topic.RESOLVED, {}).get(IS_CUT_SHORT, True)
         changes = scored_changes(side.conditions, after.conditions, Symptom())
         settings = sum(change.kind in ("flag", "model") for _, change in changes)
@@ -190,7 +190,9 @@ def _pair_logs(green: Path, red: Path, signatures: Sequence[Signature], pairs: P
     pairs.notes.append("a log does not record the engine's commit, packages, driver or variables")
 
 
-def _read_log(path: Path, signatures: Sequence[Signature], pairs: Pairs) -> tuple[list[Side], Side]:
+def _read_log(
+    path: Path, signatures: Sequence[Signature], pairs: Pairs
+) -> tuple[list[DiffSide], DiffSide]:
     """In one pass, since it may be a pipe. Returns every launch, and the one that counts."""
     reader, splitter = LogReader(), LaunchSplitter()
     logs = ((name, splitter.passing(chunks)) for name, chunks in reader.logs([str(path)]))
@@ -207,9 +209,9 @@ def _read_log(path: Path, signatures: Sequence[Signature], pairs: Pairs) -> tupl
     return sides, sides[launches.index(chosen)]
 
 
-def _side_of_log(path: Path, launch: LoggedLaunch, diagnosis: Diagnosis | None) -> Side:
+def _side_of_log(path: Path, launch: LoggedLaunch, diagnosis: Diagnosis | None) -> DiffSide:
     conditions = launch.conditions()
     conditions[Topic.HELD] = {HELD_GIB: 0}
     add_held_memory(conditions, diagnosis)
     metrics: Metrics = {(None, name): value for name, value in launch.metrics().items()}
-    return Side(str(path), conditions, metrics, diagnosis)
+    return DiffSide(str(path), conditions, metrics, diagnosis)
