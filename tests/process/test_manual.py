@@ -1,6 +1,7 @@
 """The manual's commands and examples, as they stand, in a project on eight fake H200s."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -80,7 +81,8 @@ def shell(project, script):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_its_commands_run_and_print_what_is_shown(reader, page):
     if page in ("README.md", "sglang-files.md"):
-        write_launching(reader.root, THEIR_GLM, "8-gpu-models/test_glm_51_fp8.py")
+        for name in set(re.findall(r"'test/registered/(\S+\.py)", PAGES[page])):
+            write_launching(reader.root, THEIR_GLM, name)
     if page in ("README.md", "solo.md"):
         reader.use_fake_solo_rank()
     if page == "disaggregation.md":

@@ -388,3 +388,25 @@ def test_bisect_takes_a_launchs_id(box):
         for args in (["init", "-q"], ["add", "."], ["commit", "-qm", f"Be {state}"]):
             subprocess.run([*git, *args], check=True)
     assert "Be bad" in box.run("bisect", f"{file}[TestA]", "--repo=engine", "--good=HEAD~").stdout
+
+
+@pytest.mark.parametrize(
+    ("selection", "outcome", "code"),
+    [("test/registered", "skipped", 0), ("--suite=nightly-test-8-gpu-h200", "error", 3)],
+)
+def test_a_launch_too_large_for_this_machine_is_not_started(box, selection, outcome, code):
+    classes(box)
+    output = box.run("run", selection, "--runner=1-gpu-h200", code=code).stdout
+    assert outcomes(box) == {"TestA": outcome, "TestB": "passed"}
+    assert "needs 2 GPUs of 8-gpu-h200, and this is 1-gpu-h200; try --rehearse" in output
+    assert len(box.starts()) == 1
+
+
+def test_a_launch_that_was_too_large_is_no_pass_in_the_summary(box):
+    done = box.run("run", f"{classes(box)}[TestA]", "--runner=1-gpu-h200", code=5)
+    assert "Test Summary: 0/0 passed" in done.stdout
+
+
+def test_audit_says_how_to_get_a_missing_config(box):
+    write_launching(box.root, VARIANTS.format(extra=[]).replace("../model", "nobody/nothing"))
+    assert "nor on disk; try --fetch-configs" in box.run("audit").stdout

@@ -129,7 +129,8 @@ class Surveyor:
         if choice.lock_changes:
             files.stale_locks[server.id, runner.name] = choice.lock_changes
         if not resolved.weights.known_architecture():
-            raise InputError("the model's config is neither shipped nor on disk")
+            hint = "" if self.fetches_configs else "; try --fetch-configs"
+            raise InputError(f"the model's config is neither shipped nor on disk{hint}")
         if not choice.forecast:
             raise InputError(choice.why_no_forecast)
         files.cases.append(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.core.errors import InputError, suggest
+from harness.core.runner import Runner
 from harness.suites.sglang.discovery.findings import FileFindings, FoundServer, Part
 from harness.suites.sglang.registration import FileRegistration
 
@@ -38,6 +39,17 @@ class FilePart:
             runner = None
         total = sum(_weight(part, runner) for part in self.findings.parts)
         return _weight(self.part, runner) / total
+
+    def why_too_large(self, runner: Runner) -> str:
+        """Empty if it may fit. A server for one GPU always may, since it could run on the CPU."""
+        servers = [server for server in self.servers if server.command.gpus]
+        if not servers or any(server.is_for(runner.name) for server in servers):
+            return ""
+        smallest = min(servers, key=lambda server: server.command.gpus)
+        if (gpus := smallest.command.gpus) <= max(runner.gpus, 1):
+            return ""
+        reason = f"needs {gpus} GPUs of {' or '.join(smallest.runners)}, and this is {runner.name}"
+        return f"{reason}; try {'--rehearse or --solo' if runner.gpus else '--dry-run'}"
 
 
 def select_parts(
