@@ -141,6 +141,13 @@ class Catalog:
     def _chosen_suites(self) -> list[str]:
         return [name for name in (self.args.moe_suite or "").split(",") if name]
 
+    @property
+    def names_no_suite_of_pytest(self) -> bool:
+        """Then pytest cannot say why nothing was selected, as it knows none of SGLang's suites."""
+        if not (self._chosen_suites and self.tree.registrations and self.collected):
+            return False
+        return not any(name in self.collected.suites for name in self._chosen_suites)
+
     def _unknown_suite(self) -> str | None:
         """What to say of the first name in `--suite` that no file has."""
         known = {registration.suite for registration in self.tree.registrations}

@@ -42,7 +42,8 @@ def run_scope(scope: Scope, pytest_args: Sequence[str], say: ProgressFn) -> int:
     files = scope.parts
     for stray in catalog.tree.named_strays:  # it would drop out in silence
         raise InputError(f"{stray} registers no test, so it cannot run")
-    if not files and scope.units is None and catalog.tree.has_pytest_files:
+    is_for_pytest = not files and scope.units is None and catalog.tree.has_pytest_files
+    if is_for_pytest and not catalog.names_no_suite_of_pytest:
         return run_tests([*pytest_args, *catalog.pytest_args])
     if not files and not scope.launches:
         return _run_nothing(scope)

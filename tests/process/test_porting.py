@@ -27,3 +27,12 @@ def test_audit_keeps_our_files_out_of_the_folder_of_run_suite(box, has_theirs):
     assert "misplaced" not in box.run("audit").stdout
     listed = json.loads(box.run("list", "--suite=nightly", "--json").stdout)["tests"]
     assert [test["file"] for test in listed] == ["registered/test_ported.py", theirs]
+
+
+def test_a_mistaken_suite_is_answered_with_the_suites_of_both_kinds(box):
+    write_theirs(box.root, "test_theirs.py", 'register_cuda_ci(5, "stage-b-large")')
+    box.register(name="test_ported")
+
+    assert "did you mean stage-b-large?" in box.refusal("run", "--suite=stage-b-larg", code=5)
+    assert "for --hw cuda" in box.refusal("run", "--suite=stage-b-large", "--hw=amd", code=5)
+    assert "1 passed" in box.run("run", "--suite=nightly").stdout

@@ -145,3 +145,14 @@ def test_a_plan_that_no_longer_fits_is_refused_and_leaves_no_old_pass(command, t
     assert "test_new.py is in no shard" in command(*run, "--auto-partition-id=0", code=2)
     command("run", "--hw=cpu", "--auto-partition-size=3", "--auto-partition-id=2", "--out=new")
     assert "different plans" in command("merge", "old", "new", code=2)
+
+
+def test_a_rerun_after_a_mistyped_command_is_led_to_the_earlier_results(box):
+    box.register(body="def test_it(server):\n    assert Path('mended').exists()\n")
+    box.run("run", code=1)
+    box.refusal("run", "--suite=mistyped", code=5)
+    box.write("mended", "")
+
+    hint = box.refusal("run", "--failed=out").rpartition(": ")[2]
+    box.run("run", *hint.split())
+    assert box.outcomes() == {"test_it[TP1]": "passed"}
