@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from harness.core.attempt_folders import failed_part, role_shown_by
+    from harness.core.run_evidence import evidence_of_run
     from harness.diagnose.describe import describe_diagnosis
     from harness.diagnose.diagnosis import diagnose_files, project_signatures
     from harness.diagnose.proposal import adopt_recorded_proposal
@@ -36,8 +37,9 @@ def execute(args: argparse.Namespace) -> int:
     if (not sys.stdin and "-" in (args.paths or "-")) or (not args.paths and sys.stdin.isatty()):
         raise InputError("name a log, or pipe one in")
     signatures = project_signatures(project_root(), args.moe_signatures)
+    named = [each for path in args.paths for each in evidence_of_run(Path(path)) or [path]]
     # The other roles' logs only react to the one that failed.
-    paths = [failed_part(Path(path)) if Path(path).is_dir() else path for path in args.paths]
+    paths = [failed_part(Path(path)) if Path(path).is_dir() else path for path in named]
     diagnosis = diagnose_files(paths or ["-"], signatures, needs_text=True).diagnosis
     diagnosis.role = role_shown_by(diagnosis)
     adopt_recorded_proposal(diagnosis)

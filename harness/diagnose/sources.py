@@ -24,7 +24,7 @@ MAX_LOG_MIB = 16 << 10  # unpacked; about a minute's reading
 STDIN = "-"
 
 # In an evidence folder these repeat the logs, or are no logs.
-_NOT_LOGS = (".json", ".xml", ".csv", ".sh", ".py", ".toml", ".html", ".stacks")
+_NOT_LOGS = (".json", ".xml", ".csv", ".sh", ".py", ".toml", ".html", ".stacks", ".journal")
 _CONTROLS_IN_TEXT = "\a\b\t\n\f\r\x1b"
 _READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
@@ -161,7 +161,8 @@ class _Rewound(io.RawIOBase):
 
 def _may_be_log(path: PurePath) -> bool:
     is_hidden = any(part.startswith((".", "nccl_trace_")) for part in path.parts)
-    return path.suffix.lower() not in _NOT_LOGS and not is_hidden
+    suffix = PurePath(path.name.removesuffix(".previous")).suffix  # an earlier run's results
+    return suffix.lower() not in _NOT_LOGS and not is_hidden
 
 
 def _encoding_of(head: bytes) -> str:

@@ -74,3 +74,16 @@ def test_variables_are_replayed_or_listed_and_a_cut_hunt_still_reports(box):
     assert "CUDA_LAUNCH_BLOCKING=1" in report["command"]
     assert (report["withheld_variables"], report["runs"] > 0) == ({"FAKE_FAULT": "crash"}, True)
     assert "withheld, unless you export it: FAKE_FAULT=crash" in result.stderr
+
+
+def test_a_runs_folder_stands_for_its_last_run(box):
+    box.register("Variant(name='a')", name="test_earlier")
+    box.run("run", "--engine-arg=--once=oom", code=1)
+    box.register("Variant(name='b')", "def test_it(server):\n    server.generate_batch(['die'])\n")
+    box.run("run", "registered/test_a.py", code=1)
+
+    assert "told to die" in box.run("diagnose", "out", code=1).stdout.splitlines()[0]
+    assert "the tests of registered/test_a.py[b]" in box.run("repro", "out", "--dry-run").stdout
+
+    box.run("run", "registered/test_earlier.py")
+    assert box.run("diagnose", "out").stdout.startswith("none")

@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 from harness.cli.main import main
+from harness.diagnose.sources import LogReader
 from support import LOGS
 
 PACKED = (LOGS / "h200-0.5.17-fraction-0.98.log.gz").read_bytes()
@@ -174,3 +175,9 @@ def test_a_bad_signature_is_refused(diagnose, tmp_path, old, new, cause):
     message = diagnose(b"", "log", "--signatures=ours.toml", code=2)
     assert "ours.toml" in message
     assert cause in message
+
+
+def test_a_runs_earlier_results_are_no_logs(tmp_path):
+    for name in ("junit.xml.previous", "results.json.previous", "results.journal", "a.previous"):
+        (tmp_path / name).write_text("RuntimeError: of another night\n")
+    assert [name for name, _ in LogReader().logs([str(tmp_path)])] == [f"{tmp_path}/a.previous"]

@@ -22,6 +22,7 @@ from harness.core.flags import Flags, parse_flags
 from harness.core.ids import bisect_solo_command, file_of, is_launch_id
 from harness.core.model import Model
 from harness.core.records import Attempt, Diagnosis, Fraction
+from harness.core.run_evidence import evidence_of_run
 from harness.core.variant import MTP, Variant
 from harness.diagnose.argument_dump import Setting, attention_dp, count, model_at, parse_dump
 from harness.diagnose.diagnosis import diagnose_files
@@ -82,6 +83,11 @@ def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Or
         if failures:
             return failures[-1]
         return originals[-1]
+    if of_run := [folder for folder in evidence_of_run(path) if (folder / ATTEMPT_FILE).is_file()]:
+        original = _from_evidence(of_run[0], signatures)
+        if len(of_run) > 1:
+            original.notes.append(f"this is {near(of_run[0])}; name another attempt to replay that")
+        return original
     return _from_log(source, signatures)
 
 
