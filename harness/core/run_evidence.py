@@ -4,9 +4,7 @@ from pathlib import Path
 
 from harness.core.errors import InputError
 from harness.core.files import read_record
-from harness.core.records import Run
-
-_FAULTS = ("failed", "error", "quarantined")
+from harness.core.records import FAILURES, Run
 
 
 def evidence_of_run(folder: Path) -> list[Path]:
@@ -17,6 +15,6 @@ def evidence_of_run(folder: Path) -> list[Path]:
         return []
     if not run.finished:
         return []
-    results = [result for result in run.results if result.outcome in _FAULTS] or run.results
+    results = [result for result in run.results if result.outcome in FAILURES] or run.results
     attempts = dict.fromkeys(folder / result.attempt for result in results if result.attempt)
     return [attempt for attempt in attempts if any(attempt.rglob("*.log"))]

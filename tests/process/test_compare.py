@@ -55,7 +55,8 @@ def test_a_slower_test_is_a_regression_and_every_start_has_the_same_gpus(box):
     assert all((box.root / start["evidence"] / "server.log").exists() for start in found["starts"])
     assert json.loads((box.out / "compare/1/comparison.json").read_text()) == found
     assert not (box.root / "accuracy-ran").exists()
-    assert max(map(len, done.stderr.splitlines())) <= 100
+    lines = [line for line in done.stderr.splitlines() if "/" not in line]  # a path is never cut
+    assert max(map(len, lines)) <= 100
 
 
 @pytest.mark.slow

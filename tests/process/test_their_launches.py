@@ -396,14 +396,20 @@ def test_bisect_takes_a_launchs_id(box):
 )
 def test_a_launch_too_large_for_this_machine_is_not_started(box, selection, outcome, code):
     classes(box)
-    output = box.run("run", selection, "--runner=1-gpu-h200", code=code).stdout
+    output = box.run("run", selection, code=code, FAKE_GPUS="1").stdout
     assert outcomes(box) == {"TestA": outcome, "TestB": "passed"}
-    assert "needs 2 GPUs of 8-gpu-h200, and this is 1-gpu-h200; try --rehearse" in output
+    assert "needs 2 GPUs of 8-gpu-h200, and this is 1-gpu-h200 with 1; try --rehearse" in output
     assert len(box.starts()) == 1
 
 
+@pytest.mark.parametrize("gpus", ["3", "0"], ids=["more than its profile", "on the CPU"])
+def test_a_launch_that_can_run_on_another_runner_is_started(box, gpus):
+    box.run("run", f"{classes(box)}[TestA]", FAKE_GPUS=gpus)
+    assert outcomes(box) == {"TestA": "passed"}
+
+
 def test_a_launch_that_was_too_large_is_no_pass_in_the_summary(box):
-    done = box.run("run", f"{classes(box)}[TestA]", "--runner=1-gpu-h200", code=5)
+    done = box.run("run", f"{classes(box)}[TestA]", code=5, FAKE_GPUS="1")
     assert "Test Summary: 0/0 passed" in done.stdout
 
 

@@ -75,3 +75,9 @@ def test_a_summary_stays_under_githubs_limit(tmp_path, monkeypatch):
     assert len(text) < 1100
     assert text.count("```") % 2 == 0
     assert "too long" in text
+
+
+def test_a_run_that_left_no_results_points_to_those_before_it(command, tmp_path):
+    (tmp_path / "out").mkdir()
+    junit(tmp_path / "out/junit.xml.previous")
+    assert "see out/junit.xml.previous" in command("report", code=2)

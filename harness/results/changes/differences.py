@@ -47,6 +47,7 @@ class Likelihood(IntEnum):
     ADDED_OR_REMOVED = 45
     INDIRECT = 30
     EFFECT = 20
+    UNRECORDED = 10
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,9 @@ class ConditionPair:
             is_unrecorded = NOT_RECORDED in (before, after)
             if is_unrecorded and None not in (before, after):  # it may well be the same
                 continue
-            is_indirect = is_unrecorded or is_among(name, indirect)
-            likelihood = Likelihood.INDIRECT if is_indirect else Likelihood.VARIABLE
+            likelihood = Likelihood.INDIRECT if is_among(name, indirect) else Likelihood.VARIABLE
+            if is_unrecorded:
+                likelihood = Likelihood.UNRECORDED
             yield _found("variable", (name, before, after), likelihood)
 
     def _given_flags(self) -> Iterator[Difference]:
@@ -142,7 +144,7 @@ class ConditionPair:
             if name in old and name in new:
                 before, after = old[name], new[name]
             if before != after:
-                note = "given on the command line"
+                note = "given to the server"
                 yield _found("flag", (name, before, after), Likelihood.GIVEN_FLAG, note)
 
     def _resolved_flags(self, is_explained: bool) -> Iterator[Difference]:

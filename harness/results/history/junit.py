@@ -75,6 +75,8 @@ class JunitReader:
         """`path` may be a run's folder."""
         if path.is_dir():
             path /= "junit.xml"
+            if not path.exists() and (previous := path.with_name("junit.xml.previous")).is_file():
+                raise InputError(f"the last run in {path.parent} left no results; see {previous}")
         cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
         try:
             entries = [self._entry(case, facts, path) for case, facts in cases]

@@ -73,7 +73,7 @@ def _cost(night: cost.Cost, digest: Digest) -> Iterator[str]:
     rows = [["**All**", "", *night.totals], ["Share", "", *night.shares]]
     rows += ([code(launch), code(machine), *cells] for launch, machine, cells in night.rows())
     by_launch = table(["Launch", "Runner", *cost.HEADINGS], rows)
-    yield f"<details><summary>{unit} by launch and phase</summary>\n\n{by_launch}\n\n</details>"
+    yield f"<details><summary>By launch and phase, in {unit}</summary>\n\n{by_launch}\n\n</details>"
 
 
 def _saving(saving: Saving) -> list[str]:

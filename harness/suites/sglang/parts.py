@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from harness.core.errors import InputError, suggest
-from harness.core.runner import Runner
+from harness.runtime.options import RunOptions
 from harness.suites.sglang.discovery.findings import FileFindings, FoundServer, Part
 from harness.suites.sglang.registration import FileRegistration
 
@@ -40,16 +40,26 @@ class FilePart:
         total = sum(_weight(part, runner) for part in self.findings.parts)
         return _weight(self.part, runner) / total
 
-    def why_too_large(self, runner: Runner) -> str:
-        """Empty if it may fit. A server for one GPU always may, since it could run on the CPU."""
+    def why_too_large(self, options: RunOptions) -> str:
+        """Empty if it may run. Its file gets every GPU that is visible, whatever the profile."""
+        runner, visible = options.runner, len(options.gpus)
         servers = [server for server in self.servers if server.command.gpus]
-        if not servers or any(server.is_for(runner.name) for server in servers):
+        if not servers or any(_may_run(server, options) for server in servers):
             return ""
         smallest = min(servers, key=lambda server: server.command.gpus)
-        if (gpus := smallest.command.gpus) <= max(runner.gpus, 1):
-            return ""
-        reason = f"needs {gpus} GPUs of {' or '.join(smallest.runners)}, and this is {runner.name}"
-        return f"{reason}; try {'--rehearse or --solo' if runner.gpus else '--dry-run'}"
+        needs = f"{smallest.command.gpus} GPUs of {' or '.join(smallest.runners)}"
+        advice = "--rehearse or --solo" if visible else "--dry-run"
+        return f"needs {needs}, and this is {runner.name} with {visible}; try {advice}"
+
+
+def _may_run(server: FoundServer, options: RunOptions) -> bool:
+    command = server.command
+    if server.is_for(options.runner.name) or command.gpus <= max(len(options.gpus), 1):
+        return True
+    # SGLang falls back on the CPU, where ranks need no GPU. The harm would be a vast download.
+    is_on_disk = (command.model or "").startswith(("/", ".", "~"))
+    is_meant_for_cpu = options.is_runner_named or is_on_disk
+    return command.value("--device") == "cpu" or (options.runner.is_cpu and is_meant_for_cpu)
 
 
 def select_parts(

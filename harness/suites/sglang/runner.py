@@ -79,7 +79,7 @@ class FileRunner:
 
     def _rule_out_if_too_large(self, unit: FilePart, result: Result, record: Run) -> None:
         """Or its file would download the whole checkpoint before it failed."""
-        if reason := unit.why_too_large(self._options.runner):
+        if reason := unit.why_too_large(self._options):
             # A suite must not turn green because its machine has lost its GPUs.
             is_in_suite = record.selection and record.selection.suite
             result.outcome = "error" if is_in_suite else "skipped"
