@@ -37,7 +37,7 @@ def test_a_bad_host_stops_the_back_ends_that_it_affects(box):
     refusal = box.run("ep", "check", "--ranks=2", "--backend=deepep", code=3).stderr
     assert "bad host: bad-for-deepep" in refusal
     (folder,) = (box.out / "ep/check").iterdir()
-    assert {path.name for path in folder.iterdir()} == {MARKER_FILE, "host.json"}
+    assert {path.name for path in folder.iterdir()} == {MARKER_FILE, "host.json", "usage.json"}
 
     forced = check(box, "--backend=deepep", "--ignore-host")
     assert forced["host_warnings"] == ["bad-for-deepep: DeepEP fails here"]
