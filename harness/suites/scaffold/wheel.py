@@ -40,7 +40,9 @@ def _package_files() -> Iterator[tuple[str, Path]]:
     sources = {package: package.name}
     if (checkout := shipped("")) == package.parent:
         settings = read_toml(checkout / "pyproject.toml")["tool"]["hatch"]["build"]["targets"]
-        sources |= {checkout / own: to for own, to in settings["wheel"]["force-include"].items()}
+        wheel = settings["wheel"]
+        for own in {*wheel["only-include"], *wheel["force-include"]} - {package.name}:
+            sources[checkout / own] = f"{package.name}/shipped/{own}"
     for source, target in sources.items():
         for path in (source, *source.rglob("*")):
             name = Path(target, path.relative_to(source))
