@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -163,3 +164,16 @@ def _append(path: Path, content: bytes) -> None:
     os.set_blocking(descriptor, True)
     with os.fdopen(descriptor, "ab") as file:
         file.write(content)
+
+
+def previous_of(file: Path) -> Path:
+    """Where a new run puts the last run's results."""
+    return file.with_name(f"{file.name}.previous")
+
+
+def check_not_set_aside(file: Path) -> None:
+    if not file.exists() and (previous := previous_of(file)).is_file():
+        raise InputError(
+            f"the last run in {file.parent} left no results; "
+            f"for the one before, name {shlex.quote(str(previous))}"
+        )

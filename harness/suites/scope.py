@@ -1,6 +1,5 @@
 """Which part of the selected tests a run is for: all, one shard, or what failed before."""
 
-import shlex
 from argparse import Namespace
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -100,12 +99,6 @@ def _from_plan(args: Namespace, plan: ShardPlan) -> Scope:
 
 
 def _failed_before(args: Namespace) -> Scope:
-    previous = args.failed / "results.json.previous"
-    if previous.is_file() and not previous.with_suffix("").exists():
-        raise InputError(
-            f"the last run in {args.failed} left no results; for the one before: "
-            f"--failed {shlex.quote(str(previous))}"
-        )
     run = read_results(args.failed)
     failed = [result for result in run.results if result.outcome in _TO_RERUN]
     is_narrowed = args.paths or args.moe_suite or args.moe_variant

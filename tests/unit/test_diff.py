@@ -190,6 +190,17 @@ def test_without_evidence_the_runs_own_record_is_compared(diff, command):
 
 
 @pytest.mark.usefixtures("runs")
+def test_results_that_a_later_run_set_aside_are_still_found(diff, command):
+    attempts = f"green/{GOOD}", f"red/{GOOD}"
+    before = diff(*attempts)["metrics"]
+    assert any("::" in metric["test"] for metric in before)
+    Path("red/results.json").rename("red/results.json.previous")
+    assert diff(*attempts)["metrics"] == before
+    assert "name red/results.json.previous" in command("diff", "green", "red", code=2)
+    assert diff("green", "red/results.json.previous")["changes"] == []
+
+
+@pytest.mark.usefixtures("runs")
 def test_bad_input_gets_one_line(command):
     Path("empty").mkdir()
     Path("notes.txt").write_text("hello\n")

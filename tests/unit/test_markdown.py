@@ -80,4 +80,4 @@ def test_a_summary_stays_under_githubs_limit(tmp_path, monkeypatch):
 def test_a_run_that_left_no_results_points_to_those_before_it(command, tmp_path):
     (tmp_path / "out").mkdir()
     junit(tmp_path / "out/junit.xml.previous")
-    assert "see out/junit.xml.previous" in command("report", code=2)
+    assert "name out/junit.xml.previous" in command("report", code=2)

@@ -74,9 +74,10 @@ def read_conditions(folder: Path, attempt: Attempt | None = None) -> Conditions:
     return conditions
 
 
-def with_later_servers(first: Conditions, later: Iterable[Conditions]) -> Conditions:
-    """For a test that starts several. Each is then compared with the one in the same place."""
-    conditions = dict(first)
+def join_conditions(engine: EngineSource | None, servers: Sequence[Conditions]) -> Conditions:
+    """A test may start several servers. Each is then compared with the one in the same place."""
+    first, *later = servers or [{}]
+    conditions = _engine_conditions(engine) | first
     for number, server in enumerate(later, 2):
         conditions |= of_role(f"server {number}", server, (Topic.MODEL, *OF_EACH_SERVER))
     return conditions
@@ -90,11 +91,10 @@ def conditions_of(result: Result, out: Path, attempt: Attempt | None = None) -> 
         )
         for name in result.folders
     ]
-    first, *later = found or [{}]
-    return with_later_servers(engine_conditions(result.engine) | first, later)
+    return join_conditions(result.engine, found)
 
 
-def engine_conditions(engine: EngineSource | None) -> Conditions:
+def _engine_conditions(engine: EngineSource | None) -> Conditions:
     if not engine:
         return {}
     facts: Facts = {"commit": engine.commit, "version": engine.version, "folder": engine.folder}
@@ -142,7 +142,7 @@ def _from_log(log: Path) -> Conditions:
 def _from_attempt(attempt: Attempt) -> Conditions:
     model: Facts = {"name": attempt.model, "draft": attempt.draft}
     model["draft revision"] = attempt.draft_revision
-    found = {Topic.MODEL: model, **engine_conditions(attempt.engine)}
+    found = {Topic.MODEL: model, **_engine_conditions(attempt.engine)}
     if not attempt.commands:
         return found
     model["revision"] = attempt.revision

@@ -16,18 +16,14 @@ from harness.core.files import near
 from harness.core.ids import bisect_solo_command
 from harness.core.links import Links, is_url
 from harness.core.memory_record import MEMORY_PROPERTY, LaunchMemory
+from harness.core.outputs import check_not_set_aside
 from harness.core.paths import project_root
 from harness.core.records import METRIC_PREFIX, EngineSource, Fraction, Mode
 from harness.core.secrets import hide, hide_in_id
 from harness.core.usage import USAGE_PROPERTY, LeaseRecord
 from harness.diagnose.diagnosis import diagnose_failure, project_signatures
 from harness.results.changes.conditions import Conditions
-from harness.results.changes.evidence import (
-    engine_conditions,
-    is_evidence,
-    read_conditions,
-    with_later_servers,
-)
+from harness.results.changes.evidence import is_evidence, join_conditions, read_conditions
 from harness.results.history.junit_xml import Case, read_cases, stated_status
 from harness.results.history.records import (
     Point,
@@ -75,8 +71,7 @@ class JunitReader:
         """`path` may be a run's folder."""
         if path.is_dir():
             path /= "junit.xml"
-            if not path.exists() and (previous := path.with_name("junit.xml.previous")).is_file():
-                raise InputError(f"the last run in {path.parent} left no results; see {previous}")
+            check_not_set_aside(path)
         cases = [(case, facts) for case, facts in read_cases(path) if not _is_blank(case)]
         try:
             entries = [self._entry(case, facts, path) for case, facts in cases]
@@ -128,10 +123,9 @@ class JunitReader:
         if folder := facts.get("engine_folder"):
             engine = EngineSource(folder, facts.get("engine_version"), facts.get("engine_commit"))
         if "evidence" not in facts:
-            return engine_conditions(engine)
+            return join_conditions(engine, [])
         names = facts.get("servers", "").splitlines() or [facts["evidence"]]
-        first, *later = (self._read_evidence(_beside(path, name)) for name in names)
-        return with_later_servers(engine_conditions(engine) | first, later)
+        return join_conditions(engine, [self._read_evidence(_beside(path, name)) for name in names])
 
     def _evidence(self, folder: Path) -> Conditions:
         try:

@@ -14,6 +14,7 @@ from harness.core.attempt_folders import (
     failed_part,
 )
 from harness.core.errors import InputError
+from harness.core.outputs import check_not_set_aside
 from harness.core.records import FAILURES, Attempt, Diagnosis, Result, Run
 from harness.diagnose.argument_dump import parse_dump
 from harness.diagnose.diagnosis import diagnose_logs
@@ -72,6 +73,7 @@ def _attempt_or_itself(path: Path) -> Path:
     if attempts:
         return attempts[-1]
     if path.is_dir() and not _has_records(path):
+        check_not_set_aside(results_file(path))
         raise InputError(f"{path} holds no results.json and no attempt; name a run, or a log")
     return path
 
@@ -131,9 +133,9 @@ def _side_of_attempt(folder: Path) -> DiffSide:
 
 def _results_of(attempt: Attempt, folder: Path) -> list[Result]:
     """Its tests' metrics are in the run's record, if that is still beside it."""
-    with suppress(InputError, IndexError):
-        out = folder.absolute().parents[len(Path(attempt.folder).parts) - 1]
-        for name in ("results.json", "results.json.previous"):
+    for name in ("results.json", "results.json.previous"):
+        with suppress(InputError, IndexError):
+            out = folder.absolute().parents[len(Path(attempt.folder).parts) - 1]
             run = read_results(out / name)
             recorded = run.attempts.get(attempt.folder)
             if recorded and recorded.started_at == attempt.started_at:

@@ -11,7 +11,14 @@ from harness.core.attempt_folders import ATTEMPT_FILE, USAGE_FILE
 from harness.core.errors import ExitCode, InputError
 from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
 from harness.core.links import this_run_url
-from harness.core.outputs import check_output, encode_json, write_json, write_output
+from harness.core.outputs import (
+    check_not_set_aside,
+    check_output,
+    encode_json,
+    previous_of,
+    write_json,
+    write_output,
+)
 from harness.core.ownership import JOURNAL_HEADING, Kind, is_ours
 from harness.core.records import Attempt, Result, Run
 from harness.core.usage import Usage
@@ -101,6 +108,7 @@ def is_folder_of(folder: Path, run: Path) -> bool:
 
 def read_results(path: Path) -> Run:
     file = results_file(path)
+    check_not_set_aside(file)
     run, journal = read_record(file, Run), file.with_name(_JOURNAL)
     if run.finished or not is_ours(journal, Kind.JOURNAL):
         return run
@@ -129,7 +137,7 @@ def check_results_folder(out: Path) -> None:
 def set_results_aside(out: Path) -> None:
     """Rename the last results, so that CI cannot take them for those of a run that ends early."""
     for name, kind in _FILES.items():
-        previous = out / f"{name}.previous"
+        previous = previous_of(out / name)
         if is_ours(out / name, kind) and (not previous.exists() or is_ours(previous, kind)):
             with suppress(OSError):
                 shutil.move((out / name).resolve(), previous.resolve())
