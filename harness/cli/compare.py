@@ -114,15 +114,13 @@ def _percent(text: str) -> float:
 
 def _policy(args: argparse.Namespace) -> "Policy":
     from harness.experiments.compare.comparison import Policy
-    from harness.suites.plugin.servers import MAX_ATTEMPTS, RETRY_WAIT_S
+    from harness.serving.retries import Retries
 
-    wait_s = args.moe_retry_wait_seconds
     return Policy(
         metrics=args.metric,
         max_rounds=args.max_rounds,
         tolerance=args.tolerance,
-        max_attempts=args.moe_max_attempts or MAX_ATTEMPTS,
-        retry_wait_s=RETRY_WAIT_S if wait_s is None else wait_s,
+        retries=Retries(args.moe_max_attempts, args.moe_retry_wait_seconds),
     )
 
 

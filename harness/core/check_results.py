@@ -1,7 +1,12 @@
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from harness.core.records import Parity
+
+
+class PastValuesFn(Protocol):
+    def __call__(self, metric: str, *, of_this_machine: bool = False) -> list[float]:
+        """From main's passing runs, the latest first."""
 
 
 @dataclass
@@ -12,7 +17,7 @@ class CheckResults:
     notes: list[str] = field(default_factory=list)
     parities: list[Parity] = field(default_factory=list)
     leases: list[str] = field(default_factory=list)  # the folders of its own jobs
-    past_values: Callable[[str], list[float]] = lambda metric: []  # the latest first
+    past_values: PastValuesFn = lambda metric, *, of_this_machine=False: []
     # By launch id and probe, for every test of this process.
     baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 

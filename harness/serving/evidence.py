@@ -22,7 +22,7 @@ from harness.core.variant import draft_of
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.engines.memory.forecast import Forecast
 from harness.engines.memory_lines import MemoryLog, read_memory_lines
-from harness.runtime.host.gpus import machine_of
+from harness.runtime.host.gpus import machine_id
 from harness.runtime.nodes.machines import MemoryUse, NodeLease, ProcessSpec
 from harness.runtime.options import RunOptions
 from harness.runtime.watchdog.failure_analysis import Verdict, add_note
@@ -100,7 +100,7 @@ class Evidence:
         attempt.solo = plan.solo
         if plan.solo and plan.gpu_count:
             attempt.assumed_gib = plan.solo.assumed_gib()
-            attempt.machine = machine_of(self._options.gpus)
+            attempt.machine = machine_id(self._options.gpus)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.memory = if_storable(predicted_memory(plan, self._options.free_gib))
         self.locked = plan.locked

@@ -411,8 +411,3 @@ def test_a_launch_that_can_run_on_another_runner_is_started(box, gpus):
 def test_a_launch_that_was_too_large_is_no_pass_in_the_summary(box):
     done = box.run("run", f"{classes(box)}[TestA]", code=5, FAKE_GPUS="1")
     assert "Test Summary: 0/0 passed" in done.stdout
-
-
-def test_audit_says_how_to_get_a_missing_config(box):
-    write_launching(box.root, VARIANTS.format(extra=[]).replace("../model", "nobody/nothing"))
-    assert "nor on disk; try --fetch-configs" in box.run("audit").stdout

@@ -21,6 +21,7 @@ from harness.experiments.compare.ratio import estimate_ratio
 from harness.experiments.compare.sequential_test import SIDES, SequentialTest
 from harness.experiments.compare.sides import Settings, make_side
 from harness.runtime.options import RunOptions
+from harness.serving.retries import Retries
 
 TRIALS = 400
 
@@ -142,7 +143,7 @@ def compare(options, tmp_path, monkeypatch):
             return Measurement(evidence=tmp_path / "attempt", **fields)
 
         sides = [make_side(name, Settings(), options, print) for name in SIDES]
-        policy = Policy(metrics=[], max_rounds=3, tolerance=0.03, max_attempts=2, retry_wait_s=0)
+        policy = Policy(metrics=[], max_rounds=3, tolerance=0.03, retries=Retries(2, wait_s=0))
         comparison = Comparison("a.py[TP1]", sides, measure, policy, tmp_path / "compare")
         comparison.run(print)
         return comparison

@@ -40,6 +40,11 @@ def test_a_strict_audit_that_planned_nothing_fails(command, tmp_path, main):
     assert {finding["id"] for finding in findings} == {"unplanned"}
 
 
+def test_audit_says_how_to_get_a_missing_config(command, tmp_path):
+    their_launch(tmp_path, model="nobody/nothing")
+    assert "nor on disk; try --fetch-configs" in " ".join(command("audit").split())
+
+
 @pytest.mark.parametrize("flag", ["--enable-torch-compile", "--our-own-cache-gb=40"])
 def test_a_launch_that_is_not_understood_gets_no_verdict(command, tmp_path, flag):
     their_launch(tmp_path, "--mem-fraction-static=0.85")

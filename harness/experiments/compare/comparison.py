@@ -1,7 +1,6 @@
 """Start the two sides by turns on the same GPUs, until the answer is clear."""
 
 import textwrap
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from harness.experiments.compare.measurement import MeasureFn, Measurement
 from harness.experiments.compare.metric_names import is_speed, metrics_to_judge
 from harness.experiments.compare.sequential_test import Metrics, SequentialTest, SideName
 from harness.experiments.compare.sides import Side
+from harness.serving.retries import Retries
 
 WARM_UP = 0  # in place of a round's number
 # No change to the engine causes these, so they count against neither side.
@@ -30,8 +30,7 @@ class Policy:
     metrics: Sequence[str]  # as the user named them; none means every speed
     max_rounds: int
     tolerance: float
-    max_attempts: int
-    retry_wait_s: float
+    retries: Retries
 
 
 @dataclass(frozen=True)
@@ -103,12 +102,8 @@ class Comparison:
         while True:
             say("starting")
             measurement = self._measure(side, say)
-            diagnosis = measurement.diagnosis
-            if not (diagnosis and diagnosis.retryable) or attempts == self._policy.max_attempts:
+            if not self._policy.retries.wait_for_another(measurement.diagnosis, attempts, say):
                 return measurement
-            say(f"{diagnosis.category}: {diagnosis.summary}; trying again")
-            if diagnosis.category != "port-in-use":  # the next lease has other ports
-                time.sleep(self._policy.retry_wait_s)
             attempts += 1
 
     def _check_same_gpus(self, measurement: Measurement) -> None:

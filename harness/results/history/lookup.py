@@ -14,7 +14,7 @@ from harness.results.history.patterns import Record
 from harness.results.history.records import Series
 from harness.results.history.status_on_main import describe_status_on_main
 from harness.results.history.store import History, open_history
-from harness.runtime.host.gpus import machine_of, visible_gpus
+from harness.runtime.host.gpus import machine_id, visible_gpus
 
 BASELINE_RUNS = 20
 
@@ -36,15 +36,13 @@ class HistoryLookup:
             with open_history(self._path):
                 pass
 
-    def values(self, series: Series, metric: str) -> list[float]:
+    def values(self, series: Series, metric: str, *, of_this_machine: bool = False) -> list[float]:
         """Raises if the history cannot be read, since a verdict depends on these."""
         if not self._path:
             return []
         machine = None
-        # A solo step is judged to 3%, and machines with the same GPU differ by more than that.
-        is_solo_time = series.mode == "solo" and metric.partition(".")[0].endswith("_ms")
-        if is_solo_time and series.runner != CPU:
-            machine = machine_of(visible_gpus())
+        if of_this_machine and series.runner != CPU:
+            machine = machine_id(visible_gpus())
         with open_history(self._path) as history:
             return history.passing_values(series, metric, BASELINE_RUNS, machine)
 

@@ -22,9 +22,13 @@ def detect_runner(
     return made_up_runner(commonest, counts[commonest.casefold()])
 
 
-def gpus_of(runner: Runner, gpus: Sequence[Gpu]) -> list[Gpu]:
+def is_card_of(runner: Runner, gpu_name: str) -> bool:
     """Of several kinds of card, a profile describes one."""
-    return [gpu for gpu in gpus if gpu.name.casefold() == runner.gpu_name.casefold()]
+    return gpu_name.casefold() == runner.gpu_name.casefold()
+
+
+def gpus_of(runner: Runner, gpus: Sequence[Gpu]) -> list[Gpu]:
+    return [gpu for gpu in gpus if is_card_of(runner, gpu.name)]
 
 
 def count_cards(gpu_names: Sequence[str], lost_count: int) -> Counter[str]:
@@ -40,5 +44,5 @@ def made_up_runner(gpu_name: str, count: int) -> Runner:
 
 def widest_runner_like(machine: Runner, runners: Mapping[str, Runner]) -> Runner:
     """The largest one-node profile with this machine's kind of GPU, for solo mode to stand for."""
-    alike = (r for r in runners.values() if r.gpu_name.casefold() == machine.gpu_name.casefold())
+    alike = (r for r in runners.values() if is_card_of(r, machine.gpu_name))
     return max([machine, *(r for r in alike if r.nodes == 1)], key=lambda runner: runner.gpus)

@@ -94,7 +94,7 @@ def visible_gpus() -> list[Gpu]:
     return list_gpus().gpus
 
 
-def machine_of(gpus: Sequence[Gpu]) -> str | None:
+def machine_id(gpus: Sequence[Gpu]) -> str | None:
     """A name for the machine that has them. Its host name would change with each container."""
     return min((gpu.uuid for gpu in gpus), default=None)
 

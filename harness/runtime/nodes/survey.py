@@ -13,7 +13,7 @@ from harness.engines.installation import chosen_python
 from harness.runtime.doctor.gather import gather
 from harness.runtime.doctor.probes.request import TIMEOUT_S, ProbeRequest
 from harness.runtime.doctor.snapshot import Snapshot
-from harness.runtime.host.detect import detect_runner
+from harness.runtime.host.detect import detect_runner, is_card_of
 from harness.runtime.host.leases import LEASE_TIMEOUT_S
 from harness.runtime.nodes.cluster import connect
 from harness.runtime.nodes.slurm import allocate
@@ -35,8 +35,8 @@ class Survey:
         runner = detect_runner(names, self.runners, len(first.items_of("lost_gpu.*.error")))
         if len(set(names)) > 1:  # of several kinds of card, a run uses only the profile's
             uuids = [first.show(f"gpu.{index}.uuid") for index in first.items_of("gpu.*.name")]
-            cards = zip(uuids, map(str.casefold, names), strict=True)
-            own = [uuid for uuid, name in cards if name == runner.gpu_name.casefold()]
+            cards = zip(uuids, names, strict=True)
+            own = [uuid for uuid, name in cards if is_card_of(runner, name)]
             return gather(replace(self._probe_request(runner), gpu_uuids=own)).held_to(runner)
         if runner.env or runner.engine_python or runner.name == CPU:  # they change what is probed
             return self._gather(runner).held_to(runner)

@@ -34,7 +34,8 @@ def check_solo(server: LiveServer, results: CheckResults, label: str = "") -> li
     suffix = "".join(f".{part}" for part in (label, _card_label(solo)) if part)
 
     def past(name: str) -> Sequence[float]:
-        return results.past_values(name + suffix)
+        # A step is judged to 3%, and machines with the same GPU differ by more than that.
+        return results.past_values(name + suffix, of_this_machine=name in STEP_TIMES)
 
     now = measure(server)
     if any(slowdowns(now, past)):  # once more, in case the machine was busy for a moment

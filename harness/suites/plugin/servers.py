@@ -23,14 +23,13 @@ from harness.serving.evidence import Evidence
 from harness.serving.lifecycle import serve
 from harness.serving.live_server import LiveServer
 from harness.serving.resolved_launch import resolve
+from harness.serving.retries import Retries
 from harness.serving.server import Server
 from harness.suites.plugin.context import Context, launch_of
 from harness.suites.plugin.interrupts import Interrupts
 from harness.suites.plugin.xdist_channel import Halt, Refusal
 
 NOT_RUN = "not run: the machine is unusable"
-MAX_ATTEMPTS = 3
-RETRY_WAIT_S = 20
 
 SERVERS = pytest.StashKey["Servers"]()
 
@@ -70,8 +69,8 @@ class Servers:
                 pytest.skip(NOT_RUN)
 
     def _start(self, launch: Launch, stack: ExitStack, say: ProgressFn) -> LiveServer:
-        """Tries again only where the cause has nothing to do with the code under test."""
         context, option = self._context, self._context.option
+        retries = Retries(option.moe_max_attempts, option.moe_retry_wait_seconds)
         attempts = self._evidence[launch] = []
         options = context.options
         if context.channel.read(Refusal):
@@ -84,17 +83,11 @@ class Servers:
                 if context.external:
                     return stack.enter_context(context.external.attach(resolved, evidence))
                 return stack.enter_context(serve(resolved, evidence, say))
-            except HarnessError as error:
-                diagnosis = evidence.attempt.diagnosis
-                is_last = len(attempts) >= (option.moe_max_attempts or MAX_ATTEMPTS)
-                if isinstance(error, GpuBusyError | HostUnusableError) or is_last:
+            except (GpuBusyError, HostUnusableError):
+                raise
+            except HarnessError:
+                if not retries.wait_for_another(evidence.attempt.diagnosis, len(attempts), say):
                     raise
-                if not (diagnosis and diagnosis.retryable):
-                    raise
-            say(f"{diagnosis.category}: {diagnosis.summary}; trying again")
-            if diagnosis.category != "port-in-use":  # the next lease has other ports
-                wait_s = option.moe_retry_wait_seconds
-                time.sleep(RETRY_WAIT_S if wait_s is None else wait_s)
 
     def _keep(self, server: LiveServer, say: ProgressFn) -> None:
         if self._interrupts.received:

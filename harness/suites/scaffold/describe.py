@@ -1,9 +1,7 @@
 import os
-import textwrap
 
+from harness.core.wrapping import wrap
 from harness.suites.scaffold.project import Outcome
-
-WIDTH = 100
 
 
 def describe_outcome(outcome: Outcome) -> str:
@@ -13,15 +11,8 @@ def describe_outcome(outcome: Outcome) -> str:
         files.append("Nothing was missing.")
     parts = [
         [f"The project in {outcome.root}, for the runner {outcome.runner}:", *files],
-        [_wrapped(note) for note in outcome.notes],
+        [line for note in outcome.notes for line in wrap(f"- {note}")],
         ["Next:", *(f"  {command}" for command in outcome.next)],
     ]
     text = "\n\n".join("\n".join(lines) for lines in parts if lines)
     return os.fsencode(text).decode(errors="backslashreplace")  # a folder's name may not be UTF-8
-
-
-def _wrapped(note: str) -> str:
-    """Paths and names stay whole, so that they can be copied."""
-    return textwrap.fill(
-        f"- {note}", WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )

@@ -1,8 +1,8 @@
 """What kind of repository a folder is in."""
 
-import subprocess
-from contextlib import suppress
 from pathlib import Path
+
+from harness.core.git import ask_git
 
 _USUAL_BRANCHES = ("main", "master")
 
@@ -18,22 +18,13 @@ def top_of_repository(folder: Path) -> Path | None:
 
 def default_branch(root: Path) -> str:
     """The remote's if git knows it, or else one with a usual name, or else the current one."""
-    if remote := _git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
+    if remote := ask_git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
         return remote.removeprefix("refs/remotes/origin/")
     for name in _USUAL_BRANCHES:
-        if _git(root, "show-ref", f"refs/heads/{name}", f"refs/remotes/origin/{name}"):
+        if ask_git(root, "show-ref", f"refs/heads/{name}", f"refs/remotes/origin/{name}"):
             return name
-    return _git(root, "branch", "--show-current") or _USUAL_BRANCHES[0]
+    return ask_git(root, "branch", "--show-current") or _USUAL_BRANCHES[0]
 
 
 def is_ignored(root: Path, name: str) -> bool:
-    return bool(_git(root, "check-ignore", name))
-
-
-def _git(root: Path, *args: str) -> str:
-    """Empty if git fails, or is not installed."""
-    with suppress(OSError, subprocess.SubprocessError):
-        argv = ["git", "-C", str(root), *args]
-        output = subprocess.check_output(argv, stderr=subprocess.DEVNULL)
-        return output.decode(errors="replace").strip()
-    return ""
+    return bool(ask_git(root, "check-ignore", name))
