@@ -153,6 +153,6 @@ def test_a_rerun_after_a_mistyped_command_is_led_to_the_earlier_results(box):
     box.refusal("run", "--suite=mistyped", code=5)
     box.write("mended", "")
 
-    hint = box.refusal("run", "--failed=out").rpartition(": ")[2]
-    box.run("run", *hint.split())
+    previous = box.refusal("run", "--failed=out").split()[-1]
+    box.run("run", "--failed", previous)
     assert box.outcomes() == {"test_it[TP1]": "passed"}
