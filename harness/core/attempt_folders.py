@@ -11,6 +11,7 @@ import msgspec
 
 from harness.core.errors import InfrastructureError, InputError
 from harness.core.files import read_record
+from harness.core.ids import file_of
 from harness.core.outputs import make_folder, write_json, write_text
 from harness.core.records import Attempt, Diagnosis
 
@@ -100,6 +101,12 @@ def role_shown_by(diagnosis: Diagnosis) -> str | None:
 def folder_of_test(out: Path, file: str) -> Path:
     """A test outside the root must not lead its evidence outside `out`."""
     return out.joinpath(*(p for p in PurePosixPath(file).with_suffix("").parts if p != ".."))
+
+
+def folder_of_launch(out: Path, id: str) -> Path:
+    """Where its attempts are. One of SGLang's files that runs whole has the file as its id."""
+    file = file_of(id)
+    return folder_of_test(out, file) / id.removeprefix(file).strip("[]")
 
 
 @contextmanager

@@ -195,7 +195,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     @property
     def metrics(self) -> dict[str, float]:
         values = {name: getattr(self, name) for name in LAUNCH_METRICS}
-        if self.state == "failed":  # what was left when an allocation failed is no headroom
+        # What was left when an allocation failed, or before a start was over, is no headroom.
+        if self.state in ("failed", "interrupted"):
             del values["least_headroom_gib"], values["measured_gib"]
         return {name: value for name, value in values.items() if value is not None}
 

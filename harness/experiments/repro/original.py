@@ -13,13 +13,13 @@ from harness.core.attempt_folders import (
     VERSIONS_FILE,
     AttemptFolder,
     RecordedVariables,
-    folder_of_test,
+    folder_of_launch,
 )
 from harness.core.disaggregated import ROUTER
 from harness.core.errors import InputError
 from harness.core.files import near, read_json, read_record
 from harness.core.flags import Flags, parse_flags
-from harness.core.ids import bisect_solo_command, file_of, is_launch_id
+from harness.core.ids import bisect_solo_command, is_launch_id
 from harness.core.model import Model
 from harness.core.records import Attempt, Diagnosis, Fraction
 from harness.core.run_evidence import evidence_of_run
@@ -63,8 +63,7 @@ def read_original(source: str, signatures: Sequence[Signature], out: Path) -> Or
     """`source` may also be a launch's id, for its attempts in `out`."""
     path, pattern = Path(source), "attempt-*"
     if is_launch_id(source) and not path.exists():
-        file = file_of(source)
-        path = folder_of_test(out, file) / source.removeprefix(file).strip("[]")
+        path = folder_of_launch(out, source)
         whole, _, role = path.name.rpartition(".")
         if whole and role.isalnum() and not path.exists():  # a role that ran with its peers
             path, pattern = path.with_name(whole), f"attempt-*/{role}"

@@ -97,6 +97,9 @@ def _launches_in(path: Path, pairs: Pairs) -> dict[str, DiffSide]:
             by_launch[result.launch or result.id].append(result)
     if not by_launch:
         raise InputError(f"{path}: this run started nothing, so there is nothing to compare")
+    for name, group in by_launch.items():
+        if any(result.incomplete for result in group):
+            pairs.notes.append(f"{path} ended before {name} finished")
     if gone := [
         n for n, group in by_launch.items() if not is_evidence(out / str(group[0].attempt))
     ]:

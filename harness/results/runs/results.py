@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from harness.core.attempt_folders import ATTEMPT_FILE, USAGE_FILE
+from harness.core.attempt_folders import USAGE_FILE, AttemptFolder
 from harness.core.errors import ExitCode, InputError
 from harness.core.files import MAX_RECORD_MIB, read_bytes, read_record
 from harness.core.links import this_run_url
@@ -20,10 +20,11 @@ from harness.core.outputs import (
     write_output,
 )
 from harness.core.ownership import JOURNAL_HEADING, Kind, is_ours
-from harness.core.records import Attempt, Result, Run
+from harness.core.records import Result, Run
 from harness.core.usage import Usage
 from harness.results.runs.disk_reserve import write_with_reserve
 from harness.results.runs.junit import render_junit
+from harness.results.runs.unfinished import KILLED, link_unfinished
 
 _JOURNAL = "results.journal"
 _FILES = {"results.json": Kind.RESULTS, "junit.xml": Kind.JUNIT}
@@ -58,8 +59,8 @@ def save_results(run: Run, out: Path) -> Run:
 
 def _load_attempt(run: Run, out: Path, folder: str) -> None:
     """With those of its roles."""
-    with suppress(OSError):
-        attempt = msgspec.json.decode((out / folder / ATTEMPT_FILE).read_bytes(), type=Attempt)
+    with suppress(InputError):
+        attempt = AttemptFolder(out / folder).read_attempt()
         run.attempts[folder] = replace(attempt, folder=folder)
         for role in attempt.roles:
             _load_attempt(run, out, f"{folder}/{role}")
@@ -109,9 +110,19 @@ def is_folder_of(folder: Path, run: Path) -> bool:
 def read_results(path: Path) -> Run:
     file = results_file(path)
     check_not_set_aside(file)
-    run, journal = read_record(file, Run), file.with_name(_JOURNAL)
-    if run.finished or not is_ours(journal, Kind.JOURNAL):
+    run, out = read_record(file, Run), file.parent
+    if run.finished:
         return run
+    if is_ours(out / _JOURNAL, Kind.JOURNAL):
+        run = _with_journal(run, out / _JOURNAL)
+    link_unfinished(run.results, out, run.started_at, KILLED)
+    for folder in {result.attempt for result in run.results if result.attempt} - set(run.attempts):
+        _load_attempt(run, out, folder)
+    _load_leases(run, out)
+    return replace(run, results=[_with_engine(result, run) for result in run.results])
+
+
+def _with_journal(run: Run, journal: Path) -> Run:
     newer = {}
     for line in read_bytes(journal, MAX_RECORD_MIB).splitlines()[1:]:
         with suppress(msgspec.DecodeError):  # a kill can leave half a line

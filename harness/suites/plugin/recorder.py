@@ -13,6 +13,7 @@ from harness.results.history.lookup import HistoryLookup
 from harness.results.runs.results import is_pending, pending_result
 from harness.results.runs.saver import Saver
 from harness.results.runs.settle import settle_parity
+from harness.results.runs.unfinished import CANCELLED, link_unfinished
 from harness.suites.plugin.context import Context
 from harness.suites.plugin.late_reports import report_late_failure
 from harness.suites.plugin.preflight import Preflight
@@ -130,6 +131,9 @@ class Recorder:
     def finish(self, interrupted: bool) -> None:
         if self._live and self._saver:
             self._live.finished = not interrupted
+            if interrupted:
+                out, since = self._context.out, self._live.started_at
+                link_unfinished(self._results.values(), out, since, CANCELLED)
             self._saver.save([*self._results.values(), *self._halts()])
 
     def _has_failed_before(self, result: Result) -> bool:

@@ -11,6 +11,7 @@ from harness.diagnose.diagnosis import diagnose_failure
 from harness.results.history.lookup import HistoryLookup
 from harness.results.runs.results import failed_tests, pending_result
 from harness.results.runs.saver import Saver
+from harness.results.runs.unfinished import CANCELLED, link_unfinished
 from harness.runtime.options import RunOptions
 from harness.suites.sglang.discovery.discoverer import NAMES_NO_SERVER
 from harness.suites.sglang.file_attempt import FileAttempt
@@ -62,8 +63,12 @@ class FileRunner:
         for unit, tally in runnable:
             if self._is_host_unusable or failed_file not in (None, unit.file):
                 continue
-            self._judge(unit, tally, python, record)
             result = tally.result
+            try:
+                self._judge(unit, tally, python, record)
+            except (KeyboardInterrupt, SystemExit):
+                saver.save([self._as_cancelled(result, record)])
+                raise
             result.flaky |= result.outcome == "passed" and result.id in failed_before
             saver.add(result)
             self._say(f"{result.outcome.upper()}  {result.id}")
@@ -76,6 +81,14 @@ class FileRunner:
         saver.save(results)
         # The summary would count a part that was ruled out and skipped as a pass.
         return [t for _, t in work if t.attempts or t.result.outcome != "skipped"]
+
+    def _as_cancelled(self, result: Result, record: Run) -> Result:
+        """With its evidence and leases, but without the verdict of an earlier try."""
+        cancelled = pending_result(result.id, result.launch)
+        cancelled.attempt, cancelled.engine = result.attempt, result.engine
+        cancelled.leases, cancelled.earlier_leases = result.leases, result.earlier_leases
+        link_unfinished([cancelled], self._options.out, record.started_at, CANCELLED)
+        return cancelled
 
     def _rule_out_if_too_large(self, unit: FilePart, result: Result, record: Run) -> None:
         """Or its file would download the whole checkpoint before it failed."""
