@@ -16,3 +16,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     Console(file=text, width=1000, color_system=None).print(layout)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def format_metric(value: float, digits: int = 5) -> str:
+    """A count, such as a pool's tokens, is written out whole."""
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"

@@ -6,6 +6,7 @@ from statistics import median
 
 from harness.core.errors import InputError
 from harness.core.stats import MIN_SLACK
+from harness.core.tables import format_metric
 from harness.experiments.bisect.verdict import (
     FailureTarget,
     MetricTarget,
@@ -53,8 +54,8 @@ def shift_between(metric: str, good: Sequence[float], bad: Sequence[float]) -> M
     noise = max(max(values) - min(values) for values in (good, bad))
     if abs(after - before) <= max(noise, MIN_CHANGE * abs(before)):
         raise InputError(
-            f"{metric} does not shift here: {before:.5g} at --good and {after:.5g} at --bad, "
-            f"with runs up to {noise:.2g} apart"
+            f"{metric} does not shift here: {format_metric(before)} at --good and "
+            f"{format_metric(after)} at --bad, with runs up to {noise:.2g} apart"
         )
     return MetricTarget(metric, before, after)
 

@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from harness.core.tables import format_metric
+
 
 class Observation(msgspec.Struct, kw_only=True):
     """What one run showed."""
@@ -60,7 +62,8 @@ class MetricTarget(msgspec.Struct, tag=True):
             values.append(seen.metrics[self.name])
         value = median(values)
         is_bad = abs(value - self.bad_value) < abs(value - self.good_value)
-        return CommitVerdict(commit, "bad" if is_bad else "good", f"{self.name} is {value:.5g}")
+        reason = f"{self.name} is {format_metric(value)}"
+        return CommitVerdict(commit, "bad" if is_bad else "good", reason)
 
 
 Target = FailureTarget | MetricTarget

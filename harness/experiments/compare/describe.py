@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from harness.core.files import near
 from harness.core.records import Attempt
-from harness.core.tables import table
+from harness.core.tables import format_metric, table
 from harness.core.wrapping import wrap
 from harness.experiments.compare.comparison import WARM_UP, Comparison, Start
 from harness.experiments.compare.measurement import Measurement
@@ -98,9 +98,7 @@ def _row(finding: Finding) -> list[str]:
     verdict = finding.verdict or "not judged"
     if not (ratio := finding.ratio):
         return [name, "", "", "", "", verdict]
-    levels = (
-        f"{level:.4g}" if level < 1e4 else f"{level:.0f}" for level in (ratio.before, ratio.after)
-    )
+    levels = (format_metric(level, digits=4) for level in (ratio.before, ratio.after))
     interval = f"{ratio.low:.3f}-{ratio.high:.3f}" if ratio.high < 100 else f"{ratio.low:.3f}-"
     return [name, *levels, f"{ratio.value:.3f}", interval, verdict]
 

@@ -10,6 +10,7 @@ import msgspec
 from harness.core.change import Change
 from harness.core.ids import file_of, is_launch_id
 from harness.core.links import Links, links_between
+from harness.core.tables import format_metric
 from harness.results.changes.ranking import Symptom, likeliest_changes
 from harness.results.history import shifts
 from harness.results.history.patterns import RECENT_RUNS, Record
@@ -186,7 +187,7 @@ def _shifted(history: History, series: Series, name: str) -> Iterator[Alert]:
         change = direction
         if before:
             change = f"{(after - before) / abs(before):+.1%}, {direction}"
-        message = f"{name} went from {before:.5g} to {after:.5g} ({change})"
+        message = f"{name} went from {format_metric(before)} to {format_metric(after)} ({change})"
         message += f" on {day_of(at)}, between {short(good)} and {short(commit)}"
         facts = {"metric": name, "before": before, "after": after, "direction": direction}
         alert = _alert("metric-shift", series, at, commit, message, last_good_commit=good, **facts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from harness.core.change import Change
-from harness.core.tables import table
+from harness.core.tables import format_metric, table
 from harness.core.wrapping import wrap
 from harness.results.changes.ranking import Symptom, scored_changes
 from harness.results.report.diff_inputs import DiffSide, Pairs
@@ -110,7 +110,7 @@ def _metric_lines(metrics: Sequence[MetricChange]) -> list[str]:
     by_test: dict[str | None, list[list[str]]] = {}
     for metric in moved[:MAX_SHOWN_METRICS]:
         change = f"{metric.ratio - 1:+.1%}" if metric.ratio and metric.before > 0 else ""
-        row = [metric.name, f"{metric.before:.5g}", f"{metric.after:.5g}", change]
+        row = [metric.name, format_metric(metric.before), format_metric(metric.after), change]
         by_test.setdefault(metric.test, []).append(row)
     lines = ["metrics, from one run each; `compare` tells a slowdown from noise:"]
     rows = [row for group in by_test.values() for row in group]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from harness.core.links import is_url
+from harness.core.tables import format_metric
 from harness.results.cost.savings import Saving
 from harness.results.report import cost, plan_errors
 from harness.results.report.alerts import by_cause, explain
@@ -55,7 +56,12 @@ def _blocks(digest: Digest) -> Iterator[str]:
         yield from _plan_errors(digest)
     if digest.metrics:
         rows = (
-            [code(m.series.test), code(m.series.machine), code(m.name), f"{m.rows[-1][2]:.5g}"]
+            [
+                code(m.series.test),
+                code(m.series.machine),
+                code(m.name),
+                format_metric(m.rows[-1][2]),
+            ]
             for m in digest.metrics
         )
         metrics = table(["Test", "Runner", "Metric", "Latest"], rows)

@@ -3,6 +3,7 @@
 import jinja2
 
 from harness.core.links import is_url
+from harness.core.tables import format_metric
 from harness.results.history.records import Status, day_of, short
 from harness.results.report import alerts, cost, plan_errors, plots
 from harness.results.report.digest import Digest
@@ -20,7 +21,7 @@ def render_page(digest: Digest) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"day": day_of, "short": short}
+    environment.filters |= {"day": day_of, "short": short, "metric": format_metric}
     environment.tests["url"] = is_url
     page = environment.get_template("page.html").render(
         digest=digest,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from harness.core.tables import format_metric
 from harness.results.history.records import Timeline, day_of, short
 from harness.results.report.digest import Metric
 
@@ -72,8 +73,11 @@ def metric_plot(metric: Metric) -> Plot:
             levels.append((at(start, level), at(end - 1, level)))
     return Plot(
         at.frame,
-        [at(n, v, f"{v:g} on {day_of(t)}, {short(sha)}") for n, (t, sha, v) in enumerate(rows)],
-        [at(0, value, f"{value:.4g}") for value in {at.low, at.high}],
+        [
+            at(n, value, f"{format_metric(value, digits=6)} on {day_of(time)}, {short(sha)}")
+            for n, (time, sha, value) in enumerate(rows)
+        ],
+        [at(0, value, format_metric(value, digits=4)) for value in {at.low, at.high}],
         [Mark(at(n - 0.5, 0).x, 12, short(rows[n][1])) for n in starts[1:-1]],
         (day_of(rows[0][0]), day_of(rows[-1][0])),
         levels,
