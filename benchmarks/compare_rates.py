@@ -58,7 +58,8 @@ def resampled(series: Mapping[str, Sequence[float]], run_length: int) -> Noise:
 
 def real_noise() -> dict[str, Noise]:
     """The GPU figures are those of solo mode in docs/measurements.md, taken to be normal."""
-    ten_starts = {PREFILL: math.log(565 / 559), DECODE: math.log(12.95 / 12.92)}
+    # The widest ranges that round to those figures.
+    ten_starts = {PREFILL: math.log(562.5 / 557.75), DECODE: math.log(13.065 / 13.045)}
     on_h200 = {name: width / RANGE_OF_TEN for name, width in ten_starts.items()}
     # More than `compare` meets, since it stays on one machine.
     two_machines = ((14.1, 14.4), (22.1, 22.3), (21.5, 20.8), (3.9, 3.9))

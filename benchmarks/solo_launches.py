@@ -1,7 +1,13 @@
 """The full-size launches of the solo benchmarks, and a project that registers them.
 
 $SOLO_FLAGS are added to every server, and $SOLO_DSA_FLAGS to GLM's in their place, for an engine
-that lacks SGLang's default kernels.
+that lacks SGLang's default kernels. These suit SGLang 0.5.17 without FlashAttention 3:
+
+    common="--sampling-backend=pytorch --moe-runner-backend=triton --disable-prefill-cuda-graph"
+    dsa="--dsa-prefill-backend=flashmla_sparse --dsa-decode-backend=flashmla_sparse"
+    export SOLO_FLAGS="--attention-backend=triton $common" SOLO_DSA_FLAGS="$dsa $common"
+    export SGLANG_ENABLE_JIT_DEEPGEMM=0
+    export SGLANG_DSA_PREFILL_DENSE_ATTN_KV_LEN_THRESHOLD=0  # short prompts would need FA3
 """
 
 import json

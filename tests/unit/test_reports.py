@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 from junitparser import JUnitXml
 
 from harness.core.records import Result, Run
+from harness.core.tables import format_metric
 from harness.results.report.terminal import closing_report, failure_reports
 from harness.results.runs.junit import render_junit
 
@@ -39,3 +40,8 @@ def test_the_table_keeps_text_that_looks_like_markup(tmp_path):
 def test_a_shared_cause_is_reported_once(tmp_path):
     run = run_of(*(Result(id=name, launch="l", outcome="failed", details="why") for name in "ab"))
     assert list(failure_reports(run, tmp_path)) == ["a\nb\n  why\n"]
+
+
+def test_a_large_metric_is_written_out_whole():
+    values = (13.0612, 99_999.7, 293_696.0, -3_715_691.0, 1e100)
+    assert list(map(format_metric, values)) == ["13.061", "100000", "293696", "-3715691", "1e+100"]
