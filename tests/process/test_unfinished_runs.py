@@ -145,5 +145,8 @@ def test_a_launchs_id_leads_nowhere_outside_the_run(tmp_path, launch):
 def test_damaged_evidence_does_not_keep_the_results_from_being_read(box):
     box.register("Variant(tp=2)")
     stop_while_loading(box, signal.SIGKILL, "run")
-    (box.out / ATTEMPT / "attempt.json").write_text("{")
-    assert list(merged(box)["leases"]) == [f"../out/{ATTEMPT}"]
+    file = box.out / ATTEMPT / "attempt.json"
+    its_own_role = json.dumps(json.loads(file.read_text()) | {"roles": ["."]})
+    for text in ("{", its_own_role):
+        file.write_text(text)
+        assert list(merged(box)["leases"]) == [f"../out/{ATTEMPT}"]
