@@ -147,6 +147,7 @@ def test_damaged_evidence_does_not_keep_the_results_from_being_read(box):
     stop_while_loading(box, signal.SIGKILL, "run")
     file = box.out / ATTEMPT / "attempt.json"
     its_own_role = json.dumps(json.loads(file.read_text()) | {"roles": ["."]})
-    for text in ("{", its_own_role):
+    for text, attempts in (("{", []), (its_own_role, [ATTEMPT])):
         file.write_text(text)
-        assert list(merged(box)["leases"]) == [f"../out/{ATTEMPT}"]
+        run = read_results(box.out)
+        assert (list(run.attempts), list(run.leases)) == (attempts, [ATTEMPT])
