@@ -31,7 +31,7 @@ def throughput(
     max_ttft_ms: Limit = None,
     max_itl_ms: Limit = None,
 ) -> dict[int, Speed]:
-    """Each batch size is as fast as on this runner before. A limit applies to the largest."""
+    """Each batch size is as fast as on this machine before. A limit applies to the largest."""
     __tracebackhide__ = True
     live = live_of(server)
     shapes = _shapes(server, batch_sizes, input_len, output_len)
@@ -58,7 +58,7 @@ def throughput(
         figures = ", ".join(f"{name} {value:.5g}" for name, value in values.items())
         if not bounds:
             figures += (
-                f"; not judged: no limit, and under {MIN_PAST_RUNS} passing runs in the history"
+                f"; not judged: no limit, and under {MIN_PAST_RUNS} passing runs on this machine"
             )
         check_results.notes.append(f"{shape.label}: {figures}")
     if faults:
@@ -85,11 +85,21 @@ def _bounds(
 ) -> Iterator[tuple[str, float, str]]:
     yield from ((name, limit, "the test's limit") for name, limit in limits.items())
     for name, twin in _JUDGED_BY_HISTORY.items():
-        past = server.check_results.past_values(f"{name}.{shape.label}")
+        past, runs = _baseline(server, f"{name}.{shape.label}")
         if len(past) >= MIN_PAST_RUNS and not limits.keys() & {name, twin}:
             low, high = usual_range(past)
-            source = f"the last {len(past)} passing runs had {fmean(past):.5g} ± {stdev(past):.2g}"
+            source = f"{runs} had {fmean(past):.5g} ± {stdev(past):.2g}"
             yield name, high if name.endswith("_ms") else low, source
+
+
+def _baseline(server: LiveServer, metric: str) -> tuple[list[float], str]:
+    """A runner's machines differ in speed by far more than one machine's runs do."""
+    past_values = server.check_results.past_values
+    own = past_values(metric, machine=server.attempt.machine)
+    if len(own) >= MIN_PAST_RUNS:
+        return own, f"the last {len(own)} passing runs"
+    of_each = past_values(metric, one_per_machine=True)
+    return of_each, f"the last passing runs of {len(of_each)} machines"
 
 
 def _limits(server: LiveServer, given: Mapping[str, Limit]) -> dict[str, float]:

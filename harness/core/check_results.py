@@ -5,8 +5,10 @@ from harness.core.records import Parity
 
 
 class PastValuesFn(Protocol):
-    def __call__(self, metric: str, *, of_this_machine: bool = False) -> list[float]:
-        """From main's passing runs, the latest first."""
+    def __call__(
+        self, metric: str, *, machine: str | None = None, one_per_machine: bool = False
+    ) -> list[float]:
+        """From main's passing runs, the latest first. A `machine` leaves out the others' runs."""
 
 
 @dataclass
@@ -17,7 +19,7 @@ class CheckResults:
     notes: list[str] = field(default_factory=list)
     parities: list[Parity] = field(default_factory=list)
     leases: list[str] = field(default_factory=list)  # the folders of its own jobs
-    past_values: PastValuesFn = lambda metric, *, of_this_machine=False: []
+    past_values: PastValuesFn = lambda metric, **selection: []
     # By launch id and probe, for every test of this process.
     baselines: dict[tuple[str, str], Parity] = field(default_factory=dict)
 

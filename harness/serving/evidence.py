@@ -90,6 +90,10 @@ class Evidence:
         attempt.engine = plan.engine.source
         if attempt.engine and installed.sglang_folder not in (None, attempt.engine.folder):
             attempt.engine = installed.source()
+        if nodes := sorted(lease.node for lease in leases if lease.node):
+            attempt.machine = ",".join(nodes)
+        elif plan.gpu_count:
+            attempt.machine = machine_id(self._options.gpus)
         self._files.write_json(VERSIONS_FILE, versions_of(plan, leases))
 
     def record_plan(self, plan: Plan, leases: Sequence[NodeLease]) -> None:
@@ -100,7 +104,6 @@ class Evidence:
         attempt.solo = plan.solo
         if plan.solo and plan.gpu_count:
             attempt.assumed_gib = plan.solo.assumed_gib()
-            attempt.machine = machine_id(self._options.gpus)
         attempt.warnings, self.forecast = list(plan.warnings), plan.forecast
         attempt.memory = if_storable(predicted_memory(plan, self._options.free_gib))
         self.locked = plan.locked

@@ -1,6 +1,7 @@
 """Parity, quarantine and the history, through pytest and real processes."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -89,6 +90,31 @@ def test_speed_is_judged_by_the_history(project, scripted):
     )
     assert "this failure is new: main passed at c4" in run.stdout
     assert project.results()["test_speed[TP1]"]["diagnosis"]["category"] == "performance"
+
+
+def test_speed_is_not_judged_by_a_faster_machine_of_the_same_runner(box, command):
+    def add_fast_runs(*machines):
+        for machine in machines:
+            text = re.sub(r'(metric:output_tps[^"]*" value=")[^"]*', r"\g<1>1e9", passed)
+            box.write("fast.xml", re.sub(r'(name="machine" value=")', rf"\g<1>{machine}", text))
+            command("history", "add", "--db=h", "--commit=c", f"--at={next(days)}", "fast.xml")
+
+    check = (
+        "checks.throughput(server, batch_sizes=[1], input_len=16, output_len=4, max_ttft_ms=1e9)"
+    )
+    box.register(body=f"def test_speed(server):\n    {check}")
+    box.run("registered", "--junitxml=own.xml", program="pytest")
+    passed, days = (box.out / "junit.xml").read_text(), (f"2026-04-{n}" for n in range(10, 30))
+    add_fast_runs(*[""] * 5)
+    assert "the last 5 passing runs had 1e+09" in box.run("run", "--history=h", code=1).stdout
+    box.run("run", "--history=h", FAKE_UUID="other")
+
+    add_fast_runs("a", "b", "c", "d")
+    report = box.run("run", "--history=h", FAKE_UUID="other", code=1).stdout
+    assert "the last passing runs of 5 machines had 1e+09" in report
+    assert (
+        re.search(r'name="machine" value="[^"]+"', passed)[0] in (box.root / "own.xml").read_text()
+    )
 
 
 WRITER = """

@@ -136,3 +136,12 @@ def test_a_baseline_for_one_machine_leaves_out_the_runs_of_another(tmp_path):
         series = Series("t", "b200", "real")
         assert history.passing_values(series, "ms", 9, "GPU-a") == [3, 1]
         assert history.passing_values(series, "ms", 9) == [3, 2, 1]
+
+
+def test_a_baseline_across_machines_has_the_last_pass_of_each(tmp_path):
+    entries = nights("...F.", ms=[1, 2, 3, 4, 5])
+    machines = ("GPU-a", "GPU-b", "GPU-a", "GPU-b", None)
+    placed = (entry._replace(machine=m) for entry, m in zip(entries, machines, strict=True))
+    with open_history(write_history(tmp_path / "h", placed)) as history:
+        series = Series("t", "b200", "real")
+        assert history.last_passing_value_of_each_machine(series, "ms", 9) == [3, 2]

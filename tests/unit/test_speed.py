@@ -62,7 +62,7 @@ def test_a_limit_holds_for_the_largest_batch_on_its_runner(server, name, met, mi
     ids=["steady", "noisy", "too few", "within the least slack"],
 )
 def test_without_a_limit_it_is_judged_by_this_runners_past_and_its_noise(server, past, is_slow):
-    live_of(server).check_results.past_values = lambda name: (
+    live_of(server).check_results.past_values = lambda name, **selection: (
         past if name.startswith("output_tps.bs1.") else []
     )
     if is_slow:

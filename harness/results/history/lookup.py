@@ -7,14 +7,12 @@ from harness.core.errors import HarnessError
 from harness.core.links import Links, links_between
 from harness.core.progress import ProgressFn
 from harness.core.records import Result, Run
-from harness.core.runner import CPU
 from harness.results.changes.evidence import conditions_of
 from harness.results.changes.ranking import Symptom, likeliest_changes
 from harness.results.history.patterns import Record
 from harness.results.history.records import Series
 from harness.results.history.status_on_main import describe_status_on_main
 from harness.results.history.store import History, open_history
-from harness.runtime.host.gpus import machine_id, visible_gpus
 
 BASELINE_RUNS = 20
 
@@ -36,14 +34,20 @@ class HistoryLookup:
             with open_history(self._path):
                 pass
 
-    def values(self, series: Series, metric: str, *, of_this_machine: bool = False) -> list[float]:
+    def values(
+        self,
+        series: Series,
+        metric: str,
+        *,
+        machine: str | None = None,
+        one_per_machine: bool = False,
+    ) -> list[float]:
         """Raises if the history cannot be read, since a verdict depends on these."""
         if not self._path:
             return []
-        machine = None
-        if of_this_machine and series.runner != CPU:
-            machine = machine_id(visible_gpus())
         with open_history(self._path) as history:
+            if one_per_machine:
+                return history.last_passing_value_of_each_machine(series, metric, BASELINE_RUNS)
             return history.passing_values(series, metric, BASELINE_RUNS, machine)
 
     def compare_with_main(self, failed: Result, run: Run, out: Path) -> None:

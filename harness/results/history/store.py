@@ -260,6 +260,17 @@ class History:
         rows = self._db.execute(query, (*self._key(series), self._horizon, name, machine, limit))
         return [value for (value,) in rows]
 
+    def last_passing_value_of_each_machine(
+        self, series: Series, name: str, limit: int
+    ) -> list[float]:
+        query = f"""SELECT value, max(at) AS latest FROM metrics
+            JOIN results USING (series, at, sha) JOIN origins USING (series, at, sha)
+            WHERE series = ? AND at > ? AND at <= ? AND name = ? AND status = {Status.PASSED}
+                AND machine IS NOT NULL
+            GROUP BY machine ORDER BY latest DESC LIMIT ?"""
+        rows = self._db.execute(query, (*self._key(series), self._horizon, name, limit))
+        return [value for value, _ in rows]
+
     def passing_seconds(self, series: Series, limit: int) -> list[float]:
         query = f"""SELECT seconds FROM results WHERE series = ? AND at > ? AND at <= ?
             AND status = {Status.PASSED} ORDER BY at DESC LIMIT ?"""

@@ -35,7 +35,8 @@ def check_solo(server: LiveServer, results: CheckResults, label: str = "") -> li
 
     def past(name: str) -> Sequence[float]:
         # A step is judged to 3%, and machines with the same GPU differ by more than that.
-        return results.past_values(name + suffix, of_this_machine=name in STEP_TIMES)
+        machine = server.attempt.machine if name in STEP_TIMES else None
+        return results.past_values(name + suffix, machine=machine)
 
     now = measure(server)
     if any(slowdowns(now, past)):  # once more, in case the machine was busy for a moment

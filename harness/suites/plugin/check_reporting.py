@@ -90,6 +90,8 @@ def _hold_for_baseline(report: pytest.TestReport, parities: list[Parity]) -> Non
 def _properties(series: Series, extras: ReportExtras) -> Iterator[tuple[str, object]]:
     """For pytest's own --junitxml, so that the history reads it as it does ours."""
     yield from zip(("id", "runner", "mode"), series, strict=True)
+    if extras.machine:
+        yield "machine", extras.machine
     yield from ((METRIC_PREFIX + name, value) for name, value in extras.metrics.items())
     if diagnosis := extras.diagnosis:
         yield from [("category", diagnosis.category), ("fingerprint", diagnosis.fingerprint or "")]

@@ -57,6 +57,7 @@ class Verdicts:
             self._servers.record_failed_test(launch, diagnosis)
         ReportExtras(
             attempts=[attempt.folder for attempt in attempts],
+            machine=attempts[-1].machine if attempts else None,
             message=message,
             diagnosis=diagnosis,
             is_machine_at_fault=isinstance(error, InfrastructureError),
