@@ -36,8 +36,9 @@ def plan_launch(
         assert server.role
         roles.append(server.role)
         say_of_role = prefixed(say, f"{server.role.name}: ")
-        plan = make_plan(resolve(server, options), say_of_role, dry_run, will_start=will_start)
-        plans[server.role.name] = plan
+        plans[server.role.name] = make_plan(
+            resolve(server, options), say_of_role, dry_run, will_start=will_start, has_router=True
+        )
     if options.uses_slurm:
         placement = place_on_cluster(roles, options.runner)
         gpus_per_node = max(place.end for places in placement.values() for place in places)
@@ -50,7 +51,12 @@ def plan_launch(
 
 
 def make_plan(
-    resolved: ResolvedLaunch, say: ProgressFn, dry_run: bool = False, *, will_start: bool = False
+    resolved: ResolvedLaunch,
+    say: ProgressFn,
+    dry_run: bool = False,
+    *,
+    will_start: bool = False,
+    has_router: bool = False,
 ) -> Plan:
     """A dry run needs no GPU, installs nothing and downloads no weights.
 
@@ -65,7 +71,7 @@ def make_plan(
         variant, resolved.role, os.environ | resolved.env, engine.version
     )
     if will_start:
-        _check_modules(engine, resolved)
+        _check_modules(engine, resolved, has_router)
     spelling = Spelling.load(options.root, engine.version)
 
     flags = command.layout_flags(variant)
@@ -105,10 +111,10 @@ def _api_key(servers: Sequence[ResolvedLaunch]) -> str | None:
     return key
 
 
-def _check_modules(engine: Engine, resolved: ResolvedLaunch) -> None:
+def _check_modules(engine: Engine, resolved: ResolvedLaunch, has_router: bool) -> None:
     """SGLang would miss its transfer's module only after it has loaded the weights."""
     needed = [disaggregation.transfer_in(canonical(resolved.flags))]
-    if resolved.launch.role and not resolved.options.solo:
+    if has_router:
         needed.append(disaggregation.ROUTER_MODULE)
     if not (modules := [name for name in disaggregation.PACKAGES if name in needed]):
         return

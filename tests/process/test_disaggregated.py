@@ -9,7 +9,7 @@ import pytest
 
 from forecasts import QWEN_30G
 from sglang_files import write_launching
-from support import WAITS, descendants, is_running, wait_until, write_model
+from support import FAKES, WAITS, descendants, is_running, wait_until, write_model
 
 LAUNCH = "registered/test_a.py[PD]"
 
@@ -167,6 +167,17 @@ def test_tune_locks_each_role_and_a_run_uses_both_entries(box):
     attempts = attempts_by_role(box)
     assert {attempts[role]["fraction"]["source"] for role in ("prefill", "decode")} == {"lock file"}
     assert "orphaned-lock" not in box.run("audit").stdout
+
+
+def test_only_a_whole_launch_needs_the_router(box):
+    shutil.copy(QWEN_30G, box.root / "model/config.json")
+    engine = box.root / "engine"
+    shutil.copytree(FAKES / "engine", engine, ignore=shutil.ignore_patterns("sglang_router"))
+    box.env |= {"FAKE_FREE_GIB": "139.13", "PYTHONPATH": f"{engine}:{FAKES / 'nvml'}"}
+    box.register(pair())
+    assert "needs sglang-router, which" in box.run("run", code=1).stdout
+    assert not box.starts()
+    box.run("tune", "registered/test_a.py[PD.decode]")
 
 
 def test_solo_mode_runs_one_role_at_a_time(h200):
