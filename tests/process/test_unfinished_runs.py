@@ -78,6 +78,10 @@ def test_diff_and_the_cost_have_the_launch_that_was_starting(box, number, option
     report = box.run("report", "--markdown=-", folder).stdout
     assert "GPU-hours in 1 lease(s)" in report
     assert "least_headroom_gib" not in report
+    assert (
+        "the original was stopped while starting"
+        in box.run("repro", "--dry-run", f"out/{ATTEMPT}").stdout
+    )
 
 
 def test_a_run_that_is_killed_in_a_test_keeps_its_servers_attempt(box):

@@ -133,7 +133,8 @@ class Replay:
             work = "its own part of the file, which starts the server"
             return Preview(command, differences(self.original.host, here), {}, {}, work, notes)
         if not self.original.was_serving:
-            work = "none: the original failed while starting"
+            ending = "was stopped" if self.original.diagnosis.category == "none" else "failed"
+            work = f"none: the original {ending} while starting"
         elif self._tests:
             work = f"the tests of {self._tests}"
         else:
