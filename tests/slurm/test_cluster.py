@@ -51,6 +51,7 @@ def test_a_variant_gets_as_many_nodes_as_it_needs(project):
     narrow, wide = project.attempts()
     assert (wide["nodes"], len(set(wide["gpus"]))) == (["alpha", "beta"], 8)
     assert (len(narrow["nodes"]), len(narrow["gpus"])) == (1, 2)
+    assert (wide["machine"], [narrow["machine"]]) == ("alpha,beta", narrow["nodes"])
     first, second = (dict(zip(c[3::2], c[4::2], strict=True)) for c in wide["commands"])
     assert (first["--node-rank"], second["--node-rank"], second["--nnodes"]) == ("0", "1", "2")
     assert first["--dist-init-addr"] == second["--dist-init-addr"]
