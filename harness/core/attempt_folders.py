@@ -84,7 +84,7 @@ def failed_part(path: Path) -> Path:
     with suppress(InputError):  # most paths are not an attempt's folder
         attempt = AttemptFolder(path).read_attempt()
         role = attempt.diagnosis.role if attempt.diagnosis else None
-        if role and role.isalnum() and role in attempt.roles and (path / role).is_dir():
+        if role and role in attempt.roles and (path / role).is_dir():
             return path / role
     return path
 

@@ -192,6 +192,10 @@ class Attempt(msgspec.Struct, kw_only=True):
     host_warnings: list[str] = []
     unreleased: list[str] = []  # GPU memory that had not returned when the wait for it ended
 
+    def __post_init__(self) -> None:
+        # Each names a folder that is then read, and the record may be anyone's.
+        self.roles = [role for role in self.roles if role.isalnum()]
+
     @property
     def metrics(self) -> dict[str, float]:
         values = {name: getattr(self, name) for name in LAUNCH_METRICS}

@@ -142,7 +142,7 @@ def _from_evidence(folder: Path, signatures: Sequence[Signature]) -> Original:
 
 
 def _from_roles(folder: Path, attempt: Attempt, signatures: Sequence[Signature]) -> Original:
-    names = [name for name in attempt.roles if name != ROUTER and name.isalnum()]
+    names = [name for name in attempt.roles if name != ROUTER]
     if ROUTER not in attempt.roles or not names:
         raise InputError(f"{near(folder)} ended before all its roles started; name one's folder")
     roles = {name: _from_evidence(folder / name, signatures) for name in names}

@@ -66,7 +66,7 @@ def read_conditions(folder: Path, attempt: Attempt | None = None) -> Conditions:
         return conditions
     add_held_memory(conditions, attempt.diagnosis)
     # The router is given only the others' addresses.
-    for role in (name for name in attempt.roles if name.isalnum() and name != ROUTER):
+    for role in (name for name in attempt.roles if name != ROUTER):
         conditions |= of_role(role, read_conditions(folder / role), OF_EACH_SERVER)
     if attempt.roles:  # its own are those of its first role
         conditions.pop(Topic.GIVEN, None)

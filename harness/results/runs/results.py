@@ -62,7 +62,7 @@ def _load_attempt(run: Run, out: Path, folder: str) -> None:
     with suppress(InputError):
         attempt = AttemptFolder(out / folder).read_attempt()
         run.attempts[folder] = replace(attempt, folder=folder)
-        for role in filter(str.isalnum, attempt.roles):
+        for role in attempt.roles:
             _load_attempt(run, out, f"{folder}/{role}")
 
 
