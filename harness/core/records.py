@@ -11,6 +11,8 @@ from harness.core.memory_record import MemoryRecord
 from harness.core.usage import Usage
 
 METRIC_PREFIX = "metric:"  # of a JUnit property
+OPTION_PREFIX = "run_option:"  # the same, before the index of one of Attempt.options
+ENGINE_ARG, LIMIT_OPTIONS = "--engine-arg", ("--free-gib", "--start-timeout", "--stall")
 LAUNCH_METRICS = ("startup_s", "ttft_ms", "least_headroom_gib", "measured_gib", "assumed_gib")
 LOG_ALONE = "log alone"  # the source of a proposed fraction
 SOLO_REGRESSIONS = ("memory-check", "speed-check")  # signatures
@@ -170,6 +172,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     engine: EngineSource | None = None
     url: str | None = None
     external: bool = False  # the server was already running
+    options: list[str] = []  # of the command line, as far as they change the launch
     commands: list[list[str]] = []
     fraction: Fraction = Fraction(None, "engine default")
     substitutions: list[str] = []

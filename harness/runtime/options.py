@@ -6,7 +6,7 @@ import msgspec
 from packaging.version import Version
 
 from harness.core.flags import Flags
-from harness.core.records import Mode
+from harness.core.records import ENGINE_ARG, LIMIT_OPTIONS, Mode
 from harness.core.runner import Runner
 from harness.diagnose.signature import Signature, load_signatures
 from harness.runtime.doctor.rule import HostRule
@@ -69,6 +69,20 @@ class RunOptions:
     @property
     def named_python(self) -> str | None:
         return self.engine_python or self.runner.engine_python
+
+    @property
+    def launch_options(self) -> list[str]:
+        """The words that a later `run` needs to start and watch a server as this one does."""
+        words = []
+        for name, values in self.engine_flags.items():
+            words += [f"{name}={values[0]}"] if len(values) == 1 else [name, *values]
+        limits = zip(
+            LIMIT_OPTIONS, (self.free_gib, self.start_timeout_s, self.stall_s), strict=True
+        )
+        return [
+            *(f"{ENGINE_ARG}={word}" for word in words),
+            *(f"{name}={value:g}" for name, value in limits if value),
+        ]
 
     def with_brief_wait(self) -> "RunOptions":
         """For the launches after one that has waited for GPU memory in vain."""

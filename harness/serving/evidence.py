@@ -51,6 +51,7 @@ class Evidence:
             mode=options.mode,
             folder=self.folder.relative_to(options.out).as_posix(),
             started_at=timestamp(),
+            options=options.launch_options,
         )
         if draft := draft_of(launch.variant.mtp):
             self.attempt.draft, self.attempt.draft_revision = draft.id, draft.revision

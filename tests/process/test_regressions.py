@@ -1,11 +1,16 @@
 """Parity, quarantine and the history, through pytest and real processes."""
 
+import html
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
 
+import pytest
+
+from harness.core.flags import parse_flags
 from harness.results.history.store import open_history
 from histories import nights, write_history
 from support import wait_until
@@ -115,6 +120,27 @@ def test_speed_is_not_judged_by_a_faster_machine_of_the_same_runner(box, command
     assert (
         re.search(r'name="machine" value="[^"]+"', passed)[0] in (box.root / "own.xml").read_text()
     )
+
+
+@pytest.mark.parametrize("junit", ["out/junit.xml", "own.xml"])
+def test_the_reports_command_starts_the_server_that_failed(box, command, junit):
+    box.register(body="def test_fails(server):\n    assert 0")
+    given = "--api-key=sk-hidden-key", "--model-loader-extra-config", '{"a b":\n"$(c)"}', "--x 1 -2"
+    options = "--mem-fraction-static=0.97", "--stall=90", *(f"--engine-arg={w}" for w in given)
+    box.run("registered", *options, "--junitxml=own.xml", program="pytest", code=1)
+    assert "sk-hidden-key" not in (box.root / junit).read_text()
+    command("history", "add", "--db=h", "--commit=c", junit)
+    command("report", "--db=h")
+    page = (box.root / "report.html").read_text()
+    assert "sk-hidden-key" not in page
+
+    words = shlex.split(html.unescape(re.search(r"moe-harness (run [^<]*)", page)[1]))
+    assert "--stall=90" in words
+    box.run(*words, code=1)
+    first, again = (parse_flags(start["argv"][2:]) for start in box.starts())
+    assert {name for name in first | again if first[name] != again[name]} <= {
+        *("--api-key", "--port", "--nccl-port", "--dist-init-addr")
+    }
 
 
 WRITER = """

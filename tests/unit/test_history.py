@@ -151,6 +151,13 @@ def test_a_collection_error_is_its_files_and_a_weak_password_renames_no_test(tmp
     assert JunitReader(ImportOrigin("c", "r", 0)).read(file)[0].series.test == "tests/test_x.py"
 
 
+def test_a_file_adds_only_a_launchs_options_to_its_command(tmp_path):
+    options = {"run_option:0": "--engine-python=/tmp/x", "run_option:1": "--engine-arg=$(x)"}
+    file = junit(tmp_path / "j.xml", "boom", id="t.py", **options)
+    (entry,) = JunitReader(ImportOrigin("c", "r", 0)).read(file)
+    assert entry.failure.commands == ["moe-harness run t.py '--engine-arg=$(x)'"]
+
+
 def test_what_is_no_history_of_ours_is_left_alone(command, tmp_path):
     file, db = junit(tmp_path / "j.xml"), tmp_path / "h"
     assert "no such history" in command("history", "trends", "--db=h", code=2)

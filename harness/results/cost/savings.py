@@ -54,7 +54,10 @@ def _why_wasted(lease: LeaseCost) -> str | None:
     if lease.known_failure_hours >= 0.99 * lease.hours():
         return "It failed in a way that was already known. Disable it until it is fixed."
     if lease.was_predicted:
-        return "It ran out of memory as the planner predicted. Run `audit` before the night."
+        return (
+            "It ran out of memory as the planner predicted. Lower its fraction. "
+            "`audit` warns of this before the night, unless the command line sets the fraction."
+        )
     if lease.was_repeated:
         return "It had to be started again. Fix what ended the first try."
     return None

@@ -18,7 +18,15 @@ from harness.core.links import Links, is_url
 from harness.core.memory_record import MEMORY_PROPERTY, LaunchMemory
 from harness.core.outputs import check_not_set_aside
 from harness.core.paths import project_root
-from harness.core.records import METRIC_PREFIX, EngineSource, Fraction, Mode
+from harness.core.records import (
+    ENGINE_ARG,
+    LIMIT_OPTIONS,
+    METRIC_PREFIX,
+    OPTION_PREFIX,
+    EngineSource,
+    Fraction,
+    Mode,
+)
 from harness.core.secrets import hide, hide_in_id
 from harness.core.usage import USAGE_PROPERTY, LeaseRecord
 from harness.diagnose.diagnosis import diagnose_failure, project_signatures
@@ -201,7 +209,7 @@ class JunitReader:
             elif "mem_fraction_source" in facts:  # so the harness started the server
                 failure.commands.append(shlex.join(["moe-harness", "repro", failure.evidence]))
         if "id" in facts:
-            failure.commands.append(shlex.join(_run_command(series)))
+            failure.commands.append(shlex.join([*_run_command(series), *_options(facts)]))
         elif ".py" in test:
             failure.commands.append(shlex.join(["pytest", test]))
         return failure, fingerprint
@@ -219,6 +227,11 @@ def _url(facts: Mapping[str, str], name: str) -> str | None:
 def _run_command(series: Series) -> list[str]:
     options = {"rehearsal": ["--rehearse"], "solo": ["--solo", "--runner", series.runner]}
     return ["moe-harness", "run", series.test, *options.get(series.mode, [])]
+
+
+def _options(facts: Mapping[str, str]) -> list[str]:
+    words = (hide(word) for name, word in facts.items() if name.startswith(OPTION_PREFIX))
+    return [word for word in words if word.partition("=")[0] in (ENGINE_ARG, *LIMIT_OPTIONS)]
 
 
 def _fraction(facts: Mapping[str, str]) -> str | None:

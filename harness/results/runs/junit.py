@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import msgspec
 
 from harness.core.memory_record import MEMORY_PROPERTY, LaunchMemory
-from harness.core.records import METRIC_PREFIX, Attempt, Result, Run
+from harness.core.records import METRIC_PREFIX, OPTION_PREFIX, Attempt, Result, Run
 from harness.core.secrets import hide, hide_in_id, hide_within
 from harness.core.usage import USAGE_PROPERTY
 from harness.results.runs.leases import lease_records
@@ -80,6 +80,7 @@ def _case(result: Result, attempt: Attempt | None) -> Element:
             "engine_version": attempt.engine_version,
             "machine": attempt.machine,
         }
+        facts |= {f"{OPTION_PREFIX}{n}": word for n, word in enumerate(attempt.options)}
     if engine := result.engine:
         facts |= {"engine_folder": engine.folder, "engine_commit": engine.commit}
         facts["engine_version"] = facts.get("engine_version") or engine.version

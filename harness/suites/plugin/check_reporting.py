@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import pytest
 
 from harness.core.divergence import NO_PARITY
-from harness.core.records import METRIC_PREFIX, Diagnosis, Parity
+from harness.core.records import METRIC_PREFIX, OPTION_PREFIX, Diagnosis, Parity
 from harness.diagnose.diagnosis import diagnose_failure
 from harness.results.history.lookup import HistoryLookup
 from harness.results.history.records import Series
@@ -92,6 +92,7 @@ def _properties(series: Series, extras: ReportExtras) -> Iterator[tuple[str, obj
     yield from zip(("id", "runner", "mode"), series, strict=True)
     if extras.machine:
         yield "machine", extras.machine
+    yield from ((f"{OPTION_PREFIX}{n}", word) for n, word in enumerate(extras.options))
     yield from ((METRIC_PREFIX + name, value) for name, value in extras.metrics.items())
     if diagnosis := extras.diagnosis:
         yield from [("category", diagnosis.category), ("fingerprint", diagnosis.fingerprint or "")]

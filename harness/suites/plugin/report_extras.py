@@ -9,7 +9,8 @@ from harness.core.records import Diagnosis, Parity
 
 class ReportExtras(msgspec.Struct, kw_only=True):
     attempts: list[str] = []  # their folders
-    machine: str | None = None  # as in Attempt
+    machine: str | None = None  # as in Attempt, like the next
+    options: list[str] = []
     leases: list[str] = []  # those of the test's own jobs
     message: str = ""
     diagnosis: Diagnosis | None = None

@@ -58,6 +58,7 @@ class Verdicts:
         ReportExtras(
             attempts=[attempt.folder for attempt in attempts],
             machine=attempts[-1].machine if attempts else None,
+            options=attempts[-1].options if attempts else [],
             message=message,
             diagnosis=diagnosis,
             is_machine_at_fault=isinstance(error, InfrastructureError),
