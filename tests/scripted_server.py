@@ -27,7 +27,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.requests = []
         self.answer = lambda prompt: "42"  # a text, or a status and a body
         self.logprob, self.step_s = -1.0, 0.002
-        self.files = {}
+        self.files, self.event = {}, None  # which replaces those of a stream
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def bodies(self, path):
@@ -83,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(self.server.step_s)
             for index in range(batch_size):
                 event = {"index": index, "meta_info": {"completion_tokens": length}}
-                chunk = f"data: {json.dumps(event)}\n\n".encode()
+                chunk = f"data: {json.dumps(self.server.event or event)}\n\n".encode()
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         self.wfile.write(b"0\r\n\r\n")
 

@@ -85,6 +85,8 @@ def is_excused(
     signature: Signature, match: re.Match[str], excerpt: Excerpt, excuses: Matcher
 ) -> bool:
     """A harmless line, or the end of a traceback that was logged as a warning."""
+    if signature.id == "request-refused":  # harmless to the server, but it failed its sender
+        return False
     found = excuses.matching(_own_message(match))
     if signature.category == "nan-output":  # the output is wrong, however mildly it is logged
         found = [excuse for excuse in found if excuse.id not in _ANY_WARNING]

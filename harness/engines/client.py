@@ -92,6 +92,8 @@ class Client:
             for line in reply.iter_lines(chunk_size=None):
                 if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
                     event = _json_or_text(data.decode(errors="replace"))
+                    if refusal := _refusal_in(event):
+                        raise self._failure(f"POST /generate returned {refusal}")
                     if length := self._generation(event).meta.get("completion_tokens"):
                         yield event.get("index", 0), length
 
@@ -232,6 +234,18 @@ def _sample(generation: Generation) -> Sample:
 def _top(entries: Any) -> dict[int, float | None]:
     """The likeliest first."""
     return {id: logprob for logprob, id, _ in entries}
+
+
+def _refusal_in(event: Any) -> str | None:
+    """A stream has begun with the status 200, so the true one comes in an event."""
+    match event:
+        case {"error": {"code": int(status), "message": str(message)}}:
+            return f"{status}: {_complaint(message)}"
+        case {
+            "meta_info": {"finish_reason": {"status_code": int(status), "message": str(message)}}
+        }:
+            return f"{status}: {_complaint(message)}"
+    return None
 
 
 def _complaint(text: str) -> str:

@@ -5,10 +5,14 @@ import pytest
 from harness import checks
 from harness.checks import speed
 from harness.checks.stopwatch import BatchShape, Speed
-from harness.core.errors import InputError
+from harness.core.errors import InputError, ServerError
 from harness.serving.server import live_of
 
 SMALL = {"batch_sizes": [1, 2], "input_len": 16, "output_len": 4}
+
+
+def abort(**reason):
+    return {"meta_info": {"finish_reason": {"type": "abort", **reason}}}
 
 
 @pytest.fixture
@@ -80,6 +84,22 @@ def test_a_rehearsal_serves_each_batch_size_once_and_times_nothing(scripted, tmp
     bodies = scripted.bodies("/generate")
     sent = [(len(body["input_ids"]), body["sampling_params"]["max_new_tokens"]) for body in bodies]
     assert (sent, live_of(server).check_results.metrics) == ([(1, 3), (8, 3)], {})
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        ({"error": {"message": "too long", "code": 400}}, "POST /generate returned 400: too long"),
+        (abort(status_code=400, message="too long"), "POST /generate returned 400: too long"),
+        (abort(status_code=None, message="Aborted"), "the server aborted a request: Aborted"),
+        ({"error": "lost"}, "POST /generate returned \"{'error': 'lost'}\""),
+    ],
+)
+def test_a_refusal_within_a_stream_reads_as_any_other(scripted, tmp_path, event, message):
+    scripted.event = event
+    with pytest.raises(ServerError) as raised:
+        checks.throughput(scripted.as_fixture(tmp_path), **SMALL)
+    assert str(raised.value) == message
 
 
 def test_a_misspelt_runner_lifts_no_limit(server):
