@@ -81,7 +81,7 @@ class RunOptions:
         )
         return [
             *(f"{ENGINE_ARG}={word}" for word in words),
-            *(f"{name}={value:g}" for name, value in limits if value),
+            *(f"{name}={value:.15g}" for name, value in limits if value),
         ]
 
     def with_brief_wait(self) -> "RunOptions":

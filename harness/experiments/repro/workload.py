@@ -1,8 +1,8 @@
 """What a replayed server is given to do, for a failure that came while it served."""
 
 import os
-import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from harness.core.errors import InputError
@@ -41,13 +41,11 @@ def run_file_part(
     flags = options.engine_flags
     if fraction and fraction.source != "test":
         flags = fraction_flags(fraction.value) | flags
-    argv += [f"--engine-arg={shlex.join([name, *values])}" for name, values in flags.items()]
+    argv += replace(options, engine_flags=flags).launch_options
     given = {
         "--runner": options.is_runner_named and options.runner.name,
         "--engine-python": options.engine_python,
         "--engine-version": options.engine_version,
-        "--stall": options.stall_s,
-        "--start-timeout": options.start_timeout_s,
     }
     argv += [f"{flag}={value}" for flag, value in given.items() if value]
     if options.ignores_host:
