@@ -128,14 +128,24 @@ def test_a_damaged_record_gets_one_line(command, damage):
     assert "h: a record in it is damaged" in command("report", "--db=h", code=2)
 
 
-def test_a_baseline_for_one_machine_leaves_out_the_runs_of_another(tmp_path):
-    entries = nights("...", ms=[1, 2, 3])
-    machines = ("GPU-a", "GPU-b", None)
+@pytest.mark.parametrize(
+    ("verdicts", "machines", "baseline"),
+    [
+        ("...", (None, None, None), [3, 2, 1]),
+        ("...", (None, "GPU-a", None), [3, 2, 1]),
+        ("...", ("GPU-a", "GPU-b", None), [1]),
+        ("..F", (None, None, "GPU-b"), []),
+    ],
+)
+def test_a_baseline_for_one_machine_leaves_out_runs_that_may_be_anothers(
+    tmp_path, verdicts, machines, baseline
+):
+    entries = nights(verdicts, ms=[1, 2, 3])
     placed = (entry._replace(machine=m) for entry, m in zip(entries, machines, strict=True))
     with open_history(write_history(tmp_path / "h", placed)) as history:
         series = Series("t", "b200", "real")
-        assert history.passing_values(series, "ms", 9, "GPU-a") == [3, 1]
-        assert history.passing_values(series, "ms", 9) == [3, 2, 1]
+        assert history.passing_values(series, "ms", 9, "GPU-a") == baseline
+        assert len(history.passing_values(series, "ms", 9)) == verdicts.count(".")
 
 
 def test_a_baseline_across_machines_has_the_last_pass_of_each(tmp_path):

@@ -250,14 +250,18 @@ class History:
     ) -> list[float]:
         """A failing run's values are left out, or a regression would become the norm.
 
-        With a `machine`, so are those that are known to be another's.
+        With a `machine`, so are another's. A run that names none is this machine's only while the
+        series is not known to run on any other.
         """
+        window = *self._key(series), self._horizon
+        others = "SELECT 1 FROM origins WHERE series = ? AND at > ? AND at <= ? AND machine != ?"
+        is_alone = not self._db.execute(others, (*window, machine)).fetchone()
         query = f"""SELECT value FROM metrics JOIN results USING (series, at, sha)
             LEFT JOIN origins USING (series, at, sha)
             WHERE series = ? AND at > ? AND at <= ? AND name = ? AND status = {Status.PASSED}
-                AND coalesce(machine = ?, TRUE)
+                AND (? OR machine = ?)
             ORDER BY at DESC LIMIT ?"""
-        rows = self._db.execute(query, (*self._key(series), self._horizon, name, machine, limit))
+        rows = self._db.execute(query, (*window, name, is_alone, machine, limit))
         return [value for (value,) in rows]
 
     def last_passing_value_of_each_machine(
