@@ -54,7 +54,8 @@ def execute(args: argparse.Namespace) -> int:
         print_json(audit_as_json(suite, findings))
     elif not suite.is_empty or findings:
         print(describe_audit(suite, findings))
-    if any(args.strict or finding.severity == "error" for finding in findings):
+    failing = ("error", "warning") if args.strict else ("error",)
+    if any(finding.severity in failing for finding in findings):
         return ExitCode.FAILED
     if not suite.is_empty:
         return ExitCode.OK

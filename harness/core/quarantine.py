@@ -88,11 +88,14 @@ class Quarantine:
             return cls([])
         return cls(convert(read_toml(path), _QuarantineFile, path).quarantine)
 
+    def entries_for(self, test: str, runner: str, launch: str | None) -> list[QuarantineEntry]:
+        return [e for e in self.entries if runner in e.runners and covers(e.test, test, launch)]
+
     def rule_on(
         self, test: str, runner: str, launch: str | None, failure: Diagnosis | None
     ) -> Ruling:
         """If the test did not fail, `excuse` is an entry that would have covered a failure."""
-        entries = [e for e in self.entries if runner in e.runners and covers(e.test, test, launch)]
+        entries = self.entries_for(test, runner, launch)
         in_force = [e for e in entries if not e.has_expired and (not failure or e.names(failure))]
         if in_force:
             return Ruling(str(max(in_force, key=lambda entry: entry.expires)))

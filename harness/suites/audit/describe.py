@@ -15,10 +15,12 @@ from harness.suites.audit.suite import AuditCase, Suite
 
 
 def describe_audit(suite: Suite, findings: Sequence[AuditFinding]) -> str:
-    errors = sum(finding.severity == "error" for finding in findings)
-    tally = f"{errors} error(s) and {len(findings) - errors} warning(s)"
+    counts = Counter(finding.severity for finding in findings)
+    tally = f"{counts['error']} error(s) and {counts['warning']} warning(s)"
     launches = len(suite.cases) + len(suite.sglang_files.cases)
     lines = [f"{tally} in {launches} launch(es), for SGLang {suite.version or NEWEST}"]
+    if quarantined := counts["quarantined"]:
+        lines.insert(0, f"the quarantine excuses {quarantined} finding(s)")
     if measured := sum(bool(outlook.measurement) for outlook in suite.outlooks):
         lines.insert(0, f"the history has a measurement that holds for {measured} launch(es)")
     if not suite.version and any(suite.locks.values()):

@@ -4,7 +4,7 @@ import msgspec
 
 from harness.suites.audit.suite import AuditCase
 
-Severity = Literal["error", "warning"]
+Severity = Literal["error", "warning", "quarantined"]  # the gravest first
 
 
 class AuditFinding(msgspec.Struct, frozen=True):

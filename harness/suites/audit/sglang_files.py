@@ -20,6 +20,7 @@ from harness.suites.sglang.discovery.discoverer import NAMES_NO_SERVER, STARTED_
 from harness.suites.sglang.discovery.findings import FoundServer
 from harness.suites.sglang.discovery.trace import UNKNOWN
 from harness.suites.sglang.launches import launch_on, why_not_alone
+from harness.suites.sglang.parts import FilePart
 from harness.suites.sglang.registration import (
     FileRegistration,
     parse,
@@ -46,6 +47,7 @@ class SglangFiles:
     without_main: set[str] = field(default_factory=set)
     flags: dict[str, Flags] = field(default_factory=dict)  # by the id of each selected server
     ids: dict[str, set[str]] = field(default_factory=dict)  # of all servers, by file
+    parts: dict[str, FilePart] = field(default_factory=dict)  # by the id of each selected server
     cases: list[SglangCase] = field(default_factory=list)
     outlooks: list[Outlook] = field(default_factory=list)  # with a forecast or without
     stale_locks: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by id and runner
@@ -71,6 +73,7 @@ class Surveyor:
             if part.findings.why_none not in ("", NAMES_NO_SERVER, STARTED_NO_SERVER):
                 files.unread[part.file] = part.findings.why_none
             for server in part.servers:
+                files.parts[server.id] = part
                 if server.command.model:  # else it is a router
                     self._plan(server, selected, files)
         return files

@@ -1,8 +1,9 @@
 """A rule is a function from the suite to its findings. To add one, list it here."""
 
 from collections.abc import Callable, Iterable
+from typing import get_args
 
-from harness.suites.audit.finding import AuditFinding
+from harness.suites.audit.finding import AuditFinding, Severity
 from harness.suites.audit.rules import launches, locks, outliers, quarantine, sglang_files, unrun
 from harness.suites.audit.suite import Suite
 
@@ -26,5 +27,6 @@ RULES: list[Callable[[Suite], Iterable[AuditFinding]]] = [
 
 def apply_rules(suite: Suite) -> list[AuditFinding]:
     """Errors first."""
-    findings = (finding for rule in RULES for finding in rule(suite))
-    return sorted(findings, key=lambda f: (f.severity != "error", f.subject, f.runner or ""))
+    findings = quarantine.excuse(suite, (finding for rule in RULES for finding in rule(suite)))
+    rank = get_args(Severity).index
+    return sorted(findings, key=lambda f: (rank(f.severity), f.subject, f.runner or ""))
