@@ -12,7 +12,7 @@ VLLM_FLAGS = {
     "--context-length": "--max-model-len",
     "--tp-size": "--tensor-parallel-size",
     "--dp-size": "--data-parallel-size",
-    "--disable-cuda-graph": "--enforce-eager",
+    "--disable-decode-cuda-graph": "--enforce-eager",
     "--model-path": "--model",
     **{flag: flag for flag in ("--dtype", "--host", "--port", "--quantization")},
     **{flag: flag for flag in ("--gpu-memory-utilization", "--max-model-len", "--kv-cache-dtype")},

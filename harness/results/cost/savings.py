@@ -96,7 +96,10 @@ def _in_starts(leases: Sequence[LeaseCost]) -> Iterator[Saving]:
         yield _saving(Account(compiling).hours("compiling"), compiling, advice)
     for lease in leases:
         if (excess := lease.hours("graphs") - lease.hours("tests")) > 0:
-            advice = "Capturing graphs took longer than its tests. Lower --cuda-graph-max-bs."
+            advice = (
+                "Capturing graphs took longer than its tests. "
+                "Lower --cuda-graph-max-bs-decode or --cuda-graph-max-bs-prefill."
+            )
             yield _saving(excess, [lease], advice)
     for phase, advice in _OVERHEADS.items():
         if slow := _dearest_in(phase, leases, USUAL_OVERHEAD_S):
