@@ -13,6 +13,7 @@ def test_no_advice_names_a_flag_that_the_newest_release_has_dropped(tmp_path, pa
     dropped = set(Spelling.load(tmp_path, NEWEST).rules)
     folder = REPO / "harness" / package
     files = [*folder.rglob("*.py"), *folder.rglob("*.toml")]
-    assert dropped and files
+    assert dropped
+    assert files
     named = {(file.name, flag) for file in files for flag in FLAG.findall(file.read_text())}
     assert {(file, flag) for file, flag in named if flag in dropped} == set()
