@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
@@ -10,6 +11,7 @@ from packaging.version import Version
 from harness.core.errors import HarnessError, InputError
 from harness.core.flags import Flags
 from harness.core.lock import LockEntry, lock_file, read_lock
+from harness.core.quarantine import Quarantine
 from harness.core.registration import Launch
 from harness.core.runner import Runner, load_runners, runner_named
 from harness.results.history.store import History
@@ -49,6 +51,10 @@ class Suite:
     version: Version | None
     sglang_files: SglangFiles = field(default_factory=SglangFiles)
     jobs: list[WorkflowJob] | None = None  # of its workflows, if it has any
+
+    @cached_property
+    def quarantine(self) -> Quarantine:
+        return Quarantine.of_project(self.root)
 
     @property
     def is_empty(self) -> bool:

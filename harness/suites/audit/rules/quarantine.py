@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from harness.core.ids import file_of
-from harness.core.quarantine import FILE_NAME, Quarantine, QuarantineEntry
+from harness.core.quarantine import FILE_NAME, QuarantineEntry
 from harness.suites.audit.finding import AuditFinding
 from harness.suites.audit.suite import Suite
 
@@ -18,7 +18,7 @@ _PREDICTED = {
 
 
 def lapsed_entries(suite: Suite) -> Iterator[AuditFinding]:
-    for entry in Quarantine.of_project(suite.root).entries:
+    for entry in suite.quarantine.entries:
         entry.check_runners(suite.runners)
         if entry.has_expired:
             message = f"{entry.test}: {entry}\nmend the test, or give the entry a new date"
@@ -35,12 +35,11 @@ def lapsed_entries(suite: Suite) -> Iterator[AuditFinding]:
 
 def excuse(suite: Suite, findings: Iterable[AuditFinding]) -> Iterator[AuditFinding]:
     """A failure that may not fail the nightly run must not fail every pull request instead."""
-    quarantine = Quarantine.of_project(suite.root)
     for finding in findings:
         if not (categories := _PREDICTED.get(finding.id)):
             yield finding
             continue
-        entries = _entries_for(finding, suite, quarantine)
+        entries = _entries_for(finding, suite)
         in_force = [e for e in entries if e.category in categories and not e.has_expired]
         if in_force:
             latest = max(in_force, key=lambda entry: entry.expires)
@@ -50,18 +49,13 @@ def excuse(suite: Suite, findings: Iterable[AuditFinding]) -> Iterator[AuditFind
             yield replace(finding, message="\n".join([finding.message, *notes]))
 
 
-def _entries_for(
-    finding: AuditFinding, suite: Suite, quarantine: Quarantine
-) -> list[QuarantineEntry]:
+def _entries_for(finding: AuditFinding, suite: Suite) -> list[QuarantineEntry]:
     """Those that a run would apply to every result of the finding's server."""
-    ids = [
-        launch.id
-        for launch in suite.launches
-        if any(server.id == finding.subject for server in launch.servers)
-    ]
+    ours = (case.launch for case in suite.cases if case.launch.id == finding.subject)
+    ids = [(launch.whole or launch).id for launch in ours]
     if part := suite.sglang_files.parts.get(finding.subject):
         ids += [part.id, *(server.id for server in part.servers)]
-    return [e for id in ids for e in quarantine.entries_for(id, finding.runner or "", None)]
+    return [e for id in ids for e in suite.quarantine.entries_for(id, finding.runner or "", None)]
 
 
 def _why_not(entry: QuarantineEntry, category: str) -> str:
