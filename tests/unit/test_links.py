@@ -129,23 +129,23 @@ def test_a_damaged_record_gets_one_line(command, damage):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "machines", "baseline"),
+    ("verdicts", "machines", "baseline", "of_all"),
     [
-        ("...", (None, None, None), [3, 2, 1]),
-        ("...", (None, "GPU-a", None), [3, 2, 1]),
-        ("...", ("GPU-a", "GPU-b", None), [1]),
-        ("..F", (None, None, "GPU-b"), []),
+        ("...", (None, None, None), [3, 2, 1], [3, 2, 1]),
+        ("...", (None, "GPU-a", None), [3, 2, 1], [3, 2, 1]),
+        ("...", ("GPU-a", "GPU-b", None), [1], [3, 2, 1]),
+        ("..F", (None, None, "GPU-b"), [], [2, 1]),
     ],
 )
 def test_a_baseline_for_one_machine_leaves_out_runs_that_may_be_anothers(
-    tmp_path, verdicts, machines, baseline
+    tmp_path, verdicts, machines, baseline, of_all
 ):
     entries = nights(verdicts, ms=[1, 2, 3])
     placed = (entry._replace(machine=m) for entry, m in zip(entries, machines, strict=True))
     with open_history(write_history(tmp_path / "h", placed)) as history:
         series = Series("t", "b200", "real")
         assert history.passing_values(series, "ms", 9, "GPU-a") == baseline
-        assert len(history.passing_values(series, "ms", 9)) == verdicts.count(".")
+        assert history.passing_values(series, "ms", 9) == of_all
 
 
 def test_a_baseline_across_machines_has_the_last_pass_of_each(tmp_path):
